@@ -1,0 +1,1 @@
+"""Instants, zones, durations, cron rules and the clock."""
