@@ -27,5 +27,8 @@ class StoreUnavailable(StoreError):
 
 def quoted(value: object, limit: int = 80) -> str:
     """A user's value for a message: escaped, and cut short."""
-    text = repr(value[: limit + 1] if isinstance(value, str) else value)
+    try:
+        text = repr(value[: limit + 1] if isinstance(value, str) else value)
+    except (ValueError, RecursionError):  # an integer of thousands of digits, or very deep nesting
+        return f"<a huge {type(value).__name__}>"
     return text if len(text) <= limit + 2 else text[:limit] + "..."
