@@ -101,7 +101,7 @@ class _Reader:
         if value and name in _SETTING_WARNINGS and not (name == "TZ" and self.zone):
             self.crontab.warnings.append(Remark(number, _SETTING_WARNINGS[name]))
         if name == "CRON_TZ":
-            # If it is refused, the lines below are still checked, but must not become entries in another zone.
+            # If it is refused, the lines below are still checked, but make no entries in a wrong zone.
             self.zone_is_bad = True
             self.zone = parse_zone(value, "CRON_TZ") if value else None
             self.zone_is_bad = False
@@ -122,8 +122,8 @@ class _Reader:
             raise _bad(f"The line has no command. Write one after the {'user' if self.system else 'time'}.")
         if command.startswith("-"):
             raise _bad(f"The command {quoted(command)} starts with an option for cron itself. Remove it.")
-        if why := _doubt(command, stdin, self.system):
-            self.crontab.warnings.append(Remark(number, why))
+        if doubt := _doubt(rest, command, stdin, self.system):
+            self.crontab.warnings.append(Remark(number, doubt))
         if not self.zone_is_bad:
             self.crontab.entries.append(Entry(number, cron, command, self.zone, dict(self.env), user, stdin))
 
@@ -178,12 +178,12 @@ def _command_and_stdin(text: str) -> tuple[str, str | None]:
     meanings = {"%": "\n", "\\%": "%"}
     read = "".join(meanings.get(piece, piece) for piece in _ESCAPE_OR_PERCENT.split(text))
     command, _, stdin = read.partition("\n")
-    return command, stdin.removesuffix("\n") + "\n" if stdin else None
+    return command, (stdin.removesuffix("\n") + "\n" if stdin else None)
 
 
-def _doubt(command: str, stdin: str | None, system: bool) -> str | None:
+def _doubt(written: str, command: str, stdin: str | None, system: bool) -> str | None:
     """Why cron would not run this line as its writer meant."""
-    if stdin is not None and _looks_cut(command, stdin):
+    if "%" in _ESCAPE_OR_PERCENT.findall(written) and (stdin is None or _looks_cut(command, stdin)):
         return (
             f"A bare % ends the command at {quoted(command[-40:])}, and the rest becomes its input. "
             "Write \\% for a percent sign."
@@ -204,7 +204,7 @@ def _looks_cut(command: str, stdin: str) -> bool:
         or command.count("(") > command.count(")")
         or command.count("{") > command.count("}")
         or command[-1] in "+=-_/:0123456789"
-        or "://" in _GAP.split(command)[-1]
+        or re.search("://|%|^[+]", _GAP.split(command)[-1])
         or re.search(r" (>|2>|\||&&)", stdin)
     )
 

@@ -160,7 +160,7 @@ def _choose(first: datetime, second: datetime, parts: Spelling, abbreviation: st
         raise _unclear(label, first, second)
     readings = [first, second]
     if abbreviation is not None:
-        readings = [moment for moment in readings if moment.tzname() == abbreviation.upper()]
+        readings = [moment for moment in readings if f"{moment:%Z}".upper() == abbreviation.upper()]
         if not readings:
             parse_zone(abbreviation, f"{label}: the zone")
     if parts.offset_ms is not None:

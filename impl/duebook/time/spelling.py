@@ -44,6 +44,8 @@ _WEEKDAY = re.compile(r"((?:sun|mon|tue|wed|thu|fri|sat)[a-z]*)\b\.?", _FLAGS)
 _NEAR_DAY = re.compile(r"(today|tomorrow)\b", _FLAGS)
 _FILLER = re.compile(r"[ ,]*(?:(?:at|on) )?", _FLAGS)
 _ZONE = re.compile(r"\[!?([^\]]+)\]|\(([^)]+)\)|([a-z]+/[\w/+ -]+|[a-z]{2,}[\w+-]*)", _FLAGS)
+# As `date` prints it: Mon Mar 1 09:00:00 UTC 2027.
+_YEAR_AT_END = re.compile(r"([a-z]{3} \d\d?) (\d\d:\d\d:\d\d(?: \S+){0,2}) (\d{4})$", _FLAGS)
 _YEAR_LAST = re.compile(r"(?<![\d/.:-])\d\d?([-/.])\d\d?\1\d{2,4}\b|^\d\d?/\d\d?\b", _FLAGS)
 
 
@@ -81,6 +83,7 @@ def take_apart(text: str) -> Spelling:
     if _YEAR_LAST.search(rest):
         raise Misspelled(f"is ambiguous: day and month can be in either order. Write it like {EXAMPLE}.")
     rest = re.sub(r"\bnoon\b", "12:00", rest, flags=_FLAGS)
+    rest = _YEAR_AT_END.sub(r"\1 \3 \2", rest)
     parts = Spelling()
     while step := _take_part(rest := rest[_end(_FILLER, rest) :], parts):
         parts, rest = step
@@ -146,7 +149,8 @@ def _clock_ms(match: re.Match[str]) -> int:
 
 def _offset_ms(match: re.Match[str]) -> int:
     hour, minute, second = _numbers(match)
-    if hour > 23 or minute > 59 or second > 59:
+    # No zone is further than 14 hours from UTC, so 09:00-17:00 is a stretch of the day.
+    if hour > 14 or minute > 59 or second > 59:
         raise Misspelled("has no such offset. Write one like +08:00, -05:00 or Z.")
     offset_ms = hour * HOUR_MS + minute * MINUTE_MS + second * SECOND_MS
     return -offset_ms if match["sign"] == "-" else offset_ms
