@@ -1,0 +1,109 @@
+"""The state while one command works on it. A refusal throws the draft away (G1)."""
+
+from collections import Counter
+from typing import Any, NoReturn
+
+from attrs import evolve
+
+from duebook_model.records import OPEN, Clocks, Event, Fire, Schedule, Span, State
+from duebook_model.transitions import FIRE_MOVES, SCHEDULE_MOVES, Moves
+
+Marks = Counter[str]
+
+
+class RefusalError(Exception):
+    """Its one argument is the error code."""
+
+
+class Draft:
+    def __init__(self, state: State, clocks: Clocks, marks: Marks | None = None) -> None:
+        self.wall, self.steady = clocks.wall, clocks.steady
+        self.limits, self.mark = state.limits, state.mark
+        self.last_schedule, self.last_fire = state.last_schedule, state.last_fire
+        self.last_event = state.last_event
+        self.schedules = {schedule.id: schedule for schedule in state.schedules}
+        self.fires = {fire.id: fire for fire in state.fires}
+        self.open = {fire.id: fire for fire in state.fires if fire.state in OPEN}
+        self.holders = {holder.id: holder for holder in state.holders}
+        self.sessions = {session.id: session for session in state.sessions}
+        self.events = list(state.events)
+        self.marks = marks
+        self.since = self.wall  # W5
+        for holder in state.holders:
+            if holder.sweep and abs(self.wall - holder.sweep.seen) <= self.limits.grace_ms:
+                self.reach("W5")
+                self.since = min(self.since, holder.sweep.since)
+
+    def freeze(self) -> State:
+        return State(
+            self.limits,
+            self.mark,
+            self.last_schedule,
+            self.last_fire,
+            self.last_event,
+            tuple(self.schedules.values()),
+            tuple(self.fires.values()),
+            tuple([self.holders[name] for name in sorted(self.holders)]),
+            tuple([self.sessions[name] for name in sorted(self.sessions)]),
+            tuple(self.events),
+        )
+
+    def open_fires(self, schedule: int) -> list[Fire]:
+        return [fire for fire in self.open.values() if fire.schedule == schedule]
+
+    def waiting_fires(self, schedule: int) -> list[Fire]:
+        return [fire for fire in self.open_fires(schedule) if fire.state == "waiting"]
+
+    def put_schedule(self, schedule: Schedule) -> Schedule:
+        old = self.schedules.get(schedule.id)
+        self._move("schedule", SCHEDULE_MOVES, old.state if old else None, schedule.state)
+        self.schedules[schedule.id] = schedule
+        return schedule
+
+    def put_fire(self, fire: Fire) -> Fire:
+        old = self.fires.get(fire.id)
+        self._move("fire", FIRE_MOVES, old.state if old else None, fire.state)
+        self.fires[fire.id] = fire
+        if fire.state in OPEN:
+            self.open[fire.id] = fire
+        else:
+            self.open.pop(fire.id, None)
+        return fire
+
+    def change_schedule(self, schedule: int, **changes: Any) -> Schedule:
+        return self.put_schedule(evolve(self.schedules[schedule], **changes))
+
+    def change_fire(self, fire: int, **changes: Any) -> Fire:
+        return self.put_fire(evolve(self.fires[fire], **changes))
+
+    def _move(self, record: str, moves: Moves, old: str | None, new: str) -> None:
+        if old != new:
+            if (old, new) not in moves:
+                raise AssertionError(f"a {record} cannot go from {old} to {new}")
+            self.reach(f"{record} {old} > {new}")
+
+    def log(self, kind: str, schedule: int | None = None, span: Span | None = None, **fields: Any) -> None:
+        self.last_event += 1
+        if span:
+            fields.update(first=span.first, last=span.last, count=span.count)
+        self.events.append(Event(self.last_event, self.wall, kind, schedule, **fields))
+
+    def log_fire(self, kind: str, fire: Fire, reason: str | None = None, subject: str | None = None) -> None:
+        """Log an event that names a fire and its latest attempt, if it has had one."""
+        self.log(
+            kind, fire.schedule, fire=fire.id, attempt=fire.attempt or None, reason=reason, subject=subject
+        )
+
+    def refuse(self, rule: str, code: str) -> NoReturn:
+        self.reach(f"{rule} {code}")
+        raise RefusalError(code)
+
+    def reach(self, mark: str) -> None:
+        """Count that a rule, or one branch of it, was reached. A mark starts with the rule's number."""
+        if self.marks is not None:
+            self.marks[mark] += 1
+
+    def edge(self, mark: str, distance: int) -> None:
+        """Count a comparison that came within one unit of its boundary."""
+        if self.marks is not None and -1 <= distance <= 1:
+            self.marks[f"{mark} {distance:+}"] += 1

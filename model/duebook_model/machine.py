@@ -1,0 +1,40 @@
+"""The one function."""
+
+from collections.abc import Callable
+from typing import Any
+
+from duebook_model import commands as c
+from duebook_model import holders, users
+from duebook_model.clocks import read_wall
+from duebook_model.draft import Draft, Marks, RefusalError
+from duebook_model.records import Clocks, State
+
+RULES: dict[type, Callable[[Draft, Any], c.Reply]] = {
+    c.Step: holders.step,
+    c.Settle: holders.settle,
+    c.Adopt: holders.adopt,
+    c.Add: users.add,
+    c.Edit: users.edit,
+    c.Pause: users.pause,
+    c.Resume: users.resume,
+    c.Trigger: users.trigger,
+    c.Delete: users.delete,
+    c.Cancel: users.cancel,
+    c.Report: users.report,
+    c.SetSession: users.set_session,
+    c.Stop: users.stop,
+}
+
+
+def step(
+    state: State, command: c.Command, clocks: Clocks, marks: Marks | None = None
+) -> tuple[State, c.Reply]:
+    """Apply one command. `marks`, if given, counts the rules and boundaries reached, and affects nothing."""
+    draft = Draft(state, clocks, marks)
+    try:
+        read_wall(draft)
+        reply = RULES[type(command)](draft, command)
+    except RefusalError as refusal:
+        draft.reach("G1")
+        return state, {"error": refusal.args[0]}
+    return draft.freeze(), reply

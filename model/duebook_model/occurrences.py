@@ -1,0 +1,74 @@
+"""O1 to O4: the occurrences of a schedule. A range is `(low, high]`, cut down to the window."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+from duebook_model import cron
+from duebook_model.records import LAST_INSTANT, Rule, Schedule, Span
+
+
+def _runs(rule: Rule, anchor: int, low: int, high: int, backward: bool = False) -> Iterator[Sequence[int]]:
+    """O1: what a rule yields in a range, as ascending runs that are not empty."""
+    if low >= high:
+        return
+    if rule.kind == "once":
+        if low < anchor <= high:
+            yield (anchor,)
+    elif rule.every_ms is not None:
+        first = low + rule.every_ms - (low - anchor) % rule.every_ms
+        if first <= high:
+            yield range(first, high + 1, rule.every_ms)
+    elif parsed := cron.parse(rule.cron, rule.zone):
+        yield from cron.by_day(parsed, low, high, backward)
+
+
+def _in_window(schedule: Schedule, low: int, high: int) -> tuple[Rule, int, int, int]:
+    start = schedule.plan.start or 0
+    last = LAST_INSTANT if schedule.end is None else schedule.end - 1
+    return schedule.plan.rule, schedule.anchor, max(low, start - 1, -1), min(high, last)
+
+
+def offset_ms(schedule: Schedule) -> int:
+    """O2."""
+    return (schedule.id % 2**20 * 2654435761 % 2**32) % (schedule.plan.jitter_ms + 1)
+
+
+def used_up(schedule: Schedule) -> bool:
+    return schedule.plan.times is not None and schedule.made >= schedule.plan.times
+
+
+def exhausted(schedule: Schedule) -> bool:
+    """O3."""
+    return schedule.satisfied or (schedule.once and schedule.cursor >= schedule.anchor) or used_up(schedule)
+
+
+def next_occurrence(schedule: Schedule) -> int | None:
+    """O3."""
+    return first_after_cursor(schedule) if schedule.state == "active" and not exhausted(schedule) else None
+
+
+@lru_cache(maxsize=4096)
+def first_after_cursor(schedule: Schedule) -> int | None:
+    return next((run[0] for run in _runs(*_in_window(schedule, schedule.cursor, LAST_INSTANT))), None)
+
+
+def newest(schedule: Schedule, low: int, high: int, most: int) -> list[int]:
+    """The last `most` occurrences of a range, oldest first."""
+    found: list[int] = []
+    for run in _runs(*_in_window(schedule, low, high), backward=True):
+        found[:0] = run[len(found) - most :]
+        if len(found) == most:
+            break
+    return found
+
+
+def span(schedule: Schedule, low: int, high: int, count_cap: int) -> Span | None:
+    """O4."""
+    first, count = None, 0
+    for run in _runs(*_in_window(schedule, low, high)):
+        first = run[0] if first is None else first
+        count += len(run)
+        if schedule.plan.rule.kind == "cron" and count >= count_cap:
+            count = count_cap
+            break
+    return None if first is None else Span(first, newest(schedule, low, high, 1)[0], count)
