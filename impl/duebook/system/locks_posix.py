@@ -4,13 +4,12 @@
 drop it. Neither is true of `fcntl` locks.
 """
 
+import fcntl
 import os
 import sys
 import threading
 
 assert sys.platform != "win32"
-
-import fcntl
 
 _held: set[int] = set()
 _no_fork = threading.RLock()

@@ -1,0 +1,55 @@
+"""The worker's side of a command: start a detached runner for it, and hear when that runner is gone."""
+
+import json
+import os
+import threading
+from collections.abc import Callable
+
+from duebook.actions.environment import is_postgres, without_password
+from duebook.system.detach import Detacher
+
+
+class Launcher:
+    """`on_exit(fire_id, attempt, problem)` is called from another thread when a runner is gone.
+
+    `problem` says why the runner never adopted its fire. It is None if it did, or if the attempt was stale.
+    """
+
+    def __init__(self, location: str, lease_ms: int, on_exit: Callable[[int, int, str | None], None]) -> None:
+        postgres = is_postgres(location)
+        self._location = location if postgres else os.path.abspath(location)
+        self._lease_ms = lease_ms
+        self._on_exit = on_exit
+        self._closed = False
+        env = without_password(os.environ, location, os.environ)
+        self._detacher = Detacher("duebook.actions.runner", env, "postgres" if postgres else "sqlite")
+
+    def launch(self, fire_id: int, attempt: int) -> None:
+        """Return at once. Call this only after the commit that started the attempt."""
+        request = {
+            "location": self._location,
+            "lease_ms": self._lease_ms,
+            "fire_id": fire_id,
+            "attempt": attempt,
+            "environ": dict(os.environ),
+        }
+        arguments = (fire_id, attempt, json.dumps(request).encode())
+        threading.Thread(target=self._attend, args=arguments, name=f"duebook-{fire_id}", daemon=True).start()
+
+    def close(self) -> None:
+        """Runners go on, and `on_exit` is not called again."""
+        self._closed = True
+        self._detacher.close()
+
+    def _attend(self, fire_id: int, attempt: int, request: bytes) -> None:
+        problem: str | None
+        try:
+            # No reply may mean only that the nursery had died. H2 lets one runner adopt, so asking again is safe.
+            reply = self._detacher.run(request) or self._detacher.run(request)
+            problem = (
+                json.loads(reply) if reply else "The job's runner ended before it could start the command."
+            )
+        except OSError as error:
+            problem = f"The job's runner could not be started: {error}."
+        if not self._closed:
+            self._on_exit(fire_id, attempt, problem)

@@ -1,0 +1,14 @@
+"""A command with all of its descendants, which end with the process that started them.
+
+`Tree(turn_path)` is used in this order: `take_turn` until it is true, `start`, read `output` while
+calling `wait` (and `stop`, to end it early), `close`. Trees with one `turn_path` never run side by side.
+"""
+
+import sys
+
+if sys.platform == "win32":
+    from duebook.system.tree_windows import Tree
+else:
+    from duebook.system.tree_posix import Tree
+
+__all__ = ["Tree"]
