@@ -44,7 +44,7 @@ class Launcher:
     def _attend(self, fire_id: int, attempt: int, request: bytes) -> None:
         problem: str | None
         try:
-            # No reply may mean only that the nursery had died. H2 lets one runner adopt, so asking again is safe.
+            # Perhaps only the nursery had died. H2 lets one runner adopt, so asking again is safe.
             reply = self._detacher.run(request) or self._detacher.run(request)
             problem = (
                 json.loads(reply) if reply else "The job's runner ended before it could start the command."

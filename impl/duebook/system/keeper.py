@@ -19,8 +19,7 @@ from typing import IO
 import psutil
 
 from duebook.errors import quoted
-from duebook.system import descendants
-from duebook.system.sandbox import confine
+from duebook.system import descendants, sandbox
 from duebook.system.start import LINGER_S, TERM_GRACE_S, CannotStart, Ending, NoSandbox, Start
 
 assert sys.platform != "win32"
@@ -63,7 +62,7 @@ class Keeper:
                 if start.guarded is None:
                     self._spawn(list(start.argv), start.env, (), stdin, output)
                     return self._watch()
-                confined = stack.enter_context(confine(start, start.guarded))
+                confined = stack.enter_context(sandbox.confine(start, start.guarded))
                 self._spawn(confined.argv, confined.env, confined.descriptors, stdin, output)
                 ending = self._watch()
                 if not (ending.timed_out or ending.lost or confined.ran()):

@@ -12,7 +12,7 @@ _PROGRAM = "/usr/bin/sandbox-exec"
 _PROFILE = """(version 1)
 (allow default)
 (deny signal process-info* mach-priv-task-port)
-(allow signal process-info* (target same-sandbox))
+(allow signal process-info* mach-priv-task-port (target same-sandbox))
 """
 # The shell runs inside the sandbox, so its word in the status file shows that the profile was applied.
 _ANNOUNCE = 'echo ran >&{0} && exec "$@" {0}>&-'

@@ -16,8 +16,7 @@ from typing import NoReturn
 import attrs
 import psutil
 
-from duebook.system import descendants
-from duebook.system.keeper import Keeper
+from duebook.system import descendants, keeper
 from duebook.system.start import Ending, Start
 
 assert sys.platform != "win32"
@@ -92,7 +91,7 @@ class Tree:
         try:
             gc.disable()  # No finalizer may touch the store's connection, which is the runner's.
             _close_all_but(self._turn, self._runner.fileno(), self._output_sink)
-            ending = Keeper(start, self._runner).run(self._output_sink)
+            ending = keeper.Keeper(start, self._runner).run(self._output_sink)
             self._runner.sendall(json.dumps(attrs.asdict(ending)).encode() + b"\n")
         finally:
             os._exit(0)
