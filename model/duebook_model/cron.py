@@ -73,7 +73,7 @@ def _values(text: str, low: int, top: int, names: tuple[str, ...]) -> list[int]:
         last = number(b) if b else first if a and not step else top
         if names is WEEKDAYS and last == 0 < first:
             last = 7
-        if not (low <= first <= last <= top and 1 <= int(step or 1) <= top):
+        if not (low <= first <= last <= top and 1 <= int(step or 1) <= (len(names) or top - low + 1)):
             raise ValueError(term)
         values.update(range(first, last + 1, int(step or 1)))
     return sorted({value % 7 for value in values} if names is WEEKDAYS else values)
