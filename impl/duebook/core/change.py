@@ -1,0 +1,259 @@
+"""One command's view of the state: the records that it has loaded, what it did to them, and its events."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterable, Sequence
+from operator import attrgetter
+from typing import Any, Protocol
+
+from duebook.core.records import HELD, NEVER, Fire, Holder, Limits, Schedule, Session
+from duebook.errors import Refused
+
+PROVISIONAL = 2**62
+"""New records count from here until they are saved, when a store can give out all their ids in one call."""
+
+by_id = attrgetter("id")
+
+Span = tuple[int, int, int]
+Logged = tuple[str, Schedule | None, Fire | None, int | None, int | None, str | None, str | None]
+"""An event before it has an id: kind, schedule, fire, attempt, last, reason, and the rarer fields as JSON."""
+
+
+class Rows(Protocol):
+    """What a store's transaction gives to the transitions.
+
+    In a write, a schedule or session is locked before it is returned, and a schedule's lock guards its fires.
+    `known` holds the schedules that are in memory already: a fire is attached to one of those, and the schedules
+    of the other fires are added to it.
+    """
+
+    wall_ms: int
+    steady_ms: int
+    mark_ms: int
+    limits: Limits
+    holders: list[Holder]
+
+    def schedules(self, ids: Collection[int]) -> list[Schedule]: ...
+    def due_schedules(self, limit: int) -> list[Schedule]: ...
+    def unarchived_schedules(self, after_id: int, limit: int) -> list[Schedule]: ...
+    def scope(self, session: str) -> list[Schedule]: ...
+    def keyed(self, keys: Collection[tuple[str | None, str]]) -> list[Schedule]: ...
+    def prefixed(self, owner: str | None, prefix: str) -> list[Schedule]: ...
+    def fires(self, ids: Collection[int], known: dict[int, Schedule]) -> list[Fire]: ...
+    def open_fires(self, schedule: Schedule) -> list[Fire]: ...
+    def lanes(self) -> list[tuple[str, int]]: ...
+    def ready(self, lane: str, limit: int) -> list[tuple[int, int]]: ...
+    def held_by(self, holder: str) -> list[int]: ...
+    def fire_of(self, schedule: int, occurrence: int) -> list[int]: ...
+    def session(self, session: str) -> Session | None: ...
+    def seize(self, holder: Holder) -> bool: ...
+    def exclude_others(self) -> bool: ...
+    def take_ids(self, schedules: int, fires: int, events: int) -> tuple[Sequence[int], ...]: ...
+    def save(self, change: Change, event_rows: list[tuple[Any, ...]]) -> None: ...
+    def event_range(self) -> tuple[int, int] | None: ...
+    def prune(self, through_event: int) -> None: ...
+
+
+class Change:
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+        self.wall = wall = rows.wall_ms
+        self.steady = rows.steady_ms
+        self.limits = rows.limits
+        self.holders = {holder.id: holder for holder in rows.holders}
+        self.since = wall  # W5
+        for holder in rows.holders:
+            if (
+                holder.sweep_since is not None
+                and abs(wall - (holder.sweep_seen or 0)) <= self.limits.grace_ms
+            ):
+                self.since = min(self.since, holder.sweep_since)
+        self.news = False  # whether sleeping workers have reason to look again
+        self.news_for: set[str | None] = set()  # and the sessions whose hosts have
+        self.last_event = 0  # the last that it has saved
+        self._forget()
+
+    def concerns(self, session: str | None) -> bool:
+        """Whether it has news for workers (None), or for a session's hosts."""
+        return self.news if session is None else session in self.news_for
+
+    def _forget(self) -> None:
+        self.schedules: dict[int, Schedule] = {}
+        self.fires: dict[int, Fire] = {}
+        self.sessions: dict[str, Session] = {}
+        self._scopes: dict[str, list[Schedule]] = {}
+        self.events: list[Logged] = []
+        self.new_schedules: list[Schedule] = []
+        self.new_fires: list[Fire] = []
+        # A record that an event names is saved anyway; these also take those that changed without one.
+        self.changed_schedules: dict[Schedule, None] = {}
+        self.changed_fires: dict[Fire, None] = {}
+        self.redefined: dict[Schedule, None] = {}  # more than their progress changed
+        self.withdrawn: list[Fire] = []  # they lost their occurrence
+        self.changed_sessions: dict[Session, None] = {}
+        self.changed_holders: dict[Holder, None] = {}
+        self.released: list[str] = []
+        # Stored rows that memory may have overtaken, which a query with a limit must look past.
+        self._stale_due = 0
+        self.stale_ready = 0
+
+    def log(
+        self,
+        kind: str,
+        schedule: Schedule | None = None,
+        fire: Fire | None = None,
+        *,
+        attempt: int | None = None,
+        reason: str | None = None,
+        span: Span | None = None,
+        **rare: object,
+    ) -> None:
+        last = None
+        if span is not None:
+            first, last, count = span
+            if first != last or count != 1:
+                rare.update(first=first, occurrences=count)
+        self.events.append((kind, schedule, fire, attempt, last, reason, json.dumps(rare) if rare else None))
+
+    def merge(self, loaded: Iterable[Schedule]) -> list[Schedule]:
+        """The in-memory twin of each loaded schedule, which is the loaded one unless it was here first."""
+        known, wall, merged = self.schedules, self.wall, []
+        for schedule in loaded:
+            twin = known.setdefault(schedule.id, schedule)
+            if twin is schedule and schedule.wake is not None and schedule.wake <= wall:
+                self._stale_due += 1
+            merged.append(twin)
+        return merged
+
+    def merge_fires(self, loaded: Iterable[Fire]) -> None:
+        known = self.fires
+        for fire in loaded:
+            if known.setdefault(fire.id, fire) is fire and fire.lane is not None:
+                fire.schedule.fires.append(fire)
+                if fire.state == "waiting":
+                    self.stale_ready += 1
+
+    def keep(self, schedules: Iterable[Schedule]) -> None:
+        """Take over schedules and their fires from an earlier change, which the store has found to be current."""
+        for schedule in self.merge(schedules):
+            for fire in schedule.fires:
+                self.fires[fire.id] = fire
+                if fire.state == "waiting":
+                    self.stale_ready += 1
+
+    def schedule(self, schedule_id: int) -> Schedule:
+        if schedule_id not in self.schedules and not self.merge(self.rows.schedules([schedule_id])):
+            raise no_schedule(schedule_id)
+        return self.schedules[schedule_id]
+
+    def load_fires(self, ids: Iterable[int]) -> None:
+        if absent := [fire_id for fire_id in ids if fire_id not in self.fires]:
+            known = dict(self.schedules)
+            fires = self.rows.fires(absent, known)
+            self.merge([schedule for id, schedule in known.items() if id not in self.schedules])
+            self.merge_fires(fires)
+
+    def fire(self, fire_id: int) -> Fire:
+        self.load_fires([fire_id])
+        if fire_id not in self.fires:
+            raise no_fire(fire_id)
+        return self.fires[fire_id]
+
+    def open_fires(self, schedule: Schedule) -> list[Fire]:
+        """Its open fires in order, as a list of their own."""
+        if len(schedule.fires) < schedule.open + schedule.asides:
+            self.merge_fires(self.rows.open_fires(schedule))
+        fires = sorted(schedule.fires, key=by_id)
+        if fires and fires[0].id < PROVISIONAL:
+            schedule.open_from = fires[0].id
+        return fires
+
+    def held_by(self, holder: Holder) -> list[Fire]:
+        self.load_fires(self.rows.held_by(holder.id))
+        lane = "@" + holder.id
+        return sorted((fire for fire in self.fires.values() if fire.lane == lane), key=by_id)
+
+    def load_due(self, limit: int) -> None:
+        """Bring into memory at least the first `limit` schedules that are due."""
+        self.merge(self.rows.due_schedules(limit + self._stale_due))
+
+    def has_fired(self, schedule: Schedule, occurrence: int) -> bool:
+        self.load_fires(self.rows.fire_of(schedule.id, occurrence))
+        return any(f.occurrence == occurrence and f.schedule is schedule for f in self.fires.values())
+
+    def session(self, session_id: str) -> Session:
+        """S2."""
+        session = self.sessions.get(session_id)
+        if session is None:
+            session = self.rows.session(session_id)
+            if session is None:
+                session = Session(session_id)
+                self.changed_sessions[session] = None
+            self.sessions[session_id] = session
+        return session
+
+    def scope(self, session_id: str) -> list[Schedule]:
+        """The session's scope in order, less the schedules that had ended with no open fire."""
+        if session_id not in self._scopes:
+            new = [s for s in self.new_schedules if session_id in (s.session, s.creator)]
+            self._scopes[session_id] = sorted(self.merge(self.rows.scope(session_id)), key=by_id) + new
+        return self._scopes[session_id]
+
+    def add_schedule(self, schedule: Schedule) -> None:
+        schedule.id = PROVISIONAL + len(self.new_schedules)
+        self.new_schedules.append(schedule)
+        if self._scopes:
+            for session, scope in self._scopes.items():
+                if session in (schedule.session, schedule.creator):
+                    scope.append(schedule)
+
+    def flush(self) -> None:
+        """Give the new records their ids and hand everything to the store. Memory is then empty."""
+        if not (self.events or self.changed_holders or self.changed_schedules or self.changed_sessions):
+            self._forget()
+            return
+        new_schedules, new_fires = self.new_schedules, self.new_fires
+        schedule_ids, fire_ids, event_ids = self.rows.take_ids(
+            len(new_schedules), len(new_fires), len(self.events)
+        )
+        for added, added_id in zip(new_schedules, schedule_ids, strict=True):
+            added.id = added_id
+            if added.terms.jitter_ms:  # the offset comes from the id
+                added.wake = min(added.next_due or 0, added.end or NEVER)
+        for made, made_id in zip(new_fires, fire_ids, strict=True):
+            made.id = made_id
+        schedules, fires, wall = self.changed_schedules, self.changed_fires, self.wall
+        event_rows: list[tuple[Any, ...]] = []
+        append = event_rows.append
+        for id, (kind, schedule, fire, attempt, last, reason, rare) in zip(
+            event_ids, self.events, strict=True
+        ):
+            if schedule is None:
+                append((id, wall, kind, None, None, None, attempt, last, reason, rare))
+                continue
+            fire_id = None
+            if fire is not None:
+                fire_id = fire.id
+                fires[fire] = None
+            append((id, wall, kind, schedule.id, fire_id, schedule.last_event, attempt, last, reason, rare))
+            schedule.last_event = id
+            schedules[schedule] = None
+        self.news = self.news or any(fire.state == "waiting" and fire.lane != HELD for fire in fires)
+        self.news_for.update({s.creator for s in schedules}, {s.terms.action.session for s in schedules})
+        for added in new_schedules:
+            del schedules[added]
+        for made in new_fires:
+            del fires[made]
+        if event_rows:
+            self.last_event = event_rows[-1][0]
+        self.rows.save(self, event_rows)
+        self._forget()
+
+
+def no_schedule(schedule_id: object) -> Refused:
+    return Refused("schedule_not_found", f"There is no schedule {schedule_id}.")
+
+
+def no_fire(fire_id: object) -> Refused:
+    return Refused("fire_not_found", f"There is no fire {fire_id}.")

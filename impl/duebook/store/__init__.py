@@ -1,0 +1,39 @@
+"""Load, lock and save rows. No policy lives here."""
+
+import os
+
+from duebook.errors import Refused, StoreError
+from duebook.store.base import Store
+from duebook.time.clock import Clock
+
+
+def default_location() -> str:
+    """`DUEBOOK_STORE`, else a file in the user's data folder."""
+    if location := os.environ.get("DUEBOOK_STORE", "").strip():
+        return location
+    import platformdirs
+
+    return os.path.join(platformdirs.user_data_dir("duebook", appauthor=False), "duebook.db")
+
+
+def open_store(location: str | os.PathLike[str] | None = None, *, clock: Clock | None = None) -> Store:
+    """Open a SQLite file or a `postgresql://` URL, making the store if it is not there.
+
+    `clock` replaces the machine's clocks, or the server's.
+    """
+    location = (os.fspath(location) if location is not None else "").strip() or default_location()
+    scheme, is_url, _ = location.partition("://")
+    if is_url and scheme.lower() in ("postgresql", "postgres"):
+        try:
+            from duebook.store.postgres import PostgresStore
+        except ImportError as missing:
+            advice = "A PostgreSQL store needs the postgres extra: pip install 'duebook[postgres]'"
+            raise StoreError("missing_extra", advice) from missing
+        return PostgresStore(location, clock)
+    # The rest of a URL may hold a password, so it is never echoed or made into a file's name.
+    if is_url or location == ":memory:" or "\0" in location or "password=" in location:
+        given = f"a {scheme[:30]}:// URL" if is_url else "not a file's path"
+        raise Refused("invalid_store", f"The store is {given}. Give a file's path or a postgresql:// URL.")
+    from duebook.store.sqlite import SqliteStore
+
+    return SqliteStore(location, clock)

@@ -1,0 +1,116 @@
+"""The read-only queries behind listings, in SQL that both stores take. Each page costs the same at any size."""
+
+from typing import Any
+
+from duebook.core.records import Event, Fire, Schedule, Session
+from duebook.store import rows
+from duebook.store.queries import FIRES, SCHEDULES
+from duebook.store.transaction import Transaction
+
+EVERYTHING = 2**62
+
+_EVENTS = f"SELECT {rows.EVENT.listed} FROM events"
+_TRAIL = f"""
+    WITH RECURSIVE trail (event, depth) AS (
+        SELECT CAST(?1 AS BIGINT), 1
+        UNION ALL
+        SELECT previous, depth + 1 FROM trail JOIN events ON id = event WHERE depth < CAST(?2 AS BIGINT))
+    {_EVENTS} WHERE id IN (SELECT event FROM trail) ORDER BY id DESC"""
+
+
+class _Where:
+    """Conditions whose text is ours and whose values are parameters."""
+
+    def __init__(self) -> None:
+        self.conditions = ["1 = 1"]
+        self.values: list[Any] = []
+
+    def add(self, condition: str, value: Any) -> None:
+        if value is not None:
+            self.values.append(value)
+            self.conditions.append(condition.replace("?", f"?{len(self.values)}"))
+
+    def page(
+        self, transaction: Transaction, select: str, order: str, limit: int | None, skip: int = 0
+    ) -> Any:
+        where, n = " AND ".join(self.conditions), len(self.values)
+        sql = f"{select} WHERE {where} ORDER BY {order} LIMIT ?{n + 1} OFFSET ?{n + 2}"
+        return transaction.query(sql, *self.values, EVERYTHING if limit is None else limit, skip)
+
+
+def schedules(
+    transaction: Transaction,
+    *,
+    ended: bool = False,
+    owner: str | None = None,
+    session: str | None = None,
+    key: str | None = None,
+    containing: str | None = None,
+    limit: int | None = None,
+    skip: int = 0,
+) -> list[Schedule]:
+    """Those that have not ended, soonest first; or with `ended`, all of them, newest first.
+
+    `session` selects a session's scope. `key` is looked up among `owner`'s keys. `containing` searches the
+    terms, payload and key, in any case, and so reads every row until the page is full.
+    """
+    where = _Where()
+    if not ended:
+        where.conditions.append("wake IS NOT NULL AND state IN ('active', 'paused')")
+    if key is not None:
+        where.add("coalesce(owner, '') = ?", owner or "")
+        where.add("key = ?", key)
+    else:
+        where.add("owner = ?", owner)
+    if session is not None:
+        live = "" if ended else " AND wake IS NOT NULL"
+        scope = [f"SELECT id FROM schedules WHERE {column} = ?{live}" for column in ("session", "creator")]
+        where.add(f"id IN ({' UNION '.join(scope)})", session)
+    if containing:
+        escaped = containing.replace("!", "!!").replace("%", "!%").replace("_", "!_")
+        where.add("lower(terms || payload || coalesce(key, '')) LIKE lower(?) ESCAPE '!'", f"%{escaped}%")
+    narrow = owner is not None or session is not None or key is not None
+    # `+ 0` keeps the planner from walking the whole wake index for a few rows.
+    order = "id DESC" if ended else "wake + 0, id" if narrow else "wake, id"
+    return rows.schedules_from(where.page(transaction, SCHEDULES, order, limit, skip))
+
+
+def fires(
+    transaction: Transaction,
+    *,
+    schedule: int | None = None,
+    owner: str | None = None,
+    state: str | None = None,
+    before: int | None = None,
+    limit: int | None = None,
+) -> list[Fire]:
+    """Newest first. `before` is a fire id, for the next page."""
+    where = _Where()
+    where.add("schedule_id = ?", schedule)
+    where.add("schedule_id IN (SELECT id FROM schedules WHERE owner = ?)", owner)
+    where.add("state = ?", state)
+    where.add("id < ?", before)
+    order = "id DESC"
+    if schedule is None and state in ("waiting", "running"):
+        where.conditions.append("lane < 'held'" if state == "running" else "lane >= 'held'")
+        order = "id + 0 DESC"
+    return transaction.with_schedules(where.page(transaction, FIRES, order, limit), {})
+
+
+def events(transaction: Transaction, *, before: int | None = None, limit: int | None = None) -> list[Event]:
+    """Newest first."""
+    where = _Where()
+    where.add("id < ?", before)
+    return [rows.event_from(row) for row in where.page(transaction, _EVENTS, "id DESC", limit)]
+
+
+def trail(transaction: Transaction, from_event: int | None, limit: int | None = None) -> list[Event]:
+    """One schedule's events, newest first, starting at the given one."""
+    found = transaction.query(_TRAIL, from_event or 0, EVERYTHING if limit is None else limit)
+    return [rows.event_from(row) for row in found][:limit]
+
+
+def sessions(transaction: Transaction) -> list[Session]:
+    return [
+        Session(*row) for row in transaction.query(f"SELECT {rows.SESSION.listed} FROM sessions ORDER BY id")
+    ]

@@ -1,0 +1,53 @@
+"""The named queries of the transitions, as SQLite takes them.
+
+Parameters are `?1`, `?2`. PostgreSQL replaces the queries that lock rows or take a list.
+"""
+
+from duebook.store.rows import FIRE, HOLDER, SCHEDULE, SESSION
+
+SCHEDULES = f"SELECT {SCHEDULE.listed} FROM schedules"
+FIRES = f"SELECT {FIRE.listed} FROM fires"
+
+_ENDED_IN_PRUNED = """
+    SELECT fire_id FROM events
+    WHERE id <= ?1 AND kind IN ('completed', 'delivered', 'failed', 'missed', 'cancelled')"""
+
+
+class Queries:
+    schedules = f"{SCHEDULES} WHERE id IN (SELECT value FROM json_each(?1))"
+    due_schedules = f"{SCHEDULES} WHERE wake <= ?1 ORDER BY wake, id LIMIT ?2"
+    unarchived_schedules = f"{SCHEDULES} WHERE id > ?1 AND wake + 0 IS NOT NULL ORDER BY id LIMIT ?2"
+    scope = f"""{SCHEDULES} WHERE id IN (
+        SELECT id FROM schedules WHERE session = ?1 AND wake IS NOT NULL
+        UNION SELECT id FROM schedules WHERE creator = ?1 AND wake IS NOT NULL)"""
+    keyed = f"{SCHEDULES} WHERE coalesce(owner, '') = ?1 AND key IN (SELECT value FROM json_each(?2))"
+    prefixed = f"""{SCHEDULES} WHERE coalesce(owner, '') = ?1 AND key >= ?2 AND key < ?3
+        AND state IN ('active', 'paused')"""
+    first_wake = "SELECT min(wake) FROM schedules WHERE wake IS NOT NULL"
+
+    fires = f"{FIRES} WHERE id IN (SELECT value FROM json_each(?1))"
+    open_fires = f"{FIRES} WHERE schedule_id = ?1 AND id >= ?2 AND state IN ('waiting', 'running')"
+    # One seek for each lane that a worker could serve, however long the lanes are.
+    lanes = """
+        WITH RECURSIVE found (name) AS (
+            SELECT min(lane) FROM fires WHERE lane >= 'job/'
+            UNION ALL
+            SELECT (SELECT min(lane) FROM fires WHERE lane > name) FROM found WHERE name IS NOT NULL)
+        SELECT name, (SELECT min(ready) FROM fires WHERE lane = name) FROM found WHERE name IS NOT NULL"""
+    ready = "SELECT ready, id FROM fires WHERE lane = ?1 AND ready <= ?2 ORDER BY ready, id LIMIT ?3"
+    held_by = "SELECT id FROM fires WHERE lane = ?1"
+    fire_of = "SELECT id FROM fires WHERE occurrence = ?2 AND schedule_id = ?1"
+    withdraw = "UPDATE fires SET occurrence = NULL WHERE id = ?1"
+
+    holders = f"SELECT {HOLDER.listed} FROM holders"
+    release = "DELETE FROM holders WHERE id = ?1"
+    session = f"SELECT {SESSION.listed} FROM sessions WHERE id = ?1"
+
+    event_range = "SELECT (SELECT min(id) FROM events), (SELECT max(id) FROM events)"
+    prune: tuple[str, ...] = (
+        f"DELETE FROM output WHERE EXISTS (SELECT 1 FROM output) AND fire_id IN ({_ENDED_IN_PRUNED})",
+        f"DELETE FROM fires WHERE id IN ({_ENDED_IN_PRUNED})",
+        """DELETE FROM schedules WHERE id IN (SELECT schedule_id FROM events WHERE id <= ?1)
+            AND wake IS NULL AND last_event <= ?1""",
+        "DELETE FROM events WHERE id <= ?1",
+    )

@@ -1,0 +1,77 @@
+"""Records as rows, and back. Each list of columns is in the order of its record's fields."""
+
+import json
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
+
+from duebook.core.plan import read_action, read_terms
+from duebook.core.records import Event, Fire, Limits, Schedule
+
+Row = tuple[Any, ...]
+
+# Columns are named as fields are, but for the words that SQL reserves.
+_FIELD = {"terms": "terms.text", "action": "action.text", "schedule_id": "schedule.id", "end_at": "end"}
+
+
+class Columns:
+    def __init__(self, names: str) -> None:
+        self.names = names.split()
+        self.listed = ", ".join(self.names)
+        self.of = attrgetter(*[_FIELD.get(name, name) for name in self.names])
+
+    def insert(self, table: str) -> str:
+        values = ", ".join(f"?{number}" for number in range(1, len(self.names) + 1))
+        return f"INSERT INTO {table} ({self.listed}) VALUES ({values})"
+
+    def upsert(self, table: str) -> str:
+        updates = ", ".join(f"{name} = excluded.{name}" for name in self.names[1:])
+        return f"{self.insert(table)} ON CONFLICT (id) DO UPDATE SET {updates}"
+
+    def update(self, table: str) -> str:
+        """The first column is the id."""
+        updates = ", ".join(f"{name} = ?{number}" for number, name in enumerate(self.names[1:], 2))
+        return f"UPDATE {table} SET {updates} WHERE id = ?1"
+
+
+_PROGRESS = "cursor state made streak outcome next wake open asides open_from last_event"
+SCHEDULE = Columns(
+    f"terms id payload anchor end_at created key owner creator {_PROGRESS} digest satisfied rewound"
+)
+NEW_SCHEDULE = Columns(
+    "terms id payload anchor end_at created key owner creator session cursor next wake last_event"
+)
+SCHEDULE_PROGRESS = Columns(f"id {_PROGRESS}")
+SCHEDULE_DEFINITION = Columns("id terms payload anchor end_at key digest satisfied rewound")
+
+_ATTEMPT = "state lane attempt holder way started"
+_ENDING = "failures losses ended result error exit_code report"
+FIRE = Columns(
+    f"schedule_id action id payload kind occurrence count due ready checking cause {_ATTEMPT} {_ENDING}"
+)
+NEW_FIRE = Columns(f"schedule_id action id payload kind occurrence count due ready checking cause {_ATTEMPT}")
+FIRE_PROGRESS = Columns(f"id count due ready checking {_ATTEMPT} {_ENDING}")
+
+HOLDER = Columns("id kind session machine port about granted until sweep_since sweep_seen suspect")
+SESSION = Columns("id resume machine child stopped hosts")
+EVENT = Columns("id at kind schedule_id fire_id previous attempt last reason rare")
+
+
+def schedules_from(rows: list[Row]) -> list[Schedule]:
+    return [Schedule(read_terms(row[0]), *row[1:]) for row in rows]
+
+
+def fires_from(rows: list[Row], schedules: dict[int, Schedule]) -> list[Fire]:
+    """A fire whose schedule's row is gone is left out; the audit reports it."""
+    return [Fire(schedules[row[0]], read_action(row[1]), *row[2:]) for row in rows if row[0] in schedules]
+
+
+def event_from(row: Row) -> Event:
+    id, at, kind, schedule, fire, _, attempt, last, reason, rare = row
+    span = {} if last is None else {"first": last, "last": last, "occurrences": 1}
+    return Event(id, at, kind, schedule, fire, attempt, reason=reason, **span | json.loads(rare or "{}"))
+
+
+@lru_cache(maxsize=16)
+def limits_from(text: str) -> Limits:
+    return Limits(**json.loads(text))

@@ -1,0 +1,124 @@
+"""Opening a SQLite store's file: private, durable, and left untouched unless it is ours."""
+
+import os
+import threading
+import time
+
+import apsw
+
+from duebook.errors import StoreError, StoreUnavailable
+from duebook.store.base import FORMAT_VERSION
+
+APPLICATION_ID = 0x44554542  # "DUEB"
+BUSY_TIMEOUT_S = 30.0
+
+_creating = threading.Lock()
+_TRANSIENT = (apsw.BusyError, apsw.LockedError, apsw.FullError, apsw.IOError, apsw.ProtocolError)
+
+
+def translated(problem: apsw.Error | UnicodeDecodeError, path: str) -> StoreError:
+    if isinstance(problem, apsw.BusyError):
+        return StoreUnavailable(
+            "store_busy", f"Another process has held the write lock of {path} for too long."
+        )
+    if isinstance(problem, _TRANSIENT):
+        return StoreUnavailable("store_unavailable", f"The store {path} cannot be used now: {problem}.")
+    if isinstance(problem, apsw.NotADBError):
+        return _foreign(path)
+    if isinstance(problem, (apsw.CantOpenError, apsw.ReadOnlyError, apsw.PermissionsError)):
+        return StoreError("store_inaccessible", f"The store {path} cannot be opened for writing: {problem}.")
+    return StoreError("store_damaged", f"The store {path} is damaged: {problem}. Restore it from a backup.")
+
+
+def _foreign(path: str) -> StoreError:
+    return StoreError("not_a_store", f"{path} is not a Duebook store. It is untouched; give another path.")
+
+
+class _Patience:
+    """SQLite's own busy handler backs off to 100 ms, which lets a busy worker starve every other writer."""
+
+    def __init__(self) -> None:
+        self._deadline = 0.0
+
+    def __call__(self, tries: int) -> bool:
+        now = time.monotonic()
+        if tries == 0:
+            self._deadline = now + BUSY_TIMEOUT_S
+        time.sleep(0.0001 if tries < 10 else 0.0005 if tries < 2000 else 0.01)
+        return now < self._deadline
+
+
+def connect(path: str) -> apsw.Connection:
+    _create_private(path)
+    connection = apsw.Connection(path, flags=apsw.SQLITE_OPEN_READWRITE)
+    try:
+        connection.set_busy_handler(_Patience())
+        # Until the file is known to be ours, closing it must not fold its log into it.
+        connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, int(os.path.exists(path + "-wal")))
+        empty = _is_empty(connection, path)
+        connection.execute(
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 33554432;"
+            "PRAGMA cache_size = -8192; PRAGMA wal_autocheckpoint = 4000; PRAGMA temp_store = MEMORY"
+        ).fetchall()
+        if empty:
+            os.chmod(path, 0o600)
+        _use_wal(connection)
+        if empty:
+            _initialise(connection, path)
+        connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _create_private(path: str) -> None:
+    # Closing any descriptor on the file drops this process's locks, so one is opened only to make the file.
+    with _creating:
+        if not os.path.exists(path):
+            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+
+
+def _is_empty(connection: apsw.Connection, path: str) -> bool:
+    application, version, tables = connection.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).get
+    # SQLite takes a file of one byte for an empty database.
+    if (application, version, tables) == (0, 0, 0) and os.path.getsize(path) != 1:
+        return True
+    if application != APPLICATION_ID:
+        raise _foreign(path)
+    if version > FORMAT_VERSION:
+        raise StoreError(
+            "store_too_new",
+            f"{path} has format {version}, and this Duebook reads up to {FORMAT_VERSION}. Upgrade Duebook.",
+        )
+    return False
+
+
+def _use_wal(connection: apsw.Connection) -> None:
+    """The switch ignores the busy handler, so processes that start together must take turns here."""
+    deadline = time.monotonic() + BUSY_TIMEOUT_S
+    while True:
+        try:
+            connection.pragma("journal_mode", "wal")
+        except apsw.BusyError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
+        else:
+            return
+
+
+def _initialise(connection: apsw.Connection, path: str) -> None:
+    with open(os.path.join(os.path.dirname(__file__), "sqlite_schema.sql"), encoding="utf-8") as schema:
+        script = schema.read()
+    connection.execute("BEGIN IMMEDIATE")
+    if _is_empty(connection, path):
+        connection.execute(script)
+        connection.execute(
+            f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}"
+        )
+    connection.execute("COMMIT")

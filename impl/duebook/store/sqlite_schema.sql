@@ -1,0 +1,122 @@
+-- Format 1. Instants and lengths are integer milliseconds. impl/duebook/core/records.py explains the columns.
+
+CREATE TABLE store (
+    mark INTEGER NOT NULL,
+    last_schedule INTEGER NOT NULL,
+    last_fire INTEGER NOT NULL,
+    last_event INTEGER NOT NULL,
+    limits TEXT NOT NULL,
+    zone_data TEXT NOT NULL
+) STRICT;
+INSERT INTO store VALUES (0, 0, 0, 0, '{}', '');
+
+CREATE TABLE schedules (
+    id INTEGER PRIMARY KEY,
+    terms TEXT NOT NULL,
+    anchor INTEGER NOT NULL,
+    end_at INTEGER,
+    created INTEGER NOT NULL,
+    key TEXT,
+    owner TEXT,
+    creator TEXT,
+    session TEXT,
+    cursor INTEGER NOT NULL,
+    state TEXT NOT NULL DEFAULT 'active',
+    made INTEGER NOT NULL DEFAULT 0,
+    streak INTEGER NOT NULL DEFAULT 0,
+    outcome TEXT,
+    next INTEGER,
+    wake INTEGER,
+    open INTEGER NOT NULL DEFAULT 0,
+    asides INTEGER NOT NULL DEFAULT 0,
+    open_from INTEGER NOT NULL DEFAULT 0,
+    last_event INTEGER,
+    digest TEXT,
+    satisfied INTEGER NOT NULL DEFAULT 0,
+    rewound INTEGER NOT NULL DEFAULT -1,
+    payload TEXT NOT NULL
+) STRICT;
+CREATE INDEX schedules_by_wake ON schedules (wake) WHERE wake IS NOT NULL;
+CREATE UNIQUE INDEX schedules_by_key ON schedules (coalesce(owner, ''), key) WHERE key IS NOT NULL;
+CREATE INDEX schedules_by_owner ON schedules (owner) WHERE owner IS NOT NULL;
+CREATE INDEX schedules_by_session ON schedules (session, wake) WHERE session IS NOT NULL;
+CREATE INDEX schedules_by_creator ON schedules (creator, wake) WHERE creator IS NOT NULL;
+
+CREATE TABLE fires (
+    id INTEGER PRIMARY KEY,
+    schedule_id INTEGER NOT NULL,
+    action TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    occurrence INTEGER,
+    count INTEGER NOT NULL,
+    due INTEGER NOT NULL,
+    ready INTEGER NOT NULL,
+    checking INTEGER NOT NULL,
+    cause INTEGER,
+    state TEXT NOT NULL,
+    lane TEXT,
+    attempt INTEGER NOT NULL,
+    holder TEXT,
+    way TEXT,
+    started INTEGER,
+    failures INTEGER NOT NULL DEFAULT 0,
+    losses INTEGER NOT NULL DEFAULT 0,
+    ended INTEGER,
+    exit_code INTEGER,
+    error TEXT,
+    result TEXT,
+    report TEXT,
+    payload TEXT NOT NULL
+) STRICT;
+CREATE INDEX fires_by_lane ON fires (lane, ready) WHERE lane IS NOT NULL;
+CREATE INDEX fires_by_schedule ON fires (schedule_id);
+-- The occurrence comes first so that new entries land side by side.
+CREATE UNIQUE INDEX fires_by_occurrence ON fires (occurrence, schedule_id);
+
+-- `previous` is the same schedule's event before this one; `rare` is JSON.
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY,
+    at INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    schedule_id INTEGER,
+    fire_id INTEGER,
+    previous INTEGER,
+    attempt INTEGER,
+    last INTEGER,
+    reason TEXT,
+    rare TEXT
+) STRICT;
+
+CREATE TABLE holders (
+    id TEXT PRIMARY KEY,
+    kind TEXT NOT NULL,
+    session TEXT,
+    machine TEXT NOT NULL,
+    port INTEGER NOT NULL,
+    granted INTEGER NOT NULL,
+    until INTEGER NOT NULL,
+    sweep_since INTEGER,
+    sweep_seen INTEGER,
+    suspect INTEGER,
+    about TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE sessions (
+    id TEXT PRIMARY KEY,
+    resume TEXT,
+    machine TEXT NOT NULL,
+    child INTEGER NOT NULL,
+    stopped INTEGER NOT NULL,
+    hosts INTEGER NOT NULL
+) STRICT;
+
+-- `position` counts bytes from the start of the attempt's output; a gap is where some were dropped.
+CREATE TABLE output (
+    fire_id INTEGER NOT NULL,
+    attempt INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    schedule_id INTEGER NOT NULL,
+    data BLOB NOT NULL,
+    PRIMARY KEY (fire_id, attempt, position)
+) STRICT;
+CREATE INDEX output_by_schedule ON output (schedule_id, fire_id);
