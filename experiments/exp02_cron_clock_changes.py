@@ -163,9 +163,21 @@ def read_minute_by_minute(rule: Rule, clock: list[tuple[int, datetime]]) -> list
     return found
 
 
+class BoundedCronSim(CronSim):
+    """On aware times cronsim can search for ever. A right answer here is under 3,200 minutes away."""
+
+    rounds = 0
+
+    def advance_month(self) -> None:
+        self.rounds += 1
+        if self.rounds > 5000:
+            raise CronSimError("no answer")
+        super().advance_month()
+
+
 def cronsim_after(expression: str, zone: str, ms: int) -> int | None:
     try:
-        found = next(CronSim(expression, datetime.fromtimestamp(ms // 1000, load_zone(zone))), None)
+        found = next(BoundedCronSim(expression, datetime.fromtimestamp(ms // 1000, load_zone(zone))), None)
     except CronSimError:
         return None
     return found and int(found.timestamp()) * 1000

@@ -77,6 +77,7 @@ class _Reader:
     env: dict[str, str] = attrs.Factory(dict)
     zone: str | None = None
     zone_is_bad: bool = False
+    settings: int = 0
 
     def read(self, number: int, line: str) -> None:
         # A comment may be in any encoding, but a lone carriage return in one may hide the lines after it.
@@ -95,7 +96,8 @@ class _Reader:
             )
 
     def _set(self, number: int, name: str, value: str) -> None:
-        if name not in self.env and len(self.env) >= MAX_CRONTAB_SETTINGS:
+        self.settings += 1
+        if self.settings > MAX_CRONTAB_SETTINGS:
             raise _bad(f"A crontab can have at most {MAX_CRONTAB_SETTINGS} settings. Split the file.")
         self.env[name] = value
         if value and name in _SETTING_WARNINGS and not (name == "TZ" and self.zone):
