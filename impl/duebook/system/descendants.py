@@ -37,19 +37,25 @@ def die_with_parent() -> None:
 
 
 def find(mark: str | None) -> list[psutil.Process]:
-    """This process's descendants and, given a mark, all that carry it.
+    """This process's descendants and, given a mark, those of every process that carries it."""
+    return _families(os.getpid(), mark)
 
-    Runners that the command started are left out, with their commands: they hold fires of their own.
-    """
-    children: dict[int, list[psutil.Process]] = {}
+
+def marked(mark: str) -> list[psutil.Process]:
+    return _families(None, mark)
+
+
+def _families(parent: int | None, mark: str | None) -> list[psutil.Process]:
+    """Runners that a command started are left out, with their commands: they hold fires of their own."""
+    children: dict[int | None, list[psutil.Process]] = {}
     pending = []
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             children.setdefault(process.ppid(), []).append(process)
-            if mark and pid != os.getpid() and process.environ().get(MARK) == mark:
+            if mark and process.environ().get(MARK) == mark:
                 pending.append(process)
-    pending += children.pop(os.getpid(), [])
+    pending += children.pop(parent, [])
     found = {}
     while pending:
         process = pending.pop()

@@ -1,7 +1,8 @@
 """A command with all of its descendants, which end with the process that started them.
 
-`Tree(turn_path)` is used in this order: `take_turn` until it is true, `start`, read `output` while
-calling `wait` (and `stop`, to end it early), `close`. Trees with one `turn_path` never run side by side.
+`Tree()` may fork, so make it before any thread or connection. Then: `take_turn(path)` until it is true,
+`start`, read `output` while calling `wait` (and `stop`, to end it early), `close`. Trees that take their turn
+at one path never run side by side.
 """
 
 import sys

@@ -5,9 +5,8 @@ Each of the two ends the tree if the other is killed. If both are, the next turn
 
 import contextlib
 import fcntl
-import gc
-import json
 import os
+import pickle
 import select
 import socket
 import sys
@@ -22,52 +21,54 @@ from duebook.system.start import Ending, Start
 assert sys.platform != "win32"
 
 _MARK_BYTES = 16
+_LENGTH_BYTES = 4
 
 
 class Tree:
-    def __init__(self, turn_path: str) -> None:
-        self._turn_path = turn_path
-        self._turn: int | None = None
-        self._keeper_pid = 0
+    def __init__(self) -> None:
+        self._turn: tuple[str, int] | None = None
         self._mark = os.urandom(_MARK_BYTES).hex()
-        self._keeper, self._runner = socket.socketpair()
-        self.output, self._output_sink = os.pipe()
+        self._keeper, runner = socket.socketpair()
+        self.output, output_sink = os.pipe()
+        descendants.adopt_orphans()
+        self._keeper_pid = os.fork()
+        if self._keeper_pid == 0:
+            _keep(runner, output_sink)
+        runner.close()
+        os.close(output_sink)
 
-    def take_turn(self) -> bool:
-        """False while an earlier tree lives. The keeper shares this lock, so it lasts as long as the tree."""
-        turn = os.open(self._turn_path, os.O_RDWR | os.O_CREAT, 0o600)
-        try:
+    def take_turn(self, path: str) -> bool:
+        """False while an earlier tree lives."""
+        turn = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        with contextlib.suppress(BlockingIOError, FileNotFoundError):
             fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
             # Its last owner may have removed the file after it was opened here.
-            if os.path.samestat(os.fstat(turn), os.stat(self._turn_path)):
-                self._turn = turn
-        except (BlockingIOError, FileNotFoundError):
-            pass
+            if os.path.samestat(os.fstat(turn), os.stat(path)):
+                self._turn = path, turn
         if self._turn is None:
             os.close(turn)
             return False
         if earlier := os.read(turn, 2 * _MARK_BYTES).decode():
-            _kill_marked(earlier)
+            descendants.kill_all(lambda: descendants.marked(earlier))
         os.pwrite(turn, self._mark.encode(), 0)
         return True
 
     def start(self, start: Start) -> None:
-        """This forks, so call it before starting any thread."""
-        descendants.adopt_orphans()
-        self._keeper_pid = os.fork()
-        if self._keeper_pid == 0:
-            self._keep(attrs.evolve(start, env={**start.env, descendants.MARK: self._mark}))
-        self._runner.close()
-        os.close(self._output_sink)
+        assert self._turn is not None
+        order = pickle.dumps(attrs.evolve(start, env={**start.env, descendants.MARK: self._mark}))
+        with contextlib.suppress(ConnectionError):  # `wait` reports a keeper that is gone.
+            # The keeper shares the turn's lock, so that it lasts as long as the tree.
+            socket.send_fds(self._keeper, [len(order).to_bytes(_LENGTH_BYTES)], [self._turn[1]])
+            self._keeper.sendall(order)
 
     def wait(self, timeout_s: float) -> Ending | None:
         """None until the whole tree has ended."""
         if not select.select([self._keeper], [], [], timeout_s)[0]:
             return None
-        with contextlib.suppress(ConnectionError), self._keeper.makefile("rb") as reports:
-            if report := reports.readline():
-                return Ending(**json.loads(report))
-        _kill_marked(self._mark)
+        with contextlib.suppress(ConnectionError, EOFError), self._keeper.makefile("rb") as reports:
+            ending: Ending = pickle.load(reports)
+            return ending
+        descendants.kill_all(self._orphans)
         return Ending(lost=True)
 
     def stop(self) -> None:
@@ -76,33 +77,31 @@ class Tree:
 
     def close(self) -> None:
         self._keeper.close()
-        self._runner.close()
         # The turn is not over until the keeper has ended the tree.
         with contextlib.suppress(ChildProcessError):
-            if self._keeper_pid:
-                os.waitpid(self._keeper_pid, 0)
+            os.waitpid(self._keeper_pid, 0)
         if self._turn is not None:
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(self._turn_path)
-            os.close(self._turn)
+                os.unlink(self._turn[0])
+            os.close(self._turn[1])
 
-    def _keep(self, start: Start) -> NoReturn:
-        assert self._turn is not None
-        try:
-            gc.disable()  # No finalizer may touch the store's connection, which is the runner's.
-            _close_all_but(self._turn, self._runner.fileno(), self._output_sink)
-            ending = keeper.Keeper(start, self._runner).run(self._output_sink)
-            self._runner.sendall(json.dumps(attrs.asdict(ending)).encode() + b"\n")
-        finally:
-            os._exit(0)
-
-
-def _kill_marked(mark: str) -> None:
-    def remaining() -> list[psutil.Process]:
+    def _orphans(self) -> list[psutil.Process]:
         descendants.reap()
-        return descendants.find(mark)
+        return descendants.find(self._mark)
 
-    descendants.kill_all(remaining)
+
+def _keep(runner: socket.socket, output_sink: int) -> NoReturn:
+    try:
+        _close_all_but(runner.fileno(), output_sink)
+        length, turn, _, _ = socket.recv_fds(runner, _LENGTH_BYTES, 1)
+        if turn:
+            order = b""
+            while (missing := int.from_bytes(length) - len(order)) and (part := runner.recv(missing)):
+                order += part
+            ending = keeper.Keeper(pickle.loads(order), runner).run(output_sink)
+            runner.sendall(pickle.dumps(ending))
+    finally:
+        os._exit(0)
 
 
 def _close_all_but(*kept: int) -> None:

@@ -31,9 +31,8 @@ _processes: Any = win32process
 
 
 class Tree:
-    def __init__(self, turn_path: str) -> None:
-        self._turn_path = turn_path
-        self._turn: int | None = None
+    def __init__(self) -> None:
+        self._turn: tuple[str, int] | None = None
         self._ending: Ending | None = None
         self._ended = threading.Event()
         self._held = contextlib.ExitStack()
@@ -43,9 +42,9 @@ class Tree:
         limits["BasicLimitInformation"]["LimitFlags"] = win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
         _jobs.SetInformationJobObject(self._job, win32job.JobObjectExtendedLimitInformation, limits)
 
-    def take_turn(self) -> bool:
+    def take_turn(self, path: str) -> bool:
         with contextlib.suppress(PermissionError):
-            self._turn = locks_windows.create_locked(self._turn_path)
+            self._turn = path, locks_windows.create_locked(path)
         return self._turn is not None
 
     def start(self, start: Start) -> None:
@@ -72,8 +71,8 @@ class Tree:
         self._held.close()
         if self._turn is not None:
             with contextlib.suppress(OSError):
-                os.unlink(self._turn_path)
-            locks_windows.release(self._turn)
+                os.unlink(self._turn[0])
+            locks_windows.release(self._turn[1])
 
     def _spawn(self, start: Start) -> Any:
         program = os.path.abspath(start.locate())

@@ -1,0 +1,98 @@
+"""What a runner is to start for a fire, and what the command's ending means for that fire."""
+
+import json
+import os
+import signal
+
+import attrs
+
+from duebook.actions.command import Command
+from duebook.actions.environment import without_password
+from duebook.actions.guarded import guarded_paths
+from duebook.actions.output import Capture
+from duebook.book.reading import Reading
+from duebook.core.records import Fire, Outcome
+from duebook.errors import Refused
+from duebook.system.start import CannotStart, Ending, Start
+from duebook.time.durations import format_duration
+from duebook.time.instants import format_instant
+
+TEXT_WORD = "{text}"
+"""The word of a resume command that stands for the framed prompt."""
+
+# A worker that is itself run by a job must not pass these on.
+_NOT_INHERITED = ("DUEBOOK_FAILED_FIRE_ID", "DUEBOOK_RESUMED")
+
+
+def start_for(book: Reading, fire: Fire) -> Start:
+    command = _command(book, fire)
+    inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+    env = without_password({**inherited, **command.env}, book.store.location, os.environ)
+    return Start(
+        command.argv,
+        command.cwd,
+        {**env, "PWD": command.cwd, **_settings(fire)},
+        None if command.stdin is None else command.stdin.encode(errors="surrogateescape"),
+        fire.action.timeout_ms,
+        guarded_paths(book.store) if command.sandbox else None,
+    )
+
+
+def _command(book: Reading, fire: Fire) -> Command:
+    try:
+        if fire.way == "job":
+            return Command.from_json(json.loads(fire.payload))
+        if fire.way == "check":
+            return Command.from_json(json.loads(fire.payload)["check"])
+        return _resume(book, fire)
+    except (Refused, ValueError, KeyError, TypeError) as error:
+        raise CannotStart(f"The stored command cannot be used: {error}") from None
+
+
+def _resume(book: Reading, fire: Fire) -> Command:
+    from duebook.actions.prompt import frame
+
+    session = book.session(fire.action.target)
+    if session is None or session.resume is None:
+        raise CannotStart("The session no longer has a resume command.")
+    command = Command.from_json(json.loads(session.resume))
+    text = frame(fire, fire.schedule)
+    if TEXT_WORD not in command.argv:
+        return attrs.evolve(command, stdin=text)
+    return attrs.evolve(command, argv=[text if word == TEXT_WORD else word for word in command.argv])
+
+
+def _settings(fire: Fire) -> dict[str, str]:
+    settings = {
+        "DUEBOOK_FIRE_ID": str(fire.id),
+        "DUEBOOK_SCHEDULE_ID": str(fire.schedule.id),
+        "DUEBOOK_ATTEMPT": str(fire.attempt),
+        "DUEBOOK_DUE_AT": format_instant(fire.due),
+        "DUEBOOK_COALESCED": str(fire.count),
+    }
+    if fire.cause is not None:
+        settings["DUEBOOK_FAILED_FIRE_ID"] = str(fire.cause)
+    if fire.way == "resume":
+        settings |= {"DUEBOOK_RESUMED": "1", "DUEBOOK_SESSION": fire.action.target}
+    return settings
+
+
+def outcome_of(fire: Fire, ending: Ending, capture: Capture) -> Outcome:
+    code = ending.exit_code
+    outcome = Outcome(fire.id, fire.attempt, "failed", exit_code=code)
+    if ending.problem is not None:
+        # A sandbox program gives its reason as output.
+        outcome.error = f"{ending.problem} {capture.last_text().strip()}".strip()
+    elif ending.timed_out:
+        outcome.error = f"The command timed out after {format_duration(fire.action.timeout_ms or 0)}."
+    elif fire.way == "check":
+        outcome.outcome, outcome.passed = "checked", code == 0
+        outcome.digest, outcome.result = capture.digest(), capture.last_text()
+    elif code == 0:
+        outcome.outcome = "ok"
+    elif code is not None and code < 0:
+        name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
+        outcome.error = f"The command was ended by {name}."
+    else:
+        outcome.error = f"The command exited with code {code}."
+    return outcome
