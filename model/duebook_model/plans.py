@@ -13,11 +13,16 @@ def normal(plan: Plan) -> Plan:
     return evolve(plan, overlap="allow") if plan.missed == "all" else plan
 
 
+def check_cron(d: Draft, plan: Plan) -> None:
+    """V1."""
+    if plan.rule.kind == "cron" and cron.parse(plan.rule.cron, plan.rule.zone) is None:
+        d.refuse("V1", "invalid_rule")
+
+
 def _validate(d: Draft, plan: Plan) -> None:
     """V1."""
     rule, alarm = plan.rule, plan.on_failure
-    if rule.kind == "cron" and cron.parse(rule.cron, rule.zone) is None:
-        d.refuse("V1", "invalid_rule")
+    check_cron(d, plan)
     if rule.every_ms is not None and rule.every_ms < 1000:
         d.refuse("V1", "frequency_too_high")
     if plan.end is not None and plan.for_ms is not None:
@@ -85,7 +90,7 @@ def revise(d: Draft, old: Schedule, plan: Plan, named: set[str]) -> None:
     armed = plan.rule != old.plan.rule or ("rule" in named and plan.rule.after_ms is not None)
     if armed:
         d.reach("U5 armed")
-        new = evolve(new, anchor=_arm(d, plan, new=False))
+        new = evolve(new, anchor=_arm(d, plan, new=False), cursor=min(new.cursor, d.mark))
     window_differs = (plan.end, plan.for_ms) != (old.plan.end, old.plan.for_ms)
     if window_differs or ("for_ms" in named and plan.for_ms is not None):
         d.reach("U5 window")

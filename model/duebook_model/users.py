@@ -45,6 +45,8 @@ def _fire(d: Draft, id: int) -> Fire:
 def add(d: Draft, c: Add) -> Reply:
     """U1, U4."""
     d.reach("U1")
+    for plan in c.plans:
+        plans.check_cron(d, plan)
     names = [(plan.owner, plan.key) for plan in c.plans]
     if c.scope:
         for schedule in list(d.schedules.values()):

@@ -104,6 +104,7 @@ def _revise(change: Change, schedule: Schedule, plan: Plan, rearm: bool, rewindo
     rearm = rearm or plan.rule() != old.rule()
     if rearm:
         schedule.anchor = _anchor(plan, wall, max(wall, terms.start or 0))
+        schedule.cursor = min(schedule.cursor, change.rows.mark_ms)  # a correction does not rewind a one-shot
     if rewindow or (plan.end, terms.for_ms) != (old.end, old.terms.for_ms):
         schedule.end = _end(plan, wall)
     if rearm and terms.kind == "once" and schedule.anchor <= schedule.cursor:
