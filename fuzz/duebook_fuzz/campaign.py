@@ -1,0 +1,77 @@
+"""The seeded runner: many runs, each made from its seed alone."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+from random import Random
+
+from attrs import define, field
+
+from duebook_fuzz.run import Opener, Run
+from duebook_fuzz.trace import Failure, Trace
+from duebook_fuzz.world import World
+from duebook_model.draft import Marks
+
+RUN_STEPS = 1_000
+# Every step reads the whole state, so a run whose limits keep a long history ends when it has this many events.
+MOST_EVENTS = 250
+
+
+@define
+class Finding:
+    seed: int
+    failure: Failure
+    trace: Trace
+
+
+@define
+class Tally:
+    steps: int = 0
+    seeds: int = 0
+    seconds: float = 0
+    marks: Marks = field(factory=Counter)
+    finding: Finding | None = None
+
+
+def fuzz(
+    opener: Opener | None,
+    seeds: Iterable[int],
+    *,
+    run_steps: int = RUN_STEPS,
+    steps: float = float("inf"),
+    seconds: float = float("inf"),
+    clock_faults: bool = True,
+) -> Tally:
+    """Run seed after seed, until a failure or until the seeds, the steps or the seconds are spent."""
+    tally, started = Tally(), time.monotonic()
+    for seed in seeds:
+        world = World(Random(seed), clock_faults)
+        with Run(world.weather.limits, opener, tally.marks) as run:
+            try:
+                for _ in range(int(min(run_steps, steps - tally.steps))):
+                    move = world.next_move()
+                    world.observe(move, *run.play(move))
+                    if len(run.state.events) > MOST_EVENTS or time.monotonic() - started > seconds:
+                        break
+                run.finish()
+            except Failure as failure:
+                tally.finding = Finding(seed, failure, run.trace)
+        tally.steps += len(run.trace.moves)
+        tally.seeds += 1
+        tally.seconds = time.monotonic() - started
+        if tally.finding or tally.steps >= steps or tally.seconds > seconds:
+            break
+    return tally
+
+
+def replay(trace: Trace, opener: Opener | None, finish: bool = True) -> tuple[Failure | None, Trace]:
+    """The failure, if there is one, and the moves that were made up to it."""
+    with Run(trace.limits, opener) as run:
+        try:
+            for move in trace.moves:
+                run.play(move)
+            if finish:
+                run.finish()
+        except Failure as failure:
+            return failure, run.trace
+    return None, run.trace

@@ -1,0 +1,1 @@
+"""The subcommands of `duebook-verify`, one module each."""

@@ -1,0 +1,240 @@
+"""The commands of users: mostly sensible, often on a boundary, now and then wrong."""
+
+from random import Random
+from typing import Any
+
+from duebook_fuzz.trace import Json
+from duebook_fuzz.weather import DAY_MS, ZONES, Weather
+from duebook_model import State, to_json
+from duebook_model.records import LAST_INSTANT, Schedule
+
+TASKS = ("a", "b", "c")
+QUEUES = ("default", "mail", "slow")
+MACHINES = ("", "m1", "m2")
+OWNERS = (None, None, "ann", "bob")
+KEYS = ("app:a", "app:b", "App:a", "a_p:a", "x", "")
+TEXTS = ("", "hello", 'it\'s "quoted" \\ %_', "line\none ☃ \U0001f600", "null")
+FREQUENT_CRONS = ("* * * * *", "*/2 * * * *", "*/15 * * * *", "5/20 * * * *", "0,30 0-23 * * *", "@hourly")
+RARE_CRONS = (
+    "30 2 * * *",
+    "0,15,30,45 0-3 * * *",
+    "30 1 * * *",
+    "*/20 1,2 * * *",
+    "45 23,2,3 * * *",
+    "0 */2 * * *",
+    "@daily",
+    "@weekly",
+    "0 9 * * MON-fri",
+    "15 2 * * 5-7",
+    "0 0 1,15 * sun",
+    "0 12 */2 * 0,6",
+    "0 12 29 feb *",
+    "10 10 28-31 * *",
+)
+BAD_CRONS = ("* * * *", "60 * * * *", "5-1 * * * *", "*/0 * * * *", "*/61 * * * *", "0 0 30 2 *", "0 0 L * *")
+EDITABLE = (
+    "rule",
+    "end",
+    "for_ms",
+    "times",
+    "missed",
+    "overlap",
+    "jitter_ms",
+    "pause_after",
+    "action",
+    "on_failure",
+)
+
+
+class People:
+    """Each public method makes one command, from the state and the wall reading that it will get."""
+
+    def __init__(self, weather: Weather, rng: Random) -> None:
+        self.weather, self.rng = weather, rng
+        self.sessions = ["s0", "s1"]
+        self._sessions_made = 2
+
+    def add(self, state: State, wall: int) -> Json:
+        rng = self.rng
+        plans = [self._plan(state, wall) for _ in range(rng.choice((1, 1, 1, 1, 2, 3)))]
+        if not self._uses("keys", 0.12):
+            return {"command": "add", "plans": plans, "scope": None}
+        scope = {"owner": rng.choice(OWNERS), "prefix": rng.choice(("", "app:", "a_p", "%"))}
+        return {"command": "add", "plans": plans[rng.randrange(2) :], "scope": scope}
+
+    def edit(self, state: State, wall: int) -> Json:
+        id, schedule = self._schedule(state)
+        return {"command": "edit", "id": id, "changes": self._changes(schedule, wall)}
+
+    def pause(self, state: State, wall: int) -> Json:
+        return {"command": "pause", "id": self._schedule(state)[0]}
+
+    def resume(self, state: State, wall: int) -> Json:
+        return {"command": "resume", "id": self._schedule(state, "paused")[0]}
+
+    def trigger(self, state: State, wall: int) -> Json:
+        return {"command": "trigger", "id": self._schedule(state)[0]}
+
+    def delete(self, state: State, wall: int) -> Json:
+        return {"command": "delete", "id": self._schedule(state, self.rng.choice(("active", "paused")))[0]}
+
+    def cancel(self, state: State, wall: int) -> Json:
+        waiting = [fire.id for fire in state.fires if fire.state == "waiting"]
+        return {"command": "cancel", "fire": self._fire(state, waiting)}
+
+    def report(self, state: State, wall: int) -> Json:
+        prompts = [fire.id for fire in state.fires if fire.action.kind == "prompt" and fire.way]
+        return {"command": "report", "fire": self._fire(state, prompts), "report": self.rng.choice(TEXTS)}
+
+    def session(self, state: State, wall: int) -> Json:
+        rng = self.rng
+        return {
+            "command": "session",
+            "id": self.some_session(),
+            "resume": rng.choice((None, "agent --resume", "agent --resume", "")),
+            "machine": rng.choice(("", *MACHINES)),
+            "child": rng.random() < 0.06,
+        }
+
+    def stop(self, state: State, wall: int) -> Json:
+        """A new session takes the place of the stopped one."""
+        session = self.some_session()
+        if session in self.sessions:
+            self.sessions[self.sessions.index(session)] = f"s{self._sessions_made}"
+            self._sessions_made += 1
+        return {"command": "stop", "id": session}
+
+    def some_session(self) -> str:
+        return (
+            f"s{self.rng.randrange(self._sessions_made)}" if self._errs() else self.rng.choice(self.sessions)
+        )
+
+    def _uses(self, feature: str, chance: float) -> bool:
+        return feature in self.weather.features and self.rng.random() < chance
+
+    def _errs(self) -> bool:
+        return self.rng.random() < self.weather.mishap_rate
+
+    def _length_ms(self, most_units: int) -> int:
+        return self.rng.randint(1, most_units) * self.weather.unit_ms + self.rng.choice((0, 0, 0, 0, 1, 250))
+
+    def _instant(self, wall: int, most_units: int) -> int:
+        """Mostly ahead of `wall`. Half of them share a grid, so that due times tie and meet window ends."""
+        rng = self.rng
+        if rng.random() < 0.1:
+            return wall + rng.choice((-1, 0, 1, -self._length_ms(most_units)))
+        return wall + self._length_ms(most_units) - rng.choice((0, wall % self.weather.unit_ms))
+
+    def _schedule(self, state: State, wanted: str = "active") -> tuple[int, Schedule | None]:
+        rng = self.rng
+        if not state.schedules or self._errs():
+            return rng.randint(0, state.last_schedule + 1), None
+        fitting = [schedule for schedule in state.schedules if schedule.state == wanted]
+        schedule = rng.choice(fitting if fitting and rng.random() < 0.85 else state.schedules)
+        return schedule.id, schedule
+
+    def _fire(self, state: State, fitting: list[int]) -> int:
+        if fitting and self.rng.random() < 0.8:
+            return self.rng.choice(fitting)
+        return self.rng.randint(max(0, state.last_fire - 4), state.last_fire + 1)
+
+    def _rule(self, wall: int) -> Json:
+        rng, unit_ms = self.rng, self.weather.unit_ms
+        if self._uses("cron", 0.45 if unit_ms >= 20_000 else 0.1):
+            crons = RARE_CRONS if rng.random() < (0.6 if unit_ms > 60_000 else 0.25) else FREQUENT_CRONS
+            zone = self.weather.zone if rng.random() < 0.9 else rng.choice(ZONES)
+            return {"kind": "cron", "cron": rng.choice(crons), "zone": zone}
+        if rng.random() < 0.6:
+            return {"kind": "every", "every_ms": self._length_ms(6)}
+        if rng.random() < 0.5:
+            return {"kind": "once", "at": self._instant(wall, 10)}
+        return {"kind": "once", "after_ms": rng.choice((0, self._length_ms(3), self._length_ms(10)))}
+
+    def _action(self, session: str | None, checked: bool = False) -> Json:
+        rng = self.rng
+        action: Json = {"kind": "task", "target": rng.choice(TASKS)}
+        if session is not None:
+            delivery = rng.choice(("followup", "followup", "steer", "interrupt"))
+            action = {"kind": "prompt", "target": session, "delivery": delivery}
+        elif self._uses("jobs", 0.4):
+            action = {"kind": "job"}
+        if checked:
+            action |= {"check": rng.choice(("success", "change")), "until_success": rng.random() < 0.4}
+        if action["kind"] != "task" and rng.random() < 0.3:
+            action["machine"] = rng.choice(MACHINES)
+        if self._uses("queues", 0.6):
+            action["queue"] = rng.choice(QUEUES)
+        backoff_ms = rng.choice((0, 1_000, self._length_ms(3)))
+        return action | {
+            "payload": rng.choice(TEXTS),
+            "retries": rng.choice((0, 0, 1, 3)),
+            "backoff_ms": backoff_ms,
+        }
+
+    def _fresh_plan(self, wall: int, session: str | None, creator: str | None) -> Json:
+        rng = self.rng
+        plan: Json = {
+            "rule": self._rule(wall),
+            "action": self._action(session, session is not None and self._uses("checks", 0.4)),
+            "missed": rng.choice(("skip", "skip", "latest", "latest", "all")),
+            "overlap": rng.choice(("coalesce", "coalesce", "allow")),
+            "creator": creator,
+        }
+        if self._uses("windows", 0.2):
+            plan["start"] = self._instant(wall, 5)
+        if self._uses("windows", 0.5):
+            plan |= rng.choice(({"end": self._instant(wall, 30)}, {"for_ms": self._length_ms(30)}))
+        if rng.random() < 0.25:
+            plan["times"] = rng.randint(1, 5)
+        if self._uses("jitter", 0.4):
+            plan["jitter_ms"] = rng.choice(
+                (1, self._length_ms(1), self._length_ms(8), self._length_ms(8), DAY_MS)
+            )
+        if self._uses("auto-pause", 0.5):
+            plan["pause_after"] = rng.randint(1, 3)
+        if self._uses("alarms", 0.5):
+            plan["on_failure"] = self._action(rng.choice((None, session, creator)))
+        return plan | self._mistake(wall) if self._errs() else plan
+
+    def _mistake(self, wall: int) -> Json:
+        rng = self.rng
+        mistakes: tuple[Json, ...] = (
+            {"rule": {"kind": "cron", "cron": rng.choice(BAD_CRONS), "zone": "UTC"}},
+            {"rule": {"kind": "cron", "cron": "* * * * *", "zone": "Mars/Olympus"}},
+            {"rule": {"kind": "every", "every_ms": rng.choice((999, 0))}},
+            {"rule": {"kind": "once", "at": rng.choice((-1, LAST_INSTANT + 1))}},
+            {"end": wall + DAY_MS, "for_ms": DAY_MS},
+            {"end": None, "for_ms": rng.choice((0, 1, LAST_INSTANT))},
+            {"times": 0},
+            {"pause_after": 0},
+            {"jitter_ms": rng.choice((-1, DAY_MS + 1))},
+            {"action": self._action(None, checked=True)},
+            {"action": self._action(self.some_session())},
+            {"on_failure": self._action(self.some_session(), checked=rng.random() < 0.5)},
+        )
+        return rng.choice(mistakes)
+
+    def _plan(self, state: State, wall: int) -> Json:
+        rng = self.rng
+        keyed = [schedule for schedule in state.schedules if schedule.plan.key is not None]
+        if keyed and rng.random() < 0.35:
+            schedule = rng.choice(keyed)
+            again: Json = to_json(schedule.plan)
+            return again | self._changes(schedule, wall) if rng.random() < 0.6 else again
+        session = self.some_session() if self._uses("prompts", 0.55) else None
+        creator = rng.choice((session, self.some_session())) if self._uses("prompts", 0.5) else None
+        plan = self._fresh_plan(wall, session, creator)
+        return (
+            plan | {"key": rng.choice(KEYS), "owner": rng.choice(OWNERS)} if self._uses("keys", 0.5) else plan
+        )
+
+    def _changes(self, schedule: Schedule | None, wall: int) -> Json:
+        """One to three fields, from a fresh plan or, to change nothing, from the schedule's own."""
+        if schedule is None:
+            return {"times": 2}
+        source: dict[str, Any] = {"jitter_ms": 0}
+        source |= self._fresh_plan(wall, schedule.plan.action.session, schedule.plan.creator)
+        if self.rng.random() < 0.15:
+            source = to_json(schedule.plan)
+        names = self.rng.sample(("rule", "rule", *EDITABLE), self.rng.randint(1, 3))
+        return {name: source.get(name) for name in names}

@@ -1,0 +1,73 @@
+"""Simulated workers, hosts and runners: what each remembers, and the commands that it sends."""
+
+from random import Random
+
+from attrs import define, field
+
+from duebook_fuzz.people import MACHINES, QUEUES, TASKS, TEXTS
+from duebook_fuzz.simtime import Skew
+from duebook_fuzz.trace import Json
+from duebook_fuzz.weather import Weather
+
+
+@define(eq=False)
+class Process:
+    """`name` is a place with its own connection. Each process that fills it is a new holder."""
+
+    name: str
+    holder: str | None = None  # None while nothing runs here
+    session: str | None = None
+    lease_ms: int = 0
+    skew: Skew = field(factory=Skew)
+    work: list[Json] = field(factory=list)  # the attempts that it was given and has not settled
+    stalled_until: int = 0
+    busy: bool = False  # a host in the middle of a turn
+    reopen: bool = False
+
+    def outcomes(self, weather: Weather, rng: Random, chance: float) -> list[Json]:
+        """Finish each piece of work with this chance. A command mostly waits for a runner to adopt it."""
+        outcomes = []
+        for work in list(self.work):
+            for_a_runner = work["way"] not in ("task", "handover") and not self.name.startswith("runner")
+            if rng.random() < (chance / 8 if for_a_runner else chance):
+                self.work.remove(work)
+                outcomes.append(draw_outcome(weather, rng, work))
+        return outcomes
+
+
+def draw_outcome(weather: Weather, rng: Random, work: Json) -> Json:
+    outcome = {"fire": work["fire"], "attempt": work["attempt"], "outcome": "ok"}
+    if rng.random() < weather.failure_rate:
+        outcome["outcome"] = "failed"
+    elif rng.random() < 0.08:
+        outcome["outcome"] = "returned"
+    elif rng.random() < (0.95 if work["way"] == "check" else 0.03):
+        outcome |= {
+            "outcome": "checked",
+            "passed": rng.random() < 0.5,
+            "digest": rng.choice(("", "d1", "d2")),
+        }
+    if rng.random() < 0.4:
+        outcome["result"] = rng.choice(TEXTS)
+    return outcome
+
+
+def draw_offer(rng: Random) -> Json | None:
+    luck = rng.random()
+    if luck < 0.1:
+        return None
+    if luck < 0.45:
+        return {
+            "tasks": dict.fromkeys(TASKS, 1),
+            "machine": "*",
+            "command_cost": 1,
+            "rooms": {},
+            "other_room": 8,
+        }
+    return {
+        "tasks": {name: rng.choice((1, 1, 2, 3)) for name in TASKS if rng.random() < 0.8},
+        "machine": rng.choice((None, "*", *MACHINES)),
+        "command_cost": rng.choice((1, 1, 2)),
+        "rooms": {queue: rng.randrange(5) for queue in QUEUES if rng.random() < 0.4},
+        "other_room": rng.randrange(5),
+    }

@@ -1,0 +1,145 @@
+"""The product as the subject of a run: a fresh store, a connection for each process, and the faults between."""
+
+import os
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
+
+import apsw
+
+from duebook.store.transaction import Transaction
+from duebook_fuzz import snapshot
+from duebook_fuzz.adapter import Adapter, GivenClock
+from duebook_fuzz.derived import check_derived
+from duebook_fuzz.run import Subject
+from duebook_fuzz.trace import Failure, Json, Move
+from duebook_model import State
+
+
+class Crash(BaseException):
+    """Not an `Exception`, so that the product cannot handle its own death."""
+
+
+class WatchfulClock(GivenClock):
+    """Gives the readings from before the wait for the write lock to a store that does not hold it yet."""
+
+    def __init__(self, locked: Callable[[], bool]) -> None:
+        super().__init__()
+        self.early: list[int] | None = None
+        self._locked = locked
+
+    def read(self) -> tuple[int, int]:
+        return (self.early[0], self.early[1]) if self.early and not self._locked() else self.readings
+
+
+class Connection(Adapter):
+    """An adapter whose process can die inside a transaction, when all but the commit is done."""
+
+    def __init__(self, location: str, clock: WatchfulClock) -> None:
+        super().__init__(location, clock)
+        self.commits_to_crash = 0
+        write = self.book.store.write
+
+        def mortal_write(work: Callable[[Transaction], Any], *holder: Any, **named: Any) -> Any:
+            def mortal_work(transaction: Transaction) -> Any:
+                result = work(transaction)
+                self.commits_to_crash -= 1
+                if self.commits_to_crash == 0:
+                    raise Crash
+                return result
+
+            return write(mortal_work, *holder, **named)
+
+        self.book.store.write = mortal_write  # type: ignore[method-assign]
+
+
+class Product(Subject):
+    def __init__(self, limits: dict[str, int], url: str | None = None) -> None:
+        """With a PostgreSQL URL, the store is a new schema on that server. Otherwise it is a new file."""
+        self._connections: dict[str, Connection] = {}
+        with ExitStack() as stack:
+            self._location, locked = stack.enter_context(_schema(url) if url else _file())
+            self._clock = WatchfulClock(locked)
+            self._observer = stack.enter_context(closing(Adapter(self._location)))
+            self._observer.configure(limits)
+            self._snapshot = self._observer.book.store.read(snapshot.take)
+            self._cleanup = stack.pop_all()
+
+    def close(self) -> None:
+        with self._cleanup:
+            for connection in self._connections.values():
+                connection.close()
+
+    def _connection(self, process: str) -> Connection:
+        if process not in self._connections:
+            self._connections[process] = Connection(self._location, self._clock)
+        return self._connections[process]
+
+    def apply(self, move: Move) -> Json | None:
+        if move.reopen and move.process in self._connections:
+            self._connections.pop(move.process).close()
+        connection = self._connection(move.process)
+        connection.commits_to_crash, self._clock.early = move.crash_at_commit, move.early
+        try:
+            return connection.call(move.command, move.wall, move.steady)
+        except Crash:
+            return None
+        finally:
+            self._clock.early = None
+
+    def peek(self, move: Move) -> int:
+        return self._connection(move.process).peek(move.command, move.wall, move.steady)
+
+    def state(self) -> Json:
+        self._earlier, self._snapshot = self._snapshot, self._observer.book.store.read(snapshot.take)
+        return self._snapshot.state
+
+    def inspect(self, state: State) -> None:
+        def inputs(taken: snapshot.Snapshot) -> tuple[object, ...]:
+            return taken.schedules, taken.fires, taken.sessions, [(h.id, h.suspect) for h in taken.holders]
+
+        if inputs(self._snapshot) != inputs(self._earlier):
+            check_derived(self._snapshot, state)
+
+    def audit(self) -> None:
+        self._observer.clock.readings = self._clock.readings
+        if self._observer.state() != self.state():
+            raise Failure("audit", "dump() differs from the rows")
+
+
+@contextmanager
+def _file() -> Iterator[tuple[str, Callable[[], bool]]]:
+    """A new file's path, and a test of whether anyone holds its write lock."""
+    in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix="duebook-fuzz-", dir=in_memory) as folder:
+        path = os.path.join(folder, "store.db")
+        with closing(apsw.Connection(path)) as rival:
+
+            def locked() -> bool:
+                with suppress(apsw.BusyError):
+                    rival.execute("BEGIN IMMEDIATE; ROLLBACK")
+                    return False
+                return True
+
+            yield path, locked
+
+
+@contextmanager
+def _schema(url: str) -> Iterator[tuple[str, Callable[[], bool]]]:
+    """A new schema's URL, and a test of whether anyone holds a lock that a writer takes."""
+    import psycopg
+    from psycopg import sql
+
+    name = f"duebook_fuzz_{uuid.uuid4().hex}"
+    with psycopg.connect(url, autocommit=True) as server:
+
+        def locked() -> bool:
+            held = "SELECT 1 FROM pg_locks WHERE granted AND locktype IN ('advisory', 'transactionid')"
+            return server.execute(held).fetchone() is not None
+
+        try:
+            yield f"{url}{'&' if '?' in url else '?'}schema={name}", locked
+        finally:
+            server.execute(sql.SQL("DROP SCHEMA IF EXISTS {} CASCADE").format(sql.Identifier(name)))

@@ -1,0 +1,159 @@
+"""One run: each move goes to the model and to a subject, and every oracle looks at the result."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from types import TracebackType
+from typing import Any, Self
+
+import duebook_model
+from duebook_fuzz import invariants
+from duebook_fuzz.calm import calm_down
+from duebook_fuzz.trace import Failure, Json, Move, Trace
+from duebook_model import Clocks, Limits, State, command_from_json, to_json
+from duebook_model.commands import Command
+from duebook_model.draft import Marks
+
+LONGEST_PEEK_MS = 40 * 86_400_000
+
+
+class Subject:
+    """What the model is compared with. Only `apply` and `state` are required."""
+
+    def apply(self, move: Move) -> Json | None:
+        """The reply, or None after a crash. With `crash_at_commit == 1` the state must not change."""
+        raise NotImplementedError
+
+    def state(self) -> Json:
+        raise NotImplementedError
+
+    def peek(self, move: Move) -> int:
+        """For how many milliseconds this step would do nothing but renew its lease."""
+        return 0
+
+    def inspect(self, state: State) -> None:
+        """Raise `Failure` if something outside the specification's state disagrees with it."""
+
+    def audit(self) -> None:
+        """Raise `Failure` if the subject's own checks find a fault. Called at the end of a run."""
+
+    def close(self) -> None:
+        """Give up the store."""
+
+
+Opener = Callable[[dict[str, int]], Subject]
+"""Makes a subject with an empty state and these limits."""
+
+
+class Run:
+    """With no opener, the invariants judge the model alone."""
+
+    def __init__(
+        self, limits: dict[str, int], opener: Opener | None = None, marks: Marks | None = None
+    ) -> None:
+        self.trace = Trace(limits)
+        self.state = State(Limits(**limits))
+        self.marks = marks
+        self._leases = invariants.LeaseWatch()
+        self._subject = opener(limits) if opener else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._subject:
+            self._subject.close()
+
+    def play(self, move: Move) -> tuple[State, Json | None]:
+        """The new state, and the reply unless the process died. Raises `Failure`."""
+        self.trace.moves.append(move)
+        before, command = self.state, command_from_json(move.command)
+        after, reply = _guarded(
+            "the model", duebook_model.step, before, command, Clocks(move.wall, move.steady), self.marks
+        )
+        if move.crash_at_commit == 1:
+            after = before
+        if self._subject:
+            if move.peek and reply.get("joined") is False:
+                self._check_peek(move, command, _guarded("peek", self._subject.peek, move))
+            self._compare(self._subject, move, reply, after)
+        if move.crash_at_commit != 1:
+            _guarded("an invariant", invariants.check, before, move, reply, after)
+            self._leases.check(move, reply, after)
+        self.state = after
+        return after, None if move.crash_at_commit else reply
+
+    def finish(self) -> None:
+        """End with a time free of faults, for I10, and with the subject's own audit."""
+        if self.trace.moves:
+            calm_down(self.state, self.trace.moves[-1], self.play)
+        if self._subject:
+            _guarded("the audit", self._subject.audit)
+
+    def _compare(self, subject: Subject, move: Move, reply: Json, after: State) -> None:
+        answer = _guarded("the subject", subject.apply, move)
+        if answer != reply and not (answer is None and move.crash_at_commit):
+            raise Failure("reply", difference("reply", reply, answer))
+        found, expected = _guarded("the subject", subject.state), state_json(after)
+        if found != expected:
+            raise Failure("state", difference("state", expected, found))
+        subject.inspect(after)
+
+    def _check_peek(self, move: Move, command: Command, wait_ms: int) -> None:
+        """A holder that is told to sleep would find nothing to do, neither at once nor at the last moment."""
+        if self.marks is not None:
+            self.marks["peek sleep" if wait_ms else "peek work"] += 1
+        for delay_ms in {0, min(wait_ms - 1, LONGEST_PEEK_MS)} if wait_ms else ():
+            after, _ = duebook_model.step(
+                self.state, command, Clocks(move.wall + delay_ms, move.steady + delay_ms)
+            )
+            if after.last_event > self.state.last_event:
+                raise Failure(
+                    "peek",
+                    f"it says to sleep {wait_ms} ms, but a step after {delay_ms} ms logs {after.events[-1]}",
+                )
+
+
+def _guarded(who: str, call: Callable[..., Any], *arguments: Any) -> Any:
+    """Any error is a finding, to be shrunk like the others."""
+    try:
+        return call(*arguments)
+    except Failure:
+        raise
+    except Exception as error:
+        raise Failure("error", f"{who} raised {error!r}") from error
+
+
+_record_json = lru_cache(maxsize=4096)(to_json)
+
+
+def state_json(state: State) -> Json:
+    """`to_json(state)`, sharing the work for records that it has seen. Do not change the result."""
+    return {
+        "limits": _record_json(state.limits),
+        "mark": state.mark,
+        "last_schedule": state.last_schedule,
+        "last_fire": state.last_fire,
+        "last_event": state.last_event,
+        "schedules": list(map(_record_json, state.schedules)),
+        "fires": list(map(_record_json, state.fires)),
+        "holders": list(map(_record_json, state.holders)),
+        "sessions": list(map(_record_json, state.sessions)),
+        "events": list(map(_record_json, state.events)),
+    }
+
+
+def difference(path: str, model: Any, subject: Any) -> str:
+    """Where two unequal JSON values first differ. Events come first, since they say most."""
+    if isinstance(model, dict) and isinstance(subject, dict) and model.keys() == subject.keys():
+        key = min((key for key in model if model[key] != subject[key]), key=lambda key: key != "events")
+        if key != "kind":
+            return difference(f"{path}.{key}", model[key], subject[key])
+    if isinstance(model, list) and isinstance(subject, list):
+        for index, (ours, theirs) in enumerate(zip([*model, None], [*subject, None], strict=False)):
+            if ours != theirs:
+                label = f"id {ours['id']}" if isinstance(ours, dict) and "id" in ours else index
+                return difference(f"{path}[{label}]", ours, theirs)
+    return f"{path} is {model!r} in the model, and {subject!r} in the subject"

@@ -1,0 +1,109 @@
+"""What is drawn afresh for each run: the limits, the pace of time, and how often each thing happens."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from functools import cache
+from random import Random
+
+import attrs
+from attrs import frozen
+
+from duebook_fuzz.yardstick import QUARTER_MS, zone_info
+from duebook_model import Limits
+
+DAY_MS = 86_400_000
+YEAR_MS = 365 * DAY_MS
+# Between them these have gaps and folds of half an hour, one hour, two hours and a day, and changes at midnight.
+ZONES = (
+    "UTC",
+    "America/New_York",
+    "Europe/London",
+    "Australia/Lord_Howe",
+    "America/Santiago",
+    "America/Havana",
+    "Asia/Kathmandu",
+    "Antarctica/Troll",
+    "Pacific/Apia",
+    "Pacific/Chatham",
+)
+YEARS = (2011, 2024, 2027)
+FEATURES = (
+    "prompts",
+    "jobs",
+    "cron",
+    "windows",
+    "keys",
+    "queues",
+    "jitter",
+    "auto-pause",
+    "alarms",
+    "checks",
+)
+
+
+@frozen
+class Weather:
+    limits: dict[str, int]
+    weights: dict[str, float]
+    features: frozenset[str]
+    clock_faults: bool
+    zone: str
+    start_ms: int
+    unit_ms: int  # the scale of intervals, leases and ticks
+    crowd: int  # how many schedules users try to keep going
+    failure_rate: float
+    mishap_rate: float  # of crashes in a transaction, stale outcomes, lost replies and bad input
+
+
+def draw_weather(
+    rng: Random, weights: dict[str, float], faults: Iterable[str], clock_faults: bool
+) -> Weather:
+    """Some features and faults are left out of each run, so that the others get deep."""
+    unit_ms = rng.choice((1_000, 1_000, 20_000, 60_000, 900_000))
+    zone = rng.choice(ZONES)
+    drawn = {name: weight * rng.choice((0.3, 1, 1, 3)) for name, weight in weights.items()}
+    drawn |= {name: 0 for name in faults if rng.random() < 0.3}
+    return Weather(
+        limits=attrs.asdict(Limits() if rng.random() < 0.06 else _small_limits(rng, unit_ms)),
+        weights=drawn,
+        features=frozenset(name for name in FEATURES if rng.random() < 0.7),
+        clock_faults=clock_faults,
+        zone=zone,
+        start_ms=rng.choice(clock_changes(zone)) - rng.randrange(60) * unit_ms - rng.choice((0, 0, 137)),
+        unit_ms=unit_ms,
+        crowd=rng.choice((1, 2, 3, 4, 6)),
+        failure_rate=rng.choice((0.05, 0.3, 0.7)),
+        mishap_rate=rng.choice((0.005, 0.02, 0.08)),
+    )
+
+
+def _small_limits(rng: Random, unit_ms: int) -> Limits:
+    return Limits(
+        grace_ms=rng.choice((0, unit_ms // 2, 2 * unit_ms, 5 * unit_ms, 30_000)),
+        correction_ms=rng.choice((3 * unit_ms, 20 * unit_ms, 10_800_000)),
+        catch_up=rng.choice((1, 2, 3, 5)),
+        count_cap=rng.choice((1, 3, 10, 200)),
+        lone_losses=rng.choice((0, 1, 2, 5)),
+        max_backoff_ms=rng.choice((unit_ms, 6 * unit_ms, 3_600_000)),
+        session_cap=rng.choice((1, 2, 4, 50)),
+        keep_events=rng.choice((1, 8, 16, 16, 24, 24, 40, 60)),
+        prune_batch=rng.choice((1, 2, 4, 8)),
+    )
+
+
+@cache
+def clock_changes(zone: str) -> list[int]:
+    """The instants at which a zone's offset changes in `YEARS`, and the ends of February."""
+
+    def offset(instant: int) -> object:
+        return datetime.fromtimestamp(instant / 1000, zone_info(zone)).utcoffset()
+
+    found = []
+    for year in YEARS:
+        march = int(datetime(year, 3, 1, tzinfo=UTC).timestamp() * 1000)
+        found.append(march)
+        for day in range(march - 59 * DAY_MS, march + 306 * DAY_MS, DAY_MS):
+            if offset(day) != offset(day + DAY_MS):
+                quarters = range(day, day + DAY_MS + 1, QUARTER_MS)
+                found.append(next(at for at in quarters if offset(at) != offset(day)))
+    return found

@@ -1,0 +1,332 @@
+"""The simulated world. Each happening changes it, and may end in a move for the store.
+
+The world sees the model's state, so that it can aim at boundaries. All chance comes from one `Random`.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from itertools import accumulate
+from random import Random
+
+from duebook_fuzz.people import People
+from duebook_fuzz.processes import Process, draw_offer, draw_outcome
+from duebook_fuzz.simtime import HIGHEST_WALL, SimulatedTime, Skew
+from duebook_fuzz.trace import Json, Move
+from duebook_fuzz.weather import DAY_MS, YEAR_MS, clock_changes, draw_weather
+from duebook_model import State
+from duebook_model.lifecycle import next_due
+from duebook_model.records import COMMAND_WAYS
+
+USER_WEIGHTS = {
+    "add": 5.0,
+    "edit": 3,
+    "pause": 1,
+    "resume": 2,
+    "trigger": 2,
+    "delete": 0.5,
+    "cancel": 0.7,
+    "report": 0.7,
+    "session": 1.2,
+    "stop": 0.25,
+}
+ROUTINE_WEIGHTS = {"tick": 22.0, "land": 9, "work": 26, "host": 14, "run": 9, "renew": 3, "leave": 1.2}
+FAULT_WEIGHTS = {"crash": 1.5, "stall": 0.7, "land_on_lease": 1.5, "outage": 0.5, "pose": 0.3}
+CLOCK_FAULT_WEIGHTS = {
+    "step_wall": 1.5,
+    "skew": 0.5,
+    "land_on_threshold": 0.5,
+    "land_on_clock_change": 0.3,
+    "suspend": 0.3,
+    "reboot": 0.3,
+}
+WEIGHTS = USER_WEIGHTS | ROUTINE_WEIGHTS | FAULT_WEIGHTS | CLOCK_FAULT_WEIGHTS
+
+
+class World:
+    def __init__(self, rng: Random, clock_faults: bool = True) -> None:
+        self.rng = rng
+        self.weather = draw_weather(rng, WEIGHTS, FAULT_WEIGHTS | CLOCK_FAULT_WEIGHTS, clock_faults)
+        self.people = People(self.weather, rng)
+        self.time = SimulatedTime(self.weather.start_ms, rng.choice((0, 5_000, DAY_MS)))
+        self.state = State()
+        self.user = Process("user")
+        self.workers = [Process(f"worker{index}") for index in range(rng.randint(1, 3))]
+        self.hosts = [Process(f"host{index}") for index in range(rng.randint(1, 3))]
+        self.runners = [Process(f"runner{index}") for index in range(2)]
+        self.holders = self.workers + self.hosts + self.runners
+        self._processes = {process.name: process for process in (self.user, *self.holders)}
+        self._names = [name for name in WEIGHTS if clock_faults or name not in CLOCK_FAULT_WEIGHTS]
+        self._odds = list(accumulate(self.weather.weights[name] for name in self._names))
+        self._born = 0
+        self._attempts: deque[Json] = deque(maxlen=8)  # recent ones, to settle again or out of turn
+        self._aim: int | None = None  # the wall reading that the next command is to get
+        self._earlier = (0, 0)  # (now, boot) before the latest move
+        self._notes: list[str] = []
+
+    def next_move(self) -> Move:
+        while not (move := self.happen(self.rng.choices(self._names, cum_weights=self._odds)[0])):
+            pass
+        return move
+
+    def happen(self, name: str) -> Move | None:
+        """Let one of `WEIGHTS` happen."""
+        if name in USER_WEIGHTS:
+            return self._use(name)
+        if name in CLOCK_FAULT_WEIGHTS and not self.weather.clock_faults:
+            return None
+        happening: Callable[[], Move | None] = getattr(self, name)
+        return happening()
+
+    def observe(self, move: Move, state: State, reply: Json | None) -> None:
+        """Take in the result of a move. The reply is None if the process died in it."""
+        self.state, process = state, self._processes[move.process]
+        if reply is None and self.rng.random() < 0.5:
+            self._kill(process)
+        elif reply is None:  # only the commit failed, so the process will send its outcomes again
+            settling = {(outcome["fire"], outcome["attempt"]) for outcome in move.command.get("outcomes", ())}
+            process.work += [work for work in self._attempts if (work["fire"], work["attempt"]) in settling]
+        elif "error" in reply:
+            if reply["error"] in ("session_stopped", "stale_attempt") or process in self.runners:
+                process.holder = None
+        else:
+            self._attempts.extend(reply.get("started", ()))
+            if not self._mishap():  # otherwise the reply is lost on its way
+                process.work += reply.get("started", ())
+            if move.command.get("leave"):
+                process.holder = None
+
+    # Commands
+
+    def work(self) -> Move | None:
+        worker = self._awake(self.workers)
+        return worker and self._step(worker, {"sweep": self.rng.choice((0, 1, 1, 2, 50, 50, 50, 50))})
+
+    def host(self) -> Move | None:
+        rng = self.rng
+        if "prompts" not in self.weather.features or not (host := self._awake(self.hosts)):
+            return None
+        host.busy ^= rng.random() < 0.25
+        return self._step(host, {"boundary": rng.choice((None, "step", "tool")) if host.busy else "idle"})
+
+    def run(self) -> Move | None:
+        """A runner ends its command, or a new one adopts a command from the process that started it."""
+        rng = self.rng
+        runner = rng.choice(self.runners)
+        if runner.holder:
+            return self._settle(runner, 1, leave=True) if runner.stalled_until <= self.time.now else None
+        jobs = [(each, work) for each in self.holders for work in each.work if work["way"] in COMMAND_WAYS]
+        jobs = [(each, work) for each, work in jobs if each not in self.runners]
+        if jobs:
+            parent, work = rng.choice(jobs)
+            parent.work.remove(work)
+        elif self._attempts and self._mishap():
+            work = rng.choice(self._attempts)
+        else:
+            return None
+        self._start(runner).work.append(work)
+        return self._move(
+            runner, self._as(runner, "adopt") | {"fire": work["fire"], "attempt": work["attempt"]}
+        )
+
+    def renew(self) -> Move | None:
+        process = self.rng.choice(self.holders)
+        if not process.holder or process.stalled_until > self.time.now:
+            return None
+        return self._settle(process, 0.3, leave=False)
+
+    def leave(self) -> Move | None:
+        """A worker shuts down, or a terminal closes and its session stays cold for a while."""
+        process = self.rng.choice(self.workers + self.hosts)
+        if not process.holder:
+            return None
+        process.stalled_until = self.time.now + self._units(40)
+        return self._settle(process, 0.7, leave=True)
+
+    def pose(self) -> Move | None:
+        """A command under the id of another holder, which may be of another kind."""
+        if not self.state.holders:
+            return None
+        command = {"holder": self.rng.choice(self.state.holders).id, "lease_ms": self.weather.unit_ms}
+        if self.rng.random() < 0.3:
+            return self._move(
+                self.user, {"command": "adopt", **command, "fire": self.state.last_fire, "attempt": 1}
+            )
+        session = self.rng.choice((None, self.people.some_session()))
+        return self._move(self.user, {"command": "step", **command, "session": session})
+
+    # Time
+
+    def tick(self) -> None:
+        self.time.now += self.rng.choice((1, self.weather.unit_ms // 4, self.weather.unit_ms, self._units(3)))
+
+    def outage(self) -> None:
+        self._pass(self.rng.choice((self._units(30), self._units(300), self._size_ms())))
+
+    def land(self) -> None:
+        """Aim the next command at a due time, the end of a grace, a retry or an edge of a window."""
+        grace_ms, marks = self.state.limits.grace_ms, []
+        for schedule in self.state.schedules:
+            if not schedule.ended:
+                due = next_due(schedule)
+                marks += [due, due and due + grace_ms, schedule.end, schedule.plan.start]
+        for fire in self.state.fires:
+            if fire.state == "waiting":
+                marks += [fire.ready, fire.due + grace_ms]
+        marks += [holder.sweep.seen + grace_ms for holder in self.state.holders if holder.sweep]
+        wall = self.time.wall(Skew())
+        if ahead := sorted(mark for mark in marks if mark is not None and mark >= wall):
+            self._aim = ahead[int(len(ahead) * self.rng.random() ** 3)] + self._nudge()
+
+    def land_on_lease(self) -> None:
+        if self.state.holders:
+            self._pass(self.rng.choice(self.state.holders).until + self._nudge() - self.time.steady)
+
+    # Faults
+
+    def crash(self) -> None:
+        self._kill(self.rng.choice(self.holders))
+
+    def stall(self) -> None:
+        process = self.rng.choice(self.holders)
+        process.stalled_until = self.time.now + process.lease_ms + self._units(3)
+
+    def step_wall(self) -> None:
+        by_ms = self.time.step_wall(self.rng.choice((-1, 1)) * self._size_ms())
+        self._notes.append(f"the wall clock steps by {by_ms:+,} ms")
+
+    def skew(self) -> None:
+        rng, process = self.rng, self.rng.choice(list(self._processes.values()))
+        offset_ms = rng.choice((0, 1, self._units(1), self._units(4), self.state.limits.correction_ms // 2))
+        process.skew = Skew(rng.choice((-1, 1)) * offset_ms, rng.choice((0, 0, -500, 500)), self.time.now)
+        self._notes.append(f"the wall clock of {process.name} is now off by {process.skew.offset_ms:+,} ms")
+
+    def land_on_threshold(self) -> None:
+        if self.state.mark:
+            self._aim = self.state.mark - self.state.limits.correction_ms + self._nudge()
+
+    def land_on_clock_change(self) -> None:
+        before_ms = self.rng.choice((0, 0, 60_000, 1_800_000, 3_600_000, -1_800_000))
+        self._aim = self.rng.choice(clock_changes(self.weather.zone)) - before_ms + self._nudge()
+
+    def suspend(self) -> None:
+        self._notes.append(f"the machine sleeps for {self.time.step_wall(self._size_ms()):,} ms")
+
+    def reboot(self) -> None:
+        """The steady clock starts again: from nothing, or near the grant of an old lease."""
+        for process in self._processes.values():
+            self._kill(process)
+        grants = [holder.granted + self._nudge() for holder in self.state.holders]
+        self.time.reboot(max(0, self.rng.choice([0, self._units(5), *grants])))
+        self.time.step_wall(self._units(10))
+        self._notes.append("the machine reboots")
+
+    # The parts of happenings
+
+    def _units(self, most: int) -> int:
+        return self.rng.randint(1, most) * self.weather.unit_ms
+
+    def _nudge(self) -> int:
+        return self.rng.choice((-1, 0, 0, 1))
+
+    def _size_ms(self) -> int:
+        rng = self.rng
+        if rng.random() < 0.8:
+            return rng.choice((1, rng.randint(2, 999), self._units(3), self._units(10), self._units(40)))
+        return rng.randint(
+            1, rng.choice((4 * 3_600_000, 4 * 3_600_000, 3 * DAY_MS, 40 * DAY_MS, 10 * YEAR_MS))
+        )
+
+    def _mishap(self) -> bool:
+        return self.rng.random() < self.weather.mishap_rate
+
+    def _pass(self, time_ms: int) -> None:
+        if time_ms > 0 and self.time.wall(Skew()) + time_ms < HIGHEST_WALL:
+            self.time.now += time_ms
+
+    def _start(self, process: Process) -> Process:
+        self._born += 1
+        process.holder, process.work, process.stalled_until = f"{process.name}.{self._born}", [], 0
+        process.session = self.people.some_session() if process in self.hosts else None
+        process.lease_ms = self.rng.choice((2, 6, 20, 60)) * self.weather.unit_ms
+        return process
+
+    def _kill(self, process: Process) -> None:
+        if process.holder:
+            self._notes.append(f"{process.holder} dies")
+            process.stalled_until = self.time.now + self.rng.choice((0, self._units(20)))
+        # Opening a store costs as much as several steps, so most new processes inherit the connection.
+        process.holder, process.reopen = None, self.rng.random() < 0.25
+
+    def _awake(self, processes: list[Process]) -> Process | None:
+        process = self.rng.choice(processes)
+        if process.stalled_until > self.time.now:
+            return None
+        return process if process.holder else self._start(process)
+
+    def _use(self, name: str) -> Move | None:
+        going = sum(not schedule.ended for schedule in self.state.schedules)
+        if going < self.weather.crowd and self.rng.random() < 0.5:
+            name = "add"
+        elif name == "add" and going >= self.weather.crowd and self.rng.random() < 0.8:
+            return None
+        elif name == "add" and going > self.weather.crowd + 1:
+            name = "delete"
+        self._take_aim(self.user)
+        return self._move(self.user, getattr(self.people, name)(self.state, self.time.wall(self.user.skew)))
+
+    def _as(self, process: Process, command: str) -> Json:
+        return {"command": command, "holder": process.holder, "lease_ms": process.lease_ms}
+
+    def _outcomes(self, process: Process, chance: float) -> list[Json]:
+        outcomes = process.outcomes(self.weather, self.rng, chance)
+        if self._attempts and self._mishap():
+            stale = draw_outcome(self.weather, self.rng, self.rng.choice(self._attempts))
+            outcomes.insert(self.rng.randint(0, len(outcomes)), stale)
+        return outcomes
+
+    def _settle(self, process: Process, chance: float, leave: bool) -> Move:
+        command = self._as(process, "settle") | {"outcomes": self._outcomes(process, chance), "leave": leave}
+        return self._move(process, command)
+
+    def _step(self, process: Process, fields: Json) -> Move:
+        rng = self.rng
+        running = {each.holder for each in self.holders}
+        # On another machine, or where locks are not to be had, nothing can be proved.
+        proved = [holder.id for holder in self.state.holders] if rng.random() < 0.5 else []
+        fields |= {
+            "session": process.session,
+            "outcomes": self._outcomes(process, 0.65),
+            "dead": [id for id in proved if id not in running],
+            "alive": [id for id in proved if id in running],
+            "offer": draw_offer(rng),
+        }
+        return self._move(process, self._as(process, "step") | fields)
+
+    def _take_aim(self, process: Process) -> None:
+        """Bring this process's wall clock to the aim: by waiting if that is short, or else by a step."""
+        if self._aim is None:
+            return
+        gap_ms = self._aim - self.time.wall(process.skew)
+        if gap_ms < 40 * self.weather.unit_ms or not self.weather.clock_faults:
+            self._pass(gap_ms)
+        if self.weather.clock_faults and (
+            by_ms := self.time.step_wall(self._aim - self.time.wall(process.skew))
+        ):
+            self._notes.append(f"the wall clock steps by {by_ms:+,} ms")
+        self._aim = None
+
+    def _move(self, process: Process, command: Json) -> Move:
+        self._take_aim(process)
+        time, rng = self.time, self.rng
+        move = Move(process.name, command, time.wall(process.skew), time.steady, time.now, time.boot)
+        waited_ms = time.now - self._earlier[0]
+        if self.weather.clock_faults and waited_ms and self._earlier[1] == time.boot and rng.random() < 0.1:
+            # This process began to wait for the lock before the latest move, and a tick, went ahead of it.
+            move.early = [move.wall - waited_ms, move.steady - waited_ms]
+        if rng.random() < self.weather.mishap_rate / 2:
+            move.crash_at_commit = rng.choice((1, 1, 2))
+        move.peek = command["command"] == "step" and not command.get("outcomes") and rng.random() < 0.3
+        move.reopen, process.reopen = process.reopen, False
+        move.notes, self._notes = self._notes, []
+        self._earlier = (max(0, time.now - 1), time.boot)
+        return move
