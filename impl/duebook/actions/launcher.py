@@ -1,5 +1,6 @@
 """The worker's side of a command: start a detached runner for it, and hear when that runner is gone."""
 
+import contextlib
 import json
 import os
 import threading
@@ -7,6 +8,9 @@ from collections.abc import Callable
 
 from duebook.actions.environment import is_postgres, without_password
 from duebook.system.detach import Detacher
+
+_STARTING_AT_ONCE = 4
+"""Runners that start together only fight over the store's lock, which slows all of them and the worker."""
 
 
 class Launcher:
@@ -21,6 +25,7 @@ class Launcher:
         self._lease_ms = lease_ms
         self._on_exit = on_exit
         self._closed = False
+        self._gate = threading.Semaphore(_STARTING_AT_ONCE)
         env = without_password(os.environ, location, os.environ)
         self._detacher = Detacher("duebook.actions.runner", env, "postgres" if postgres else "sqlite")
 
@@ -45,7 +50,7 @@ class Launcher:
         problem: str | None
         try:
             # Perhaps only the nursery had died. H2 lets one runner adopt, so asking again is safe.
-            reply = self._detacher.run(request) or self._detacher.run(request)
+            reply = self._run(request) or self._run(request)
             problem = (
                 json.loads(reply) if reply else "The job's runner ended before it could start the command."
             )
@@ -53,3 +58,15 @@ class Launcher:
             problem = f"The job's runner could not be started: {error}."
         if not self._closed:
             self._on_exit(fire_id, attempt, problem)
+
+    def _run(self, request: bytes) -> bytes:
+        """The runner's reply, once it is gone. Empty if it gave none."""
+        reply = b""
+        with contextlib.ExitStack() as stack, contextlib.suppress(ConnectionError):
+            with self._gate:
+                channel = stack.enter_context(self._detacher.start(request))
+                if self._closed:  # This launch was still on its way, and has started the nursery again.
+                    self._detacher.close()
+                reply = channel.readline()
+            channel.read()
+        return reply

@@ -10,8 +10,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Mapping
-from typing import NoReturn
+from typing import IO, NoReturn
 
 if sys.platform == "linux":
     from duebook.system.nursery import Nursery, nurse
@@ -27,11 +28,16 @@ class Detacher:
         if sys.platform == "linux":
             self._nursery = Nursery(lambda stdin: self._spawn(stdin, subprocess.DEVNULL))
 
-    def run(self, request: bytes) -> bytes:
-        """Wait until the detached process has ended. Its reply is empty if it died before it gave one."""
+    def start(self, request: bytes) -> IO[bytes]:
+        """The stream that holds the reply, as one line, and ends when the detached process does."""
         if sys.platform == "linux":
-            return self._nursery.run(request + b"\n")
-        return self._spawn(subprocess.PIPE, subprocess.PIPE).communicate(request + b"\n")[0]
+            return self._nursery.start(request + b"\n")
+        process = self._spawn(subprocess.PIPE, subprocess.PIPE)
+        assert process.stdin and process.stdout
+        threading.Thread(target=process.wait, daemon=True).start()
+        with contextlib.suppress(OSError), process.stdin:
+            process.stdin.write(request + b"\n")
+        return process.stdout
 
     def close(self) -> None:
         """Detached processes go on."""
@@ -73,7 +79,7 @@ def serve(handle: Callable[[bytes, Callable[[bytes], None]], None]) -> NoReturn:
 
     def reply(text: bytes) -> None:
         with contextlib.suppress(OSError):  # The starter may be gone.
-            os.write(sink, text)
+            os.write(sink, text + b"\n")
 
     try:
         handle(io.BufferedReader(io.FileIO(source, closefd=False)).readline(), reply)

@@ -94,6 +94,8 @@ class Keeper:
             in_time = self._wait(self._is_over, timeout_ms / 1000 if timeout_ms else float("inf"))
             exited = self._exit_code is not None
             if exited:
+                # A sandbox's own last process is gone in a moment, which spares a search of all processes.
+                self._wait(lambda: not self._reap(), _LOOK_AGAIN_S)
                 self._wait(lambda: not self._remaining(), LINGER_S, _LOOK_AGAIN_S)
             if not self._orphaned:
                 self._ask_to_end()

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from typing import IO
 
 assert sys.platform == "linux"
 
@@ -23,30 +24,23 @@ class Nursery:
         self._spawn = spawn
         self._lock = threading.Lock()
         self._requests: socket.socket | None = None
-        self._closed = False
 
-    def run(self, request: bytes) -> bytes:
+    def start(self, request: bytes) -> IO[bytes]:
         # The child itself holds the other end, so its exit is seen here also if the nursery has died.
         ours, theirs = _pair()
         with ours:
             with theirs:
                 self._hand_over(theirs)
-            reply = b""
             with contextlib.suppress(ConnectionError):
                 ours.sendall(request, socket.MSG_NOSIGNAL)
-                while part := ours.recv(4096):
-                    reply += part
-            return reply
+            return ours.makefile("rb")
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
             self._dismiss()
 
     def _hand_over(self, channel: socket.socket) -> None:
         with self._lock:
-            if self._closed:
-                raise ConnectionAbortedError("the worker is stopping")
             if self._requests is None:
                 ours, theirs = _pair()
                 with theirs:
