@@ -68,7 +68,8 @@ def schedules(
         where.add(f"id IN ({' UNION '.join(scope)})", session)
     if containing:
         escaped = containing.replace("!", "!!").replace("%", "!%").replace("_", "!_")
-        where.add("lower(terms || payload || coalesce(key, '')) LIKE lower(?) ESCAPE '!'", f"%{escaped}%")
+        lowered = escaped.encode().lower().decode()  # only ASCII, as both stores lower the columns
+        where.add("lower(terms || payload || coalesce(key, '')) LIKE ? ESCAPE '!'", f"%{lowered}%")
     narrow = owner is not None or session is not None or key is not None
     # `+ 0` keeps the planner from walking the whole wake index for a few rows.
     order = "id DESC" if ended else "wake + 0, id" if narrow else "wake, id"

@@ -8,7 +8,7 @@ from duebook.store.rows import FIRE, HOLDER, SCHEDULE, SESSION
 SCHEDULES = f"SELECT {SCHEDULE.listed} FROM schedules"
 FIRES = f"SELECT {FIRE.listed} FROM fires"
 
-_ENDED_IN_PRUNED = """
+ENDED_IN_PRUNED = """
     SELECT fire_id FROM events
     WHERE id <= ?1 AND kind IN ('completed', 'delivered', 'failed', 'missed', 'cancelled')"""
 
@@ -45,8 +45,8 @@ class Queries:
 
     event_range = "SELECT (SELECT min(id) FROM events), (SELECT max(id) FROM events)"
     prune: tuple[str, ...] = (
-        f"DELETE FROM output WHERE EXISTS (SELECT 1 FROM output) AND fire_id IN ({_ENDED_IN_PRUNED})",
-        f"DELETE FROM fires WHERE id IN ({_ENDED_IN_PRUNED})",
+        f"DELETE FROM output WHERE EXISTS (SELECT 1 FROM output) AND fire_id IN ({ENDED_IN_PRUNED})",
+        f"DELETE FROM fires WHERE id IN ({ENDED_IN_PRUNED})",
         """DELETE FROM schedules WHERE id IN (SELECT schedule_id FROM events WHERE id <= ?1)
             AND wake IS NULL AND last_event <= ?1""",
         "DELETE FROM events WHERE id <= ?1",

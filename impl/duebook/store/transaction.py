@@ -61,6 +61,14 @@ class Transaction(ABC):
     def exclude_others(self) -> bool:
         """Keep other writers out for a correction. False if another process has made it meanwhile."""
 
+    def execute(self, sql: str, *parameters: Any) -> None:
+        """`query` for a statement with no result, which a store need not wait for."""
+        self.query(sql, *parameters)
+
+    def skip_ids(self, schedule: int, fire: int, event: int) -> None:
+        """In an empty store, count these as the last ids given out."""
+        self.take_ids(schedule, fire, event)
+
     def schedules(self, ids: Collection[int]) -> list[Schedule]:
         return rows.schedules_from(self.query(self.sql.schedules, self.id_list(ids)))
 
@@ -123,7 +131,7 @@ class Transaction(ABC):
 
     def prune(self, through_event: int) -> None:
         for statement in self.sql.prune:
-            self.query(statement, through_event)
+            self.execute(statement, through_event)
 
     def save(self, change: Change, event_rows: list[Row]) -> None:
         # Before the new schedules, since a key may pass from an old schedule to a new one.
@@ -134,15 +142,15 @@ class Transaction(ABC):
         self._write(self.insert, "fires", rows.NEW_FIRE, change.new_fires)
         self._write(self.update, "fires", rows.FIRE_PROGRESS, [f for f in change.new_fires if f.lane is None])
         for fire in change.withdrawn:
-            self.query(self.sql.withdraw, fire.id)
+            self.execute(self.sql.withdraw, fire.id)
         if event_rows:
             self.insert("events", rows.EVENT, event_rows)
         for holder_id in change.released:
-            self.query(self.sql.release, holder_id)
+            self.execute(self.sql.release, holder_id)
         for holder in change.changed_holders:
-            self.query(_SAVE_HOLDER, *rows.HOLDER.of(holder))
+            self.execute(_SAVE_HOLDER, *rows.HOLDER.of(holder))
         for session in change.changed_sessions:
-            self.query(_SAVE_SESSION, *rows.SESSION.of(session))
+            self.execute(_SAVE_SESSION, *rows.SESSION.of(session))
 
     @staticmethod
     def _write(write: Any, table: str, columns: Columns, records: Collection[Any]) -> None:

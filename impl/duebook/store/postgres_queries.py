@@ -1,0 +1,70 @@
+"""The queries that PostgreSQL takes in place of the shared ones: those that take a list, and those that lock.
+
+`id + 0` keeps the planner from walking the whole primary key to save a sort.
+"""
+
+from duebook.store.queries import ENDED_IN_PRUNED, FIRES, SCHEDULES, Queries
+
+_IN_ORDER = "ORDER BY id + 0 FOR UPDATE"
+
+
+class ReadQueries(Queries):
+    schedules = f"{SCHEDULES} WHERE id = ANY(?1)"
+    scope = f"""{SCHEDULES} WHERE id = ANY(ARRAY(
+        SELECT id FROM schedules WHERE session = ?1 AND wake IS NOT NULL
+        UNION ALL SELECT id FROM schedules WHERE creator = ?1 AND wake IS NOT NULL))"""
+    keyed = f"{SCHEDULES} WHERE coalesce(owner, '') = ?1 AND key = ANY(?2) AND key IS NOT NULL"
+    fires = f"{FIRES} WHERE id = ANY(?1)"
+    last_ids = "SELECT s.last_value, f.last_value, e.last_value FROM schedule_ids s, fire_ids f, event_ids e"
+
+
+class WriteQueries(ReadQueries):
+    """A schedule's row guards its fires, so it is locked in one statement and they are read in the next."""
+
+    schedules = f"{ReadQueries.schedules} {_IN_ORDER}"
+    due_schedules = f"{Queries.due_schedules} FOR UPDATE SKIP LOCKED"
+    unarchived_schedules = f"{Queries.unarchived_schedules} FOR UPDATE"
+    scope = f"{ReadQueries.scope} {_IN_ORDER}"
+    keyed = f"{ReadQueries.keyed} {_IN_ORDER}"
+    prefixed = f"{Queries.prefixed} {_IN_ORDER}"
+    schedules_of_fires = f"""{SCHEDULES}
+        WHERE id = ANY(ARRAY(SELECT schedule_id FROM fires WHERE id = ANY(?1))) {_IN_ORDER}"""
+    # Whoever changes a schedule after us takes its event ids after us.
+    unchanged = f"""SELECT count(*) FROM (
+        SELECT FROM schedules WHERE id = ANY(?1) AND last_event <= ?2 {_IN_ORDER}) locked"""
+
+    ready = """SELECT ready, id FROM fires,
+            LATERAL (SELECT FROM schedules WHERE id = schedule_id FOR UPDATE SKIP LOCKED) locked
+        WHERE lane = ?1 AND ready <= ?2 ORDER BY ready, id LIMIT ?3"""
+
+    seize = "SELECT 1 FROM holders WHERE id = ?1 AND granted = ?2 AND until = ?3 FOR UPDATE SKIP LOCKED"
+    session = f"{Queries.session} FOR UPDATE"
+    free_session = f"{session} SKIP LOCKED"
+    new_session = """INSERT INTO sessions (id, machine, child, stopped, hosts) VALUES (?1, '', 0, 0, 0)
+        ON CONFLICT DO NOTHING RETURNING 1"""
+
+    take_ids = """SELECT
+        ARRAY(SELECT nextval('schedule_ids') FROM generate_series(1, ?1)),
+        ARRAY(SELECT nextval('fire_ids') FROM generate_series(1, ?2)),
+        ARRAY(SELECT nextval('event_ids') FROM generate_series(1, ?3))"""
+    set_ids = "SELECT setval('schedule_ids', ?1), setval('fire_ids', ?2), setval('event_ids', ?3)"
+    raise_mark = """UPDATE marks SET mark = greatest(mark, ?1)
+        WHERE slot = (SELECT slot FROM marks LIMIT 1 FOR UPDATE SKIP LOCKED)"""
+
+    # Its rows are the schedules that had to stay because they were locked.
+    prune_schedules = """
+        WITH doomed AS (
+            SELECT id FROM schedules WHERE id = ANY(ARRAY(SELECT schedule_id FROM events WHERE id <= ?1))
+                AND wake IS NULL AND last_event <= ?1),
+        gone AS (
+            DELETE FROM schedules WHERE id = ANY(ARRAY(
+                SELECT id FROM schedules WHERE id = ANY(ARRAY(SELECT id FROM doomed))
+                    AND last_event <= ?1 FOR UPDATE SKIP LOCKED))
+            RETURNING id)
+        SELECT id FROM doomed EXCEPT SELECT id FROM gone"""
+    prune = (
+        f"""DELETE FROM output WHERE EXISTS (SELECT 1 FROM output)
+            AND fire_id = ANY(ARRAY({ENDED_IN_PRUNED}))""",
+        f"DELETE FROM fires WHERE id = ANY(ARRAY({ENDED_IN_PRUNED}))",
+        "DELETE FROM events WHERE id <= ?1",
+    )
