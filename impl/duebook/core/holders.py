@@ -25,7 +25,7 @@ class Stepped(NamedTuple):
     started: list[Fire]
     joined: bool
     more: bool
-    made: int  # fires that this step made
+    left_ready: int  # fires that it made and did not start
     released: list[str]
     busy: bool  # whether it changed anything but the lease
 
@@ -47,6 +47,7 @@ def step(
         raise _conflict(me)
     if holder is not None:  # W2
         _grant(change, holder, lease_ms)
+        holder.about = me.about
     accepted = settle_all(change, holder, outcomes)
     for other in sorted(change.holders.values(), key=by_id):
         if (
@@ -63,9 +64,8 @@ def step(
     started = claim(change, holder, offer) if offer is not None else []
     if me.session is not None and boundary is not None:
         started += hand_over(change, holder, me.session, boundary)
-    return Stepped(
-        accepted, started, joined, more, len(change.new_fires), change.released, bool(change.events)
-    )
+    left = sum(fire.attempt == 0 for fire in change.new_fires)
+    return Stepped(accepted, started, joined, more, left, change.released, bool(change.events))
 
 
 def prune(change: Change) -> None:

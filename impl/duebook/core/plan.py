@@ -105,7 +105,7 @@ class Terms:
         object.__setattr__(self, "text", _text(self))
 
 
-@attrs.define(weakref_slot=False)
+@attrs.define(eq=False, weakref_slot=False, getstate_setstate=False)
 class Plan:
     terms: Terms
     payload: str = ""
@@ -114,6 +114,9 @@ class Plan:
     key: str | None = None
     owner: str | None = None
     creator: str | None = None
+
+    def same_as(self, other: Plan) -> bool:
+        return all(getattr(self, field.name) == getattr(other, field.name) for field in attrs.fields(Plan))
 
     def rule(self) -> tuple[object, ...]:
         terms = self.terms

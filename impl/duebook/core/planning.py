@@ -51,7 +51,7 @@ def _put(
     repeated = name in seen
     seen.add(name)
     if (old := keyed.get(name)) is not None:
-        if old.plan == plan and old.state != "cancelled":
+        if old.plan.same_as(plan) and old.state != "cancelled":
             return old, "unchanged"
         if repeated:
             raise Refused("duplicate_key", f"The key {quoted(key)} is given to two different schedules.")

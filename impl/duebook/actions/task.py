@@ -1,0 +1,149 @@
+"""Tasks: Python functions that a fire calls, and the register in which workers find them by name."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Collection
+from datetime import timedelta
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from duebook.core import values
+from duebook.core.plan import Action
+from duebook.errors import Refused, quoted
+from duebook.time.durations import parse_duration
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Duration = timedelta | float | str
+
+DEFAULT_RETRIES = 3
+DEFAULT_TIMEOUT_MS = 3_600_000
+
+
+class Task(Generic[P, R]):
+    """A function with a name and its policies. Calling it calls the function."""
+
+    def __init__(self, function: Callable[P, R], action: Action) -> None:
+        functools.update_wrapper(self, function)
+        self.function = function
+        self.action = action
+        self.name = action.target
+        inner = inspect.unwrap(function)
+        self.is_async = inspect.iscoroutinefunction(function)
+        self.file = os.path.realpath(inner.__code__.co_filename) if hasattr(inner, "__code__") else ""
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise Refused(
+                "invalid_task", f"Task {self.name} is a generator, whose body a call would not run."
+            )
+        self._signature = inspect.signature(function)
+        self._fitting: set[tuple[str, ...]] = set()
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<duebook task {self.name}>"
+
+    def require_fit(self, arguments: Collection[str], field: str = "arguments") -> None:
+        names = tuple(arguments)
+        if names not in self._fitting:
+            try:
+                self._signature.bind(**dict.fromkeys(names))
+            except TypeError as problem:
+                message = f"{field} do not fit {self.name}{self._signature}: {problem}."
+                raise Refused("invalid_arguments", message) from None
+            if len(self._fitting) < 64:
+                self._fitting.add(names)
+
+
+@overload
+def task(function: Callable[P, R], /) -> Task[P, R]: ...
+
+
+@overload
+def task(
+    *,
+    name: str | None = None,
+    queue: str = ...,
+    max_retries: int = ...,
+    backoff: Duration = ...,
+    timeout: Duration | None = ...,
+) -> Callable[[Callable[P, R]], Task[P, R]]: ...
+
+
+def task(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    queue: str = "default",
+    max_retries: int = DEFAULT_RETRIES,
+    backoff: Duration = 1,
+    timeout: Duration | None = DEFAULT_TIMEOUT_MS / 1000,
+) -> Any:
+    """Make a function, sync or async, a task. It is stored by `name`, which is the function's by default."""
+
+    def decorate(function: Callable[P, R]) -> Task[P, R]:
+        if not callable(function):
+            raise Refused("invalid_task", f"@duebook.task needs a function, not {quoted(function)}.")
+        action = Action(
+            "task",
+            values.name(name or getattr(function, "__name__", None), "name"),
+            values.queue_name(queue),
+            retries=values.count(max_retries, "max_retries", 0),
+            backoff_ms=parse_duration(backoff, "backoff"),
+            timeout_ms=timeout_ms(timeout, "timeout"),
+        )
+        made = Task(function, action)
+        _defined.setdefault(made.name, {})[made.file] = made
+        _chosen.pop(made.name, None)
+        return made
+
+    return decorate if function is None else decorate(function)
+
+
+def timeout_ms(timeout: object, field: str) -> int | None:
+    """None is no limit."""
+    if timeout is None:
+        return None
+    if not (limit_ms := parse_duration(timeout, field)):
+        raise Refused(
+            "invalid_duration", f"{field} {quoted(timeout)} leaves no time to run. Give one such as 30s."
+        )
+    return limit_ms
+
+
+_defined: dict[str, dict[str, Task[..., Any]]] = {}  # by name, then by file
+_chosen: dict[str, Task[..., Any]] = {}
+
+
+class TaskSet:
+    """The tasks that one book's workers have the code for.
+
+    These are all that the process has defined. Where two files define one name, only the one that has been
+    scheduled or served here counts; to guess would be to run the wrong function.
+    """
+
+    def __init__(self) -> None:
+        self._own: dict[str, Task[..., Any]] = {}
+
+    def include(self, task: Task[..., Any]) -> None:
+        other = self._own.get(task.name)
+        if other is not None and other.file != task.file:
+            raise Refused("task_name_conflict", clash(task.name, [other.file, task.file]))
+        self._own[task.name] = _chosen[task.name] = task
+
+    def by_name(self) -> dict[str, Task[..., Any]]:
+        sole = {name: next(iter(files.values())) for name, files in list(_defined.items()) if len(files) == 1}
+        return sole | _chosen | self._own
+
+    def clashes(self) -> list[str]:
+        known = self.by_name()
+        return [clash(name, list(files)) for name, files in list(_defined.items()) if name not in known]
+
+
+def clash(name: str, files: list[str]) -> str:
+    return f"{' and '.join(files)} each have a task called {name}. Rename one with @duebook.task(name=...)."

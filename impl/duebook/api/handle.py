@@ -1,0 +1,65 @@
+"""`Handle`: what `defer` returns."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Any
+
+from duebook.actions.task import Duration
+from duebook.api.views import Fire, Schedule
+from duebook.errors import Error
+from duebook.time.durations import parse_duration
+
+if TYPE_CHECKING:
+    from duebook.api.book import Book
+
+
+class NoResult(Error):
+    """The task `failed`, was `cancelled`, `missed` or `expired`, or the wait ran out (`timeout`); see `code`."""
+
+
+class Handle:
+    """Follows one deferred task. `Book.handle(id)` gives it back in another process."""
+
+    def __init__(self, book: Book, schedule_id: int) -> None:
+        self._book = book
+        self.id = schedule_id
+
+    def __repr__(self) -> str:
+        return f"<Handle {self.id}>"
+
+    def _look(self) -> tuple[Schedule, Fire | None]:
+        schedule = self._book.schedule(self.id)  # first, so that an ended schedule's fire is seen ended
+        return schedule, next((f for f in self._book.fires(self.id, limit=10) if not f.record.aside), None)
+
+    def status(self) -> str:
+        """`scheduled`, `waiting`, `running`, then `completed`, `failed`, `cancelled`, `missed` or `expired`."""
+        return _status(*self._look())
+
+    def result(self, timeout: Duration | None = None) -> Any:
+        """Wait for the task to end, and return what it returned."""
+        deadline = None if timeout is None else time.monotonic() + parse_duration(timeout, "timeout") / 1000
+        pause_s = 0.001
+        while True:
+            schedule, fire = self._look()
+            status = _status(schedule, fire)
+            if fire is not None and status in ("completed", "delivered"):
+                return fire.result
+            if status not in ("scheduled", "waiting", "running"):
+                why = f"\n{fire.error}" if fire is not None and fire.error else ""
+                raise NoResult(status, f"Schedule {self.id} has no result: it ended as {status}.{why}")
+            if deadline is not None and time.monotonic() >= deadline:
+                advice = "".join(f" {warning}" for warning in schedule.warnings)
+                raise NoResult("timeout", f"Schedule {self.id} is still {status}.{advice}")
+            time.sleep(pause_s)
+            pause_s = min(pause_s * 1.5, 0.1)
+
+    def cancel(self) -> bool:
+        """Returns whether it will now never start. A task that is running finishes."""
+        return self._book.delete(self.id) and self.status() == "cancelled"
+
+
+def _status(schedule: Schedule, fire: Fire | None) -> str:
+    if fire is not None and (fire.record.occurrence is not None or fire.kind == "triggered"):
+        return fire.state
+    return schedule.state if schedule.record.ended else "scheduled"

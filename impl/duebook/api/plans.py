@@ -1,0 +1,75 @@
+"""`Plan`: a schedule that has been checked and not yet stored."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+from duebook.actions.task import Task
+from duebook.api.options import ADD_OPTIONS, Options
+from duebook.api.work import Work, action_of, payload_of
+from duebook.core import plan as core
+from duebook.core import values
+from duebook.time.instants import from_datetime
+
+
+class Plan(core.Plan):
+    """Takes what `Book.add` takes; docs/python.md lists the options.
+
+    `creator`, `surface` and `fields` are for other front doors: the session that asks, which door it is, and the
+    names by which its users know the options.
+    """
+
+    __slots__ = ("work",)
+
+    def __init__(
+        self,
+        work: Work,
+        /,
+        *,
+        arguments: dict[str, Any] | None = None,
+        at: datetime | str | None = None,
+        key: str | None = None,
+        owner: str | None = None,
+        creator: str | None = None,
+        surface: str | None = None,
+        fields: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> None:
+        self.work = work
+        self.creator = creator
+        if type(work) is Task and fields is None and surface is None and not isinstance(at, str):
+            # Plans in bulk differ in their times and arguments, and share the rest.
+            given: list[Any] = [(name, type(value), value) for name, value in options.items()]
+            try:
+                self.terms, self.end = _shared_terms(work, at is not None, *given)
+            except TypeError:  # an option that cannot be hashed, which the reading below refuses
+                self.terms, self.end = _terms(work, Options({**options, "at": at}, ADD_OPTIONS, None), None)
+            self.at = None if at is None else from_datetime(at, "at")
+        else:
+            read = Options({**options, "at": at}, ADD_OPTIONS, fields)
+            self.terms, self.end = _terms(work, read, surface)
+            self.at = read.instant("at")
+        self.payload = payload_of(work, arguments)
+        self.key = (
+            None if key is None else values.optional_name(key, fields.get("key", "key") if fields else "key")
+        )
+        self.owner = None if owner is None else values.name(owner, "owner")
+
+
+@lru_cache(maxsize=16384)
+def _shared_terms(
+    task: Task[..., Any], has_at: bool, *given: tuple[str, type, Any]
+) -> tuple[core.Terms, int | None]:
+    """The types are part of the cache's key because True equals 1, and only one of them is a count."""
+    options = {name: value for name, _, value in given}
+    return _terms(task, Options({**options, "at": has_at or None}, ADD_OPTIONS, None), None)
+
+
+def _terms(work: Work, options: Options, surface: str | None) -> tuple[core.Terms, int | None]:
+    action = options.adjusted(action_of(work))
+    rule = options.rule(options.rule_name(required=True) or "", options.zone or "UTC")
+    terms = core.Terms(
+        action=action, start=options.instant("start"), surface=surface, **rule, **options.policies()
+    )
+    return terms, options.instant("until")

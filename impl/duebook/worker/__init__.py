@@ -1,0 +1,1 @@
+"""The loop that makes, claims and settles fires, and the threads that run them."""
