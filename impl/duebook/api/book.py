@@ -162,12 +162,10 @@ class Book:
         return [event_json(event) for event in self.operations.events(schedule_id, limit=_limit(limit))]
 
     def output(self, fire: FireId) -> bytes:
-        """What the latest attempt of a job or a check has written so far."""
-        from duebook.actions.output import join_chunks
+        """What a job or a check has written so far."""
+        from duebook.actions.output import Transcript
 
-        record = self.fire(fire).record
-        chunks = self.operations.output(record.id)
-        return join_chunks([chunk for chunk in chunks if chunk.attempt == chunks[-1].attempt])
+        return Transcript(self.operations, self.fire(fire).id).more()
 
     # Changing
 
