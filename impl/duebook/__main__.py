@@ -1,0 +1,6 @@
+"""`python -m duebook`."""
+
+from duebook.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""What every command shares: `--store`, `--json`, and the arguments that name a record.
+
+The group gives both options to every command. A command reads them with `open_book` and `wants_json`.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from duebook.errors import Error
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+    from duebook.api.book import Book
+
+C = TypeVar("C", bound=click.Command)
+
+_MOST_COMPLETIONS = 200
+
+
+def _remember(context: click.Context, option: click.Parameter, value: Any) -> None:
+    if value:
+        context.meta[f"duebook.{option.name}"] = value  # a command's context shares `meta` with its group's
+
+
+def add_shared_options(command: C) -> C:
+    """Give a command, and those under it, the options that it does not declare itself."""
+    declared = {name for parameter in command.params for name in parameter.opts}
+    shared: dict[str, dict[str, Any]] = {
+        "--store": {
+            "metavar": "PATH|URL",
+            "type": click.Path(readable=False),
+            "help": "A file or a postgresql:// URL. Default: DUEBOOK_STORE, else your own store.",
+        },
+        "--json": {"is_flag": True, "help": "Print JSON."},
+    }
+    for name, settings in shared.items():
+        if name not in declared:
+            command.params.append(
+                click.Option([name], expose_value=False, is_eager=True, callback=_remember, **settings)
+            )
+    for child in getattr(command, "commands", {}).values():
+        add_shared_options(child)
+    return command
+
+
+def store_option() -> str | None:
+    """What `--store` said, if it was given. It may hold a password: show `book.operations.store.shown`."""
+    given: str | None = click.get_current_context().meta.get("duebook.store")
+    return given
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get("duebook.json"))
+
+
+def open_book() -> Book:
+    """The store that the user chose. It is closed when the command ends."""
+    from duebook.api.book import open
+
+    return click.get_current_context().with_resource(open(store_option()))
+
+
+def count(text: str | None, field: str, least: int = 0, most: int = 2**31 - 1) -> int | None:
+    """A whole number as it was typed. Blank stands for unused."""
+    from duebook.core import values
+
+    if text is None or not text.strip():
+        return None
+    try:
+        return values.count(int(text.replace(",", "_")), field, least, most)
+    except ValueError:
+        return values.count(text, field, least, most)
+
+
+def complete_schedule(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
+    from click.shell_completion import CompletionItem
+
+    from duebook.api.book import open
+    from duebook.cli.printing import one_line
+
+    try:
+        with open(context.meta.get("duebook.store")) as book:
+            found = book.schedules(limit=_MOST_COMPLETIONS)
+    except Error:
+        return []
+    return [
+        CompletionItem(str(s.id), help=one_line(s.action[:60])) for s in found if str(s.id).startswith(typed)
+    ]
+
+
+schedule_argument = click.argument("schedule_id", metavar="ID", shell_complete=complete_schedule)
