@@ -76,6 +76,18 @@ class Book:
         view._owner = self._own(values.name(owner, "owner"))
         return view
 
+    def within(self, connection: object) -> Self:
+        """This book with its changes made inside the transaction of a psycopg connection to the store's database.
+
+        They are kept if the application commits, and not otherwise. Reads see only what has been committed.
+        """
+        from duebook.api.enlisting import enlisted
+
+        view = copy.copy(self)
+        view.operations = enlisted(self.operations, connection)
+        view._adding, view._servings = GroupCommit(view.operations.add), set()
+        return view
+
     def now(self) -> datetime:
         """By the store's clock."""
         return to_datetime(self.operations.now())
