@@ -23,11 +23,13 @@ from duebook.time.clock import Clock
 # The tables' statistics are always behind a queue, so the planner is left no choice but the indexes. Only a plain
 # index scan marks dead entries for the next one to skip.
 READ_SETTINGS = {"jit": "off", "enable_seqscan": "off", "enable_bitmapscan": "off"}
-WRITE_SETTINGS = READ_SETTINGS | {
+PLANNER_SETTINGS = READ_SETTINGS | {
     "enable_hashjoin": "off",
     "enable_mergejoin": "off",
     "enable_memoize": "off",
     "plan_cache_mode": "force_generic_plan",
+}
+WRITE_SETTINGS = PLANNER_SETTINGS | {
     "lock_timeout": "30s",
     "idle_in_transaction_session_timeout": "15s",  # a frozen process loses its locks well inside its lease
 }

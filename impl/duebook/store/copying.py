@@ -1,0 +1,85 @@
+"""Copying a whole store into an empty one, of either kind: one snapshot, and one transaction."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from duebook.errors import Refused
+from duebook.store import rows
+from duebook.store.base import Store
+from duebook.store.rows import Columns, Row
+from duebook.store.transaction import Transaction
+
+PAGE_ROWS = 5000
+PAGE_BYTES = 4 << 20
+
+Progress = Callable[[int, int], None]
+"""Called with the rows copied so far, and the rows in all."""
+
+
+class Table(NamedTuple):
+    name: str
+    columns: Columns
+    key: str
+    large: str  # the columns whose size has no small bound
+
+
+TABLES = (
+    Table("schedules", Columns(" ".join([*rows.SCHEDULE.names, "session"])), "id", "terms payload"),
+    Table("fires", rows.FIRE, "id", "payload result error report"),
+    Table("sessions", rows.SESSION, "id", "resume"),
+    # Leases are copied as they are. Each store has its own steady clock, by which the other's have lapsed (L2).
+    Table("holders", rows.HOLDER, "id", "about"),
+    Table(
+        "output", Columns("fire_id attempt position schedule_id data"), "fire_id, attempt, position", "data"
+    ),
+    Table("events", rows.EVENT, "id", "rare"),
+)
+
+
+def copy_store(source: Store, target: Store, progress: Progress = lambda done, total: None) -> dict[str, int]:
+    """Returns the number of rows in each table. The source is only read; after a failure the target is empty."""
+    if source.shown == target.shown:
+        raise Refused("invalid_store", f"{source.shown} cannot be copied onto itself. Give another target.")
+    return source.read(lambda old: target.write(lambda new: _copy(old, new, target.shown, progress)))
+
+
+def _copy(old: Transaction, new: Transaction, shown: str, progress: Progress) -> dict[str, int]:
+    _require_empty(new, shown)  # before a store that is in use is kept waiting, as well as after
+    new.exclude_others()
+    counts = {table.name: old.query(f"SELECT count(*) FROM {table.name}")[0][0] for table in TABLES}
+    done, total = 0, sum(counts.values())
+    progress(done, total)
+    for table in TABLES:
+        for page in pages(old, table):
+            new.insert(table.name, table.columns, page)
+            done += len(page)
+            progress(done, total)
+    header = old.query("SELECT limits, zone_data FROM store")[0]
+    new.query("UPDATE store SET limits = ?1, zone_data = ?2", *header)
+    new.mark_ms = old.mark_ms
+    new.skip_ids(*old.last_ids())
+    return counts
+
+
+def _require_empty(new: Transaction, shown: str) -> None:
+    if used := [table.name for table in TABLES if new.query(f"SELECT 1 FROM {table.name} LIMIT 1")]:
+        raise Refused(
+            "store_not_empty",
+            f"{shown} already has {used[0]}. It is untouched; copy to a new file, or a new ?schema=NAME.",
+        )
+
+
+def pages(transaction: Transaction, table: Table) -> Iterator[list[Row]]:
+    """A table in the order of its key. Sizes are read first, so that a page of large rows is a short one."""
+    size = " + ".join(f"coalesce(octet_length({column}), 0)" for column in table.large.split())
+    marks = ", ".join(f"?{number}" for number in range(2, table.key.count(",") + 3))
+    rest, after = f"FROM {table.name} ORDER BY {table.key} LIMIT ?1", list[object]()
+    limit = PAGE_ROWS
+    while sizes := transaction.query(f"SELECT {size}, {table.key} {rest}", limit, *after):
+        count = held = 0
+        while count < len(sizes) and held < PAGE_BYTES:
+            held += sizes[count][0]
+            count += 1
+        yield transaction.query(f"SELECT {table.columns.listed} {rest}", count, *after)
+        rest = f"FROM {table.name} WHERE ({table.key}) > ({marks}) ORDER BY {table.key} LIMIT ?1"
+        after, limit = list(sizes[count - 1][1:]), min(2 * count, PAGE_ROWS)
