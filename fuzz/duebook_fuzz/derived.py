@@ -13,7 +13,7 @@ from duebook_model.records import Fire
 def check_derived(snapshot: Snapshot, state: State) -> None:
     """The snapshot's state is already known to equal `state`."""
     d = Draft(state, Clocks(0, 0))
-    for stored, schedule in zip(snapshot.schedules, state.schedules, strict=True):
+    for stored, schedule in zip(snapshot.schedules.records, state.schedules, strict=True):
         fires = d.open_fires(schedule.id)
         wake = lifecycle.wake(d, schedule)
         if wake is None and (fires or not schedule.ended):
@@ -28,12 +28,12 @@ def check_derived(snapshot: Snapshot, state: State) -> None:
         )
         if fires and stored.open_from > fires[0].id:
             raise Failure("derived", f"open_from of schedule {stored.id} hides fire {fires[0].id}")
-    for stored_fire, fire in zip(snapshot.fires, state.fires, strict=True):
+    for stored_fire, fire in zip(snapshot.fires.records, state.fires, strict=True):
         _same("lane of fire", fire.id, stored_fire.lane, _lane(d, fire))
     for holder in snapshot.holders:
         suspects = (fire.id for fire in leases.running_fires(d, holder.id) if leases.suspect(fire))
         _same("suspect of holder", holder.id, holder.suspect, next(suspects, None))
-    for session in snapshot.sessions:
+    for session in snapshot.sessions.records:
         _same(
             "hosts of session",
             session.id,

@@ -4,6 +4,8 @@ No rule of the model or the product is called: the model's records serve only to
 no memory, so a search can call it on any edge. `LeaseWatch` adds I6 on true time, and `calm` the rest of I10.
 """
 
+from itertools import pairwise
+
 from attrs import evolve
 
 from duebook_fuzz import yardstick
@@ -361,7 +363,7 @@ class Change:
             e.reason == "correction" and self.old_fires[e.fire or 0].occurrence == old.anchor for e in own
         ):
             cursor = -1
-        for span in spans:
+        for span in _unnested(spans):
             first, last = span.first or 0, span.last or 0
             require(cursor < first <= last, "I3", "an occurrence is accounted for twice", span)
             require(
@@ -400,6 +402,15 @@ class Change:
             require(right, "I4", "an occurrence that is owed was skipped as missed", span)
         elif span.fire is not None and schedule.plan.missed == "skip":
             require((span.first or 0) >= timely_from, "I9", "a missed occurrence got a fire", span)
+
+
+def _unnested(spans: list[Event]) -> list[Event]:
+    """A skip for `times` may reach across an `overflow`, which it does not count (A6). The two are one span."""
+    for index, (outer, inner) in enumerate(pairwise(spans)):
+        if (outer.reason, inner.reason) == ("times", "overflow") and (inner.last or 0) < (outer.last or 0):
+            both = evolve(outer, count=(outer.count or 0) + (inner.count or 0))
+            return [*spans[:index], both, *spans[index + 2 :]]
+    return spans
 
 
 class LeaseWatch:

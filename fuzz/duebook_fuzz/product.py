@@ -6,14 +6,16 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
+from unittest.mock import patch
 
 import apsw
 
+from duebook.core import clocks, planning
 from duebook.store.transaction import Transaction
-from duebook_fuzz import snapshot
 from duebook_fuzz.adapter import Adapter, GivenClock
 from duebook_fuzz.derived import check_derived
 from duebook_fuzz.run import Subject
+from duebook_fuzz.snapshot import Snapshot
 from duebook_fuzz.trace import Failure, Json, Move
 from duebook_model import State
 
@@ -59,12 +61,15 @@ class Product(Subject):
     def __init__(self, limits: dict[str, int], url: str | None = None) -> None:
         """With a PostgreSQL URL, the store is a new schema on that server. Otherwise it is a new file."""
         self._connections: dict[str, Connection] = {}
+        self._snapshot = Snapshot()
         with ExitStack() as stack:
             self._location, locked = stack.enter_context(_schema(url) if url else _file())
+            # The product pages through long lists. Under small limits its pages are small too, so that they turn.
+            for module in (clocks, planning):
+                stack.enter_context(patch.object(module, "PAGE", limits.get("prune_batch", module.PAGE)))
             self._clock = WatchfulClock(locked)
             self._observer = stack.enter_context(closing(Adapter(self._location)))
             self._observer.configure(limits)
-            self._snapshot = self._observer.book.store.read(snapshot.take)
             self._cleanup = stack.pop_all()
 
     def close(self) -> None:
@@ -93,14 +98,10 @@ class Product(Subject):
         return self._connection(move.process).peek(move.command, move.wall, move.steady)
 
     def state(self) -> Json:
-        self._earlier, self._snapshot = self._snapshot, self._observer.book.store.read(snapshot.take)
-        return self._snapshot.state
+        return self._observer.book.store.read(self._snapshot.read)
 
     def inspect(self, state: State) -> None:
-        def inputs(taken: snapshot.Snapshot) -> tuple[object, ...]:
-            return taken.schedules, taken.fires, taken.sessions, [(h.id, h.suspect) for h in taken.holders]
-
-        if inputs(self._snapshot) != inputs(self._earlier):
+        if self._snapshot.changed:
             check_derived(self._snapshot, state)
 
     def audit(self) -> None:

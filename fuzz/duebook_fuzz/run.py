@@ -1,9 +1,8 @@
 """One run: each move goes to the model and to a subject, and every oracle looks at the result."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import duebook_model
 from duebook_fuzz import invariants
@@ -53,6 +52,7 @@ class Run:
         self.trace = Trace(limits)
         self.state = State(Limits(**limits))
         self.marks = marks
+        self._json = StateJson()
         self._leases = invariants.LeaseWatch()
         self._subject = opener(limits) if opener else None
 
@@ -96,7 +96,7 @@ class Run:
         answer = _guarded("the subject", subject.apply, move)
         if answer != reply and not (answer is None and move.crash_at_commit):
             raise Failure("reply", difference("reply", reply, answer))
-        found, expected = _guarded("the subject", subject.state), state_json(after)
+        found, expected = _guarded("the subject", subject.state), self._json(after)
         if found != expected:
             raise Failure("state", difference("state", expected, found))
         subject.inspect(after)
@@ -126,23 +126,29 @@ def _guarded(who: str, call: Callable[..., Any], *arguments: Any) -> Any:
         raise Failure("error", f"{who} raised {error!r}") from error
 
 
-_record_json = lru_cache(maxsize=4096)(to_json)
+class StateJson:
+    """`to_json` for the states of one run. Most records outlive a move, and are converted once."""
 
+    def __init__(self) -> None:
+        # By identity, which is much quicker than a record's hash. Holding the record keeps its id its own.
+        self._json: dict[int, Json] = {}
+        self._records: list[object] = []
 
-def state_json(state: State) -> Json:
-    """`to_json(state)`, sharing the work for records that it has seen. Do not change the result."""
-    return {
-        "limits": _record_json(state.limits),
-        "mark": state.mark,
-        "last_schedule": state.last_schedule,
-        "last_fire": state.last_fire,
-        "last_event": state.last_event,
-        "schedules": list(map(_record_json, state.schedules)),
-        "fires": list(map(_record_json, state.fires)),
-        "holders": list(map(_record_json, state.holders)),
-        "sessions": list(map(_record_json, state.sessions)),
-        "events": list(map(_record_json, state.events)),
-    }
+    def _convert(self, record: object) -> Json:
+        self._records.append(record)
+        self._json[id(record)] = data = to_json(record)
+        return cast(Json, data)
+
+    def __call__(self, state: State) -> Json:
+        if len(self._records) > 20_000:
+            self._json, self._records = {}, []
+        known = self._json.get
+        data: Json = {"limits": known(id(state.limits)) or self._convert(state.limits)}
+        for name in ("mark", "last_schedule", "last_fire", "last_event"):
+            data[name] = getattr(state, name)
+        for name in ("schedules", "fires", "holders", "sessions", "events"):
+            data[name] = [known(id(record)) or self._convert(record) for record in getattr(state, name)]
+        return data
 
 
 def difference(path: str, model: Any, subject: Any) -> str:

@@ -1,74 +1,81 @@
 """The whole state of a store, read quickly enough to do so after every move.
 
-Every row of every table is read each time. Only the decoding of a row is remembered.
+Every row of every table is read each time. A row is decoded only if it differs from what was read before.
 """
 
-from functools import lru_cache
+from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, NamedTuple, cast
+from typing import Generic, TypeVar, cast
 
-from duebook.core.records import Fire, Holder, Schedule, Session
+from duebook.core.records import Event, Fire, Holder, Schedule, Session
 from duebook.store import rows
-from duebook.store.rows import Row
+from duebook.store.rows import Columns, Row
 from duebook.store.transaction import Transaction
 from duebook_fuzz import translate
 from duebook_fuzz.trace import Json
 
-remembered = lru_cache(maxsize=4096)
+R = TypeVar("R")
 
 
-class Snapshot(NamedTuple):
-    state: Json
-    # The same records in the product's form, with the columns that it derives.
-    schedules: list[Schedule]
-    fires: list[Fire]
-    holders: list[Holder]
-    sessions: list[Session]
+class Table(Generic[R]):
+    def __init__(
+        self, name: str, columns: Columns, decode: Callable[[Row], R], as_json: Callable[[R], Json]
+    ) -> None:
+        self._select = f"SELECT {columns.listed} FROM {name} ORDER BY id"
+        self._id_column = columns.names.index("id")
+        self._decode, self._as_json = decode, as_json
+        self._rows: list[Row] = []
+        self._known: dict[object, tuple[Row, R, Json]] = {}
+        self.json: list[Json] = []
+
+    @property
+    def records(self) -> list[R]:
+        return [record for _, record, _ in self._known.values()]
+
+    def read(self, transaction: Transaction) -> bool:
+        """Returns whether anything has changed."""
+        found = transaction.query(self._select)
+        if found == self._rows:
+            return False
+        earlier, known, id_column = self._known.get, {}, self._id_column
+        for row in found:
+            entry = earlier(row[id_column])
+            if entry is None or entry[0] != row:
+                record = self._decode(row)
+                entry = row, record, self._as_json(record)
+            known[row[id_column]] = entry
+        self._rows, self._known, self.json = found, known, [entry[2] for entry in known.values()]
+        return True
 
 
-@remembered
-def _schedule(row: Row) -> tuple[Schedule, Json]:
-    (schedule,) = rows.schedules_from([row])
-    return schedule, translate.schedule_json(schedule)
+def _fire(row: Row) -> Fire:
+    return rows.fires_from([row], {row[0]: cast(Schedule, SimpleNamespace(id=row[0]))})[0]
 
 
-@remembered
-def _fire(row: Row) -> tuple[Fire, Json]:
-    (fire,) = rows.fires_from([row], {row[0]: cast(Schedule, SimpleNamespace(id=row[0]))})
-    return fire, translate.fire_json(fire)
+class Snapshot:
+    def __init__(self) -> None:
+        self.schedules = Table(
+            "schedules", rows.SCHEDULE, lambda row: rows.schedules_from([row])[0], translate.schedule_json
+        )
+        self.fires = Table("fires", rows.FIRE, _fire, translate.fire_json)
+        self.sessions = Table("sessions", rows.SESSION, lambda row: Session(*row), translate.session_json)
+        self.events: Table[Event] = Table("events", rows.EVENT, rows.event_from, translate.event_json)
+        self.holders: list[Holder] = []
+        self.changed = False  # in anything but the mark, leases and sweeps, since the reading before
 
-
-@remembered
-def _session(row: Row) -> tuple[Session, Json]:
-    return Session(*row), translate.session_json(Session(*row))
-
-
-@remembered
-def _event(row: Row) -> Json:
-    return translate.event_json(rows.event_from(row))
-
-
-def _select(columns: rows.Columns, table: str) -> str:
-    return f"SELECT {columns.listed} FROM {table} ORDER BY id"
-
-
-_SCHEDULES = _select(rows.SCHEDULE, "schedules")
-_FIRES = _select(rows.FIRE, "fires")
-_SESSIONS = _select(rows.SESSION, "sessions")
-_EVENTS = _select(rows.EVENT, "events")
-
-
-def take(transaction: Transaction) -> Snapshot:
-    def decoded(decode: Any, sql: str) -> tuple[list[Any], list[Json]]:
-        pairs = list(map(decode, transaction.query(sql)))
-        return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-
-    state = translate.header_json(transaction.limits, transaction.mark_ms, transaction.last_ids())
-    schedules, state["schedules"] = decoded(_schedule, _SCHEDULES)
-    fires, state["fires"] = decoded(_fire, _FIRES)
-    sessions, state["sessions"] = decoded(_session, _SESSIONS)
-    state["sessions"].sort(key=lambda session: session["id"])  # a server may order text by its locale
-    holders = sorted(transaction.holders, key=lambda holder: holder.id)
-    state["holders"] = [translate.holder_json(holder) for holder in holders]
-    state["events"] = list(map(_event, transaction.query(_EVENTS)))
-    return Snapshot(state, schedules, fires, holders, sessions)
+    def read(self, transaction: Transaction) -> Json:
+        holders = sorted(transaction.holders, key=lambda holder: holder.id)
+        changes = [
+            table.read(transaction) for table in (self.schedules, self.fires, self.sessions, self.events)
+        ]
+        self.changed = any(changes) or [h.suspect for h in holders] != [h.suspect for h in self.holders]
+        self.holders = holders
+        return translate.header_json(transaction.limits, transaction.mark_ms, transaction.last_ids()) | {
+            "schedules": self.schedules.json,
+            "fires": self.fires.json,
+            "holders": [translate.holder_json(holder) for holder in holders],
+            "sessions": sorted(
+                self.sessions.json, key=lambda each: each["id"]
+            ),  # a server may sort by locale
+            "events": self.events.json,
+        }

@@ -16,9 +16,12 @@ class Failure(AssertionError):
     """An oracle found a fault. The oracle is `reply`, `state`, `derived`, `peek`, `audit`, `error` or I1 to I11."""
 
     def __init__(self, oracle: str, detail: str) -> None:
-        super().__init__(f"{oracle}: {detail}")
+        super().__init__(oracle, detail)
         self.oracle = oracle
         self.detail = detail
+
+    def __str__(self) -> str:
+        return f"{self.oracle}: {self.detail}"
 
 
 @define

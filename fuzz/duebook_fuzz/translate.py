@@ -1,5 +1,8 @@
 """The JSON of SPEC.md as the product's records, and back."""
 
+from collections.abc import Callable
+from functools import cache
+from operator import attrgetter
 from typing import Any
 
 from duebook.book.reading import Dump
@@ -13,8 +16,15 @@ PLAN_FIELDS = ("payload", "at", "end", "key", "owner", "creator")
 EMPTY_OFFER: Json = {"tasks": {}, "machine": None, "command_cost": 1, "rooms": {}, "other_room": 0}
 
 
+@cache
+def _picker(names: str) -> tuple[list[str], Callable[[object], Any]]:
+    return names.split(), attrgetter(*names.split())
+
+
 def _pick(record: object, names: str) -> Json:
-    return {name: getattr(record, name) for name in names.split()}
+    """Two or more fields that have the same name on both sides."""
+    keys, values = _picker(names)
+    return dict(zip(keys, values(record)))  # noqa: B905 (a keyword makes zip much slower)
 
 
 def _action(data: Json) -> tuple[Action, str]:
@@ -55,7 +65,7 @@ def _plan_json(plan: Plan) -> Json:
     terms = plan.terms
     rule: Json = {"at": plan.at} if terms.after_ms is None else {"after_ms": terms.after_ms}
     if terms.kind != "once":
-        rule = _pick(terms, "every_ms" if terms.kind == "every" else "cron zone")
+        rule = {"every_ms": terms.every_ms} if terms.kind == "every" else _pick(terms, "cron zone")
     return {
         "rule": {"kind": terms.kind, **rule},
         "action": _action_json(terms.action, plan.payload),

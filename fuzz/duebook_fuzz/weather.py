@@ -86,7 +86,7 @@ def _small_limits(rng: Random, unit_ms: int) -> Limits:
         lone_losses=rng.choice((0, 1, 2, 5)),
         max_backoff_ms=rng.choice((unit_ms, 6 * unit_ms, 3_600_000)),
         session_cap=rng.choice((1, 2, 4, 50)),
-        keep_events=rng.choice((1, 8, 16, 16, 24, 24, 40, 60)),
+        keep_events=rng.choice((1, 6, 10, 10, 16, 16, 24, 48)),
         prune_batch=rng.choice((1, 2, 4, 8)),
     )
 

@@ -98,8 +98,9 @@ class World:
     # Commands
 
     def work(self) -> Move | None:
-        worker = self._awake(self.workers)
-        return worker and self._step(worker, {"sweep": self.rng.choice((0, 1, 1, 2, 50, 50, 50, 50))})
+        if not (worker := self._awake(self.workers)):
+            return None
+        return self._step(worker, {"sweep": self.rng.choice((0, 1, 1, 2, 50, 50, 50, 50))})
 
     def host(self) -> Move | None:
         rng = self.rng
@@ -164,18 +165,22 @@ class World:
 
     def land(self) -> None:
         """Aim the next command at a due time, the end of a grace, a retry or an edge of a window."""
-        grace_ms, marks = self.state.limits.grace_ms, []
-        for schedule in self.state.schedules:
-            if not schedule.ended:
-                due = next_due(schedule)
-                marks += [due, due and due + grace_ms, schedule.end, schedule.plan.start]
-        for fire in self.state.fires:
-            if fire.state == "waiting":
-                marks += [fire.ready, fire.due + grace_ms]
-        marks += [holder.sweep.seen + grace_ms for holder in self.state.holders if holder.sweep]
+        state, grace_ms = self.state, self.state.limits.grace_ms
+        going = [schedule for schedule in state.schedules if not schedule.ended]
+        waiting = [fire for fire in state.fires if fire.state == "waiting"]
+        dues = [due for due in map(next_due, going) if due is not None]
+        kinds = [
+            dues,
+            [due + grace_ms for due in dues],
+            [edge for each in going for edge in (each.end, each.plan.start) if edge is not None],
+            [fire.ready for fire in waiting],
+            [fire.due + grace_ms + 1 for fire in waiting if fire.action.session],
+            [holder.sweep.seen + grace_ms for holder in state.holders if holder.sweep],
+        ]
         wall = self.time.wall(Skew())
-        if ahead := sorted(mark for mark in marks if mark is not None and mark >= wall):
-            self._aim = ahead[int(len(ahead) * self.rng.random() ** 3)] + self._nudge()
+        if ahead := [min(later) for kind in kinds if (later := [at for at in kind if at >= wall])]:
+            # The nearest is likeliest: a leap to a far one passes over all the others.
+            self._aim = sorted(ahead)[int(len(ahead) * self.rng.random() ** 1.5)] + self._nudge()
 
     def land_on_lease(self) -> None:
         if self.state.holders:
@@ -272,6 +277,10 @@ class World:
         elif name == "add" and going > self.weather.crowd + 1:
             name = "delete"
         self._take_aim(self.user)
+        waiting = [fire.schedule for fire in self.state.fires if fire.state == "waiting"]
+        if len(waiting) > 5 * self.weather.crowd and self.rng.random() < 0.5:
+            # A long queue that nobody serves slows every step and shows nothing new.
+            return self._move(self.user, {"command": "delete", "id": self.rng.choice(waiting)})
         return self._move(self.user, getattr(self.people, name)(self.state, self.time.wall(self.user.skew)))
 
     def _as(self, process: Process, command: str) -> Json:

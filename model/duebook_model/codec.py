@@ -2,8 +2,6 @@
 
 from typing import Any, TypeVar
 
-import attrs
-
 from duebook_model import commands as c
 from duebook_model import records as r
 
@@ -44,6 +42,7 @@ _RECORDS: dict[str, type] = {
     "sessions": r.Session,
     "sweep": r.Sweep,
 }
+_PLAIN = {int, str, bool, type(None)}
 _PAIRS = ("tasks", "rooms", "changes")
 
 
@@ -62,16 +61,17 @@ def _value(name: str, value: Any) -> Any:
 
 
 def to_json(value: Any) -> Any:
+    if type(value) in _PLAIN:
+        return value
     if type(value) is tuple:
         return [to_json(item) for item in value]
-    if not attrs.has(type(value)):
-        return value
-    data = {
-        name: {key: to_json(item) for key, item in part} if name in _PAIRS else to_json(part)
-        for name, part in attrs.asdict(value, recurse=False).items()
-    }
-    if isinstance(value, r.Rule):
-        return {name: part for name, part in data.items() if part is not None}
+    data = {}
+    for name in value.__match_args__:  # the names of a record's fields
+        part = getattr(value, name)
+        if type(part) not in _PLAIN:
+            part = {key: to_json(item) for key, item in part} if name in _PAIRS else to_json(part)
+        if part is not None or type(value) is not r.Rule:
+            data[name] = part
     return data
 
 

@@ -27,8 +27,11 @@ MACROS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
+MONTHS = (
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
+WEEKDAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
 FIELDS = ((0, 59, ()), (0, 23, ()), (1, 31, ()), (1, 12, MONTHS), (0, 7, WEEKDAYS))
 TERM = re.compile(r"(?:\*|([a-z]+|[0-9]+)(?:-([a-z]+|[0-9]+))?)(?:/([0-9]+))?")
 
@@ -62,7 +65,8 @@ def parse(expression: str, zone: str) -> Cron | None:
 
 def _values(text: str, low: int, top: int, names: tuple[str, ...]) -> list[int]:
     def number(word: str) -> int:
-        return names.index(word) + low if word in names else int(word)
+        named = (low + index for index, name in enumerate(names) if len(word) >= 3 and name.startswith(word))
+        return next(named, -1) if word.isalpha() else int(word)
 
     values: set[int] = set()
     for term in text.split(","):
@@ -156,8 +160,8 @@ def _of_local_day(cron: Cron, day: int) -> list[int]:
 
 @lru_cache(maxsize=2048)
 def _of_utc_day(cron: Cron, day: int) -> list[int]:
-    near = (instant for local in (day - 1, day, day + 1) for instant in _of_local_day(cron, local))
-    return sorted({instant for instant in near if instant // DAY_MS == day})
+    near = sorted(_of_local_day(cron, day - 1) + _of_local_day(cron, day) + _of_local_day(cron, day + 1))
+    return list(dict.fromkeys(near[bisect_left(near, day * DAY_MS) : bisect_left(near, (day + 1) * DAY_MS)]))
 
 
 def by_day(cron: Cron, low: int, high: int, backward: bool = False) -> Iterator[list[int]]:

@@ -1,0 +1,25 @@
+"""Which of the model's marks a campaign reached. A mark is a rule, a branch of one, a boundary or a move."""
+
+import re
+from importlib.resources import files
+
+from duebook_model.draft import Marks
+from duebook_model.transitions import FIRE_MOVES, SCHEDULE_MOVES
+
+_RULE = r"[A-Z]\d+"
+
+
+def expected_marks() -> set[str]:
+    """Every mark that stands as plain text in the model's source, and every move of its tables."""
+    modules = (each for each in files("duebook_model").iterdir() if each.name.endswith(".py"))
+    source = "\n".join(module.read_text(encoding="utf-8") for module in modules)
+    reached = "\n".join(re.findall(r"\.reach\(.*", source))
+    marks = set(re.findall(rf'(?<!f)"({_RULE}[^"]*)"', reached))
+    marks |= {f"{edge} {side:+}" for edge in re.findall(r'\.edge\("(.*?)"', source) for side in (-1, 0, 1)}
+    marks |= {f"{rule} {code}" for rule, code in re.findall(r'\.refuse\("(.*?)", "(.*?)"', source)}
+    marks |= {f"schedule {old} > {new}" for old, new in SCHEDULE_MOVES}
+    return marks | {f"fire {old} > {new}" for old, new in FIRE_MOVES}
+
+
+def unreached(marks: Marks) -> list[str]:
+    return sorted(mark for mark in expected_marks() if not marks[mark])

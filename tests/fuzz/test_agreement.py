@@ -1,0 +1,33 @@
+from hypothesis import HealthCheck, settings
+from hypothesis.stateful import run_state_machine_as_test
+
+from duebook_fuzz.campaign import fuzz
+from duebook_fuzz.coverage import expected_marks
+from duebook_fuzz.product import Product
+from duebook_fuzz.stateful import state_machine
+from duebook_fuzz.timeline import timeline
+
+
+def described(finding):
+    last_moves = timeline(finding.trace, finding.failure)[-3000:]
+    return f"{last_moves}\nTo shrink it: duebook-verify fuzz --seed {finding.seed} --seeds 1"
+
+
+def test_the_product_agrees_with_the_model_and_every_rule_is_reached():
+    tally = fuzz(Product, range(40), run_steps=500)
+    assert tally.finding is None, described(tally.finding)
+    rules = {mark.split()[0] for mark in expected_marks()}
+    assert rules - {mark.split()[0] for mark in tally.marks} == set()
+    assert tally.marks["peek sleep"] > 100
+
+
+def test_the_product_agrees_with_the_model_when_hypothesis_drives():
+    quick = settings(
+        max_examples=20,
+        stateful_step_count=150,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(state_machine(Product), settings=quick)
