@@ -41,6 +41,7 @@ CREATE UNIQUE INDEX schedules_by_key ON schedules (coalesce(owner, ''), key) WHE
 CREATE INDEX schedules_by_owner ON schedules (owner) WHERE owner IS NOT NULL;
 CREATE INDEX schedules_by_session ON schedules (session, wake) WHERE session IS NOT NULL;
 CREATE INDEX schedules_by_creator ON schedules (creator, wake) WHERE creator IS NOT NULL;
+CREATE INDEX schedules_in_trouble ON schedules (state, streak, last_event) WHERE streak > 0 OR state = 'paused';
 
 CREATE TABLE fires (
     id INTEGER PRIMARY KEY,
