@@ -5,7 +5,8 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cache
+from functools import cache, reduce
+from operator import iadd
 from typing import Any, TypeVar
 
 import apsw
@@ -21,8 +22,27 @@ from duebook.time.clock import Clock, SystemClock
 
 T = TypeVar("T")
 
-_insert = cache(Columns.insert)
-_update = cache(Columns.update)
+_ROWS_AT_ONCE = (128, 16, 4, 1)
+"""Many rows to a statement is faster, and gives up the interpreter's lock less often: beside a task that computes,
+getting that lock back takes 5 ms each time. A few fixed sizes keep the statements prepared."""
+
+
+def _values(columns: Columns, rows: int) -> str:
+    return "VALUES " + ",".join([f"({','.join('?' * len(columns.names))})"] * rows)
+
+
+# OR FAIL spares SQLite a journal for each statement; any error rolls the whole transaction back.
+@cache
+def _insert(table: str, columns: Columns, rows: int) -> str:
+    return f"INSERT OR FAIL INTO {table} ({columns.listed}) {_values(columns, rows)}"
+
+
+@cache
+def _update(table: str, columns: Columns, rows: int) -> str:
+    if rows == 1:
+        return columns.update(table)
+    updates = ", ".join(f"{name} = column{number}" for number, name in enumerate(columns.names[1:], 2))
+    return f"UPDATE OR FAIL {table} SET {updates} FROM ({_values(columns, rows)}) WHERE id = column1"
 
 
 class SqliteTransaction(Transaction):
@@ -46,10 +66,19 @@ class SqliteTransaction(Transaction):
         return json.dumps(list(values))
 
     def insert(self, table: str, columns: Columns, values: Iterable[Row]) -> None:
-        self._cursor.executemany(_insert(columns, table), values)
+        self._in_batches(_insert, table, columns, values)
 
     def update(self, table: str, columns: Columns, values: Iterable[Row]) -> None:
-        self._cursor.executemany(_update(columns, table), values)
+        self._in_batches(_update, table, columns, values)
+
+    def _in_batches(self, sql: Callable[..., str], table: str, columns: Columns, values: Iterable[Row]) -> None:
+        flat: list[Any] = reduce(iadd, values, [])
+        done = 0
+        for rows in _ROWS_AT_ONCE:
+            size = rows * len(columns.names)
+            while len(flat) - done >= size:
+                self._cursor.execute(sql(table, columns, rows), flat[done : done + size])
+                done += size
 
     def take_ids(self, schedules: int, fires: int, events: int) -> tuple[Sequence[int], ...]:
         s, f, e = self._last_ids

@@ -50,7 +50,7 @@ class _Patience:
 
 def connect(path: str) -> apsw.Connection:
     _create_private(path)
-    connection = apsw.Connection(path, flags=apsw.SQLITE_OPEN_READWRITE)
+    connection = apsw.Connection(path, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=200)
     try:
         connection.set_busy_handler(_Patience())
         # Until the file is known to be ours, closing it must not fold its log into it.

@@ -26,6 +26,7 @@ DEFAULT_CONCURRENCY = 10
 POLL_S = 1.0
 """The backstop for a lost ring, a dead holder, a step of the clock and a machine that has slept."""
 DEFAULT_GRACE_S = 30.0
+LONG_STEP_S = 0.25
 BREATH_S = 0.001
 """The pause between steps that follow each other at once, in which other processes can take the write lock."""
 
@@ -71,7 +72,7 @@ class Worker:
         self._task_names: set[str] | None = None
         self._joined = False
         self._more = False
-        self._sweep = BATCH
+        self._sweep = self._sweep_cap = BATCH
         self._renew_at = 0.0
         self._stop_by: float | None = None
         self._unsure = False  # a step may have committed without a reply
@@ -176,12 +177,18 @@ class Worker:
             self._taken.clear()
         self._joined, self._more = True, stepped.more
         self.probe.forget_released(stepped.released)
-        # A fire that is made and started in one step is written once. So at full speed, let the few that had to
-        # wait be taken before making more; `since` (W5) keeps that from causing a miss.
-        full_speed = len(stepped.started) >= 0.9 * BATCH
-        self._sweep = max(1, BATCH - stepped.left_ready) if full_speed else BATCH
+        self._size_sweep(stepped, monotonic() - began)
         self._take(stepped.started)
         return stepped
+
+    def _size_sweep(self, stepped: Stepped, took_s: float) -> None:
+        """Neither limit causes a miss, since lateness is judged from the start of the whole sweep (W5)."""
+        # Beside tasks that compute, each row is slow to read, and other writers wait for the lock meanwhile.
+        self._sweep_cap = max(16, self._sweep_cap // 2) if took_s > LONG_STEP_S else min(BATCH, self._sweep_cap * 2)
+        # A fire that is made and started in one step is written once. So at full speed, the few that had to wait
+        # are taken before more are made.
+        waiting = stepped.left_ready if len(stepped.started) >= 0.9 * BATCH else 0
+        self._sweep = max(1, self._sweep_cap - waiting)
 
     def _take(self, fires: list[Fire]) -> None:
         self._taken.update({fire.id: fire.attempt for fire in fires})

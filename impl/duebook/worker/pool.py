@@ -124,7 +124,7 @@ class Pool:
             if not self._arm(attempt, interrupt):
                 return True
             # A context of its own, so that nothing which one task sets, such as a principal, reaches the next.
-            if not self._finish(attempt, task, Context().run(attempt.run, task)):
+            if not self._finish(attempt, task, monotonic(), Context().run(attempt.run, task)):
                 return False
             following = self._next()
             if following is None:
@@ -142,7 +142,7 @@ class Pool:
             running.cancel()
 
     async def _drive_async(self, attempt: Attempt, task: Task[..., Any]) -> None:
-        if self._finish(attempt, task, await attempt.run_async(task)) and (following := self._next()):
+        if self._finish(attempt, task, monotonic(), await attempt.run_async(task)) and (following := self._next()):
             if following.task is not None and following.task.is_async:
                 self._start_async(following, following.task)
             else:
@@ -156,12 +156,12 @@ class Pool:
                 return True
         return False
 
-    def _finish(self, attempt: Attempt, task: Task[..., Any], outcome: Outcome) -> bool:
+    def _finish(self, attempt: Attempt, task: Task[..., Any], called: float, outcome: Outcome) -> bool:
         if self.running.pop(attempt, False) is False:
             return False
         self._shared.outcomes.append(outcome)
-        pace_s, took_s = self._shared.pace_s, monotonic() - attempt.began
-        pace_s[task.name] = pace_s.get(task.name, took_s) * 0.9 + took_s * 0.1
+        pace_s, took_s = self._shared.pace_s, monotonic() - called
+        pace_s[task.name] = pace_s.get(task.name, took_s) * 0.95 + took_s * 0.05
         if took_s > QUICK_S or attempt.cost == BATCH:
             self._shared.ring()
         return True
