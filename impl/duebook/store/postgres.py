@@ -55,12 +55,12 @@ class _Disconnected(Exception):
 class PostgresStore:
     single_machine = False
 
-    def __init__(self, location: str, clock: Clock | None = None) -> None:
+    def __init__(self, location: str, clock: Clock | None = None, *, create: bool = True) -> None:
         self.location = location
         self.address = parse_url(location)
         self.shown = self.address.shown
         self.clock = clock
-        self.connections = Connections(self.address)
+        self.connections = Connections(self.address, create)
         self.lock_folder = _lock_folder()
         self.identity: object = None  # of its database, as last compared with an application's connection
         self._up_ms = (0, 0)  # when this run of the server was first used, and its latest reading

@@ -10,7 +10,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import TransactionStatus
 
-from duebook.errors import StoreError
+from duebook.errors import Refused, StoreError
 from duebook.store.base import FORMAT_VERSION
 from duebook.store.postgres_url import Address
 from duebook.store.postgres_wire import Wire, unreachable
@@ -62,9 +62,13 @@ def connect(address: Address) -> Wire:
     return wire
 
 
-def open_schema(wire: Wire, address: Address) -> ColumnTypes:
+def open_schema(wire: Wire, address: Address, create: bool) -> ColumnTypes:
     """Check that the schema holds a store that this version reads, making one if it holds nothing."""
     columns = wire.query(_COLUMNS, address.schema)
+    if not columns and not create:
+        raise Refused(
+            "store_not_found", f"There is no store in the schema {address.schema} of {address.shown}."
+        )
     if not columns:
         wire.send("BEGIN ISOLATION LEVEL READ COMMITTED")
         wire.send("SELECT pg_advisory_xact_lock(?1)", address.lock_key("setup"))
@@ -107,8 +111,8 @@ def _initialise(wire: Wire, address: Address) -> None:
 class Connections:
     """A store's connections, opened on demand and used by one thread at a time."""
 
-    def __init__(self, address: Address) -> None:
-        self._address = address
+    def __init__(self, address: Address, create: bool) -> None:
+        self._address, self._create = address, create
         self._closed = False
         self.types: ColumnTypes = {}
         self.forget()
@@ -129,7 +133,7 @@ class Connections:
             wire, is_new = connect(self._address), True
         try:
             if is_new:
-                self.types = open_schema(wire, self._address)
+                self.types = open_schema(wire, self._address, self._create)
                 is_new = False
             yield wire
         finally:
