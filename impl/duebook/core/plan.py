@@ -7,7 +7,9 @@ short text, and is parsed once.
 from __future__ import annotations
 
 import json
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -22,14 +24,14 @@ MISSED_POLICIES = ("skip", "latest", "all")
 OVERLAP_POLICIES = ("coalesce", "allow")
 
 
+_encode = json.JSONEncoder(separators=(",", ":"), default=lambda action: _given(action)).encode
+_decode = json.JSONDecoder().decode
+
+
 def _given(record: Action | Terms) -> dict[str, Any]:
     """The fields that differ from their defaults."""
-    values = ((f, getattr(record, f.name)) for f in attrs.fields(type(record)) if f.init)
-    return {f.name: _given(v) if isinstance(v, Action) else v for f, v in values if v != f.default}
-
-
-def _text(record: Action | Terms) -> str:
-    return json.dumps(_given(record), separators=(",", ":"))
+    names, defaults, read = _FIELDS[type(record)]
+    return {name: v for name, default, v in zip(names, defaults, read(record), strict=True) if v != default}
 
 
 def lane_for(kind: str, queue: str, where: str) -> str:
@@ -60,14 +62,14 @@ class Action:
         where = (
             ("task", self.queue, self.target) if self.kind == "task" else ("job", self.queue, self.machine)
         )
-        object.__setattr__(self, "text", _text(self))
+        object.__setattr__(self, "text", _encode(_given(self)))
         object.__setattr__(self, "session", self.target if self.kind == "prompt" else None)
         object.__setattr__(self, "lane", lane_for(*where))
 
 
-@attrs.frozen
+@attrs.define(weakref_slot=False)
 class Terms:
-    """A rule, an action and policies.
+    """A rule, an action and policies. Shared, so never changed; not frozen, as that makes reading one slower.
 
     `kind` is `once`, `every` or `cron`. Every kind has a zone, in which its times are shown. No rule reads
     `label` (a name for people) or `surface` (the front door that made it, where that changes how it is shown).
@@ -90,19 +92,26 @@ class Terms:
     on_failure_payload: str = ""
     label: str | None = None
     surface: str | None = None
-    text: str = attrs.field(init=False, eq=False, repr=False)
-    rule: CronRule | None = attrs.field(init=False, eq=False, repr=False)
+    rule: CronRule | None = attrs.field(init=False, eq=False, repr=False, default=None)
+    stored: str = attrs.field(init=False, eq=False, repr=False, default="")
 
     def __attrs_post_init__(self) -> None:
-        rule = None
         if self.cron is not None:
-            from duebook.time.cron import parse_cron
-
-            rule = parse_cron(self.cron, self.zone)
+            self.rule = _cron_parser()(self.cron, self.zone)
         if self.missed == "all":
-            object.__setattr__(self, "overlap", "allow")
-        object.__setattr__(self, "rule", rule)
-        object.__setattr__(self, "text", _text(self))
+            self.overlap = "allow"
+
+    @property
+    def text(self) -> str:
+        self.stored = self.stored or _encode(_given(self))
+        return self.stored
+
+
+@cache
+def _cron_parser() -> Callable[[str, str], CronRule]:
+    from duebook.time.cron import parse_cron  # only stores that hold a cron rule pay for this import
+
+    return parse_cron
 
 
 @attrs.define(eq=False, weakref_slot=False, getstate_setstate=False)
@@ -133,6 +142,13 @@ class Plan:
         return attrs.evolve(self, terms=terms, **own)
 
 
+def _layout(record: type) -> tuple[list[str], list[Any], Callable[[Any], Any]]:
+    fields = [field for field in attrs.fields(record) if field.init]
+    return [f.name for f in fields], [f.default for f in fields], attrgetter(*[f.name for f in fields])
+
+
+_FIELDS = {record: _layout(record) for record in (Action, Terms)}
+_TYPES = {f.name: str(f.type).partition(" ")[0] for record in (Action, Terms) for f in attrs.fields(record)}
 _BAD_TEXT = (ValueError, TypeError, KeyError, AttributeError, RecursionError, Error)
 
 
@@ -140,41 +156,41 @@ _BAD_TEXT = (ValueError, TypeError, KeyError, AttributeError, RecursionError, Er
 def read_action(text: str) -> Action:
     """The action that a stored text stands for. A damaged one has the kind `unreadable`, and keeps its text."""
     try:
-        return _action(json.loads(text))
+        return _action(*_decode(text).items())
     except _BAD_TEXT:
         action = Action(UNREADABLE)
         object.__setattr__(action, "text", text)
         return action
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=8192)
 def read_terms(text: str) -> Terms:
     """The terms that a stored text stands for. Damaged ones have the kind `unreadable`, and keep their text."""
     try:
-        fields = json.loads(text)
-        actions = {name: _action(fields[name]) for name in ("action", "on_failure") if name in fields}
-        terms = Terms(**{**fields, **actions})
-        _check_types(terms)
-        complete = {"once": True, "every": terms.every_ms > 0, "cron": terms.rule is not None}[terms.kind]
-        if not complete or terms.missed not in MISSED_POLICIES or terms.overlap not in OVERLAP_POLICIES:
+        fields = _decode(text)
+        fields["action"] = _action(*fields["action"].items())
+        if "on_failure" in fields:
+            fields["on_failure"] = _action(*fields["on_failure"].items())
+        terms = Terms(**_typed(fields))
+        kind = "cron" if terms.rule is not None else "every" if terms.every_ms > 0 else "once"
+        if kind != terms.kind or terms.missed not in MISSED_POLICIES or terms.overlap not in OVERLAP_POLICIES:
             raise ValueError("its rule or policies make no sense")
     except _BAD_TEXT as problem:
         terms = Terms(UNREADABLE, Action(UNREADABLE), label=f"unreadable: {problem}")
-        object.__setattr__(terms, "text", text)
+    terms.stored = text
     return terms
 
 
-def _action(fields: dict[str, Any]) -> Action:
-    action = Action(**fields)
-    _check_types(action)
+@lru_cache(maxsize=4096)
+def _action(*fields: tuple[str, Any]) -> Action:
+    action = Action(**_typed(dict(fields)))
     if action.kind not in ("task", "job", "prompt"):
         raise ValueError(f"no action is called {action.kind!r}")
     return action
 
 
-def _check_types(record: Action | Terms) -> None:
-    for field in attrs.fields(type(record)):
-        if field.init:
-            value = getattr(record, field.name)
-            if ("None" if value is None else type(value).__name__) not in str(field.type):
-                raise TypeError(f"{field.name} is {value!r}")
+def _typed(fields: dict[str, Any]) -> dict[str, Any]:
+    for name, value in fields.items():
+        if type(value).__name__ != _TYPES[name]:
+            raise TypeError(f"{name} is {value!r}")
+    return fields
