@@ -5,9 +5,12 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+from collections import Counter
 from collections.abc import Callable, Collection
 from datetime import timedelta
 from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+import attrs
 
 from duebook.core import values
 from duebook.core.plan import Action
@@ -46,6 +49,14 @@ class Task(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<duebook task {self.name}>"
+
+    def __reduce__(self) -> str:
+        """Pickled by reference, as a function is."""
+        return self.function.__qualname__
+
+    def within(self, folder: str) -> Task[P, R]:
+        """This task under the name that only that folder's workers answer to."""
+        return Task(self.function, attrs.evolve(self.action, target=f"{folder}/{self.name}"))
 
     def require_fit(self, arguments: Collection[str], field: str = "arguments") -> None:
         names = tuple(arguments)
@@ -129,6 +140,15 @@ class TaskSet:
 
     def __init__(self) -> None:
         self._own: dict[str, Task[..., Any]] = {}
+        self._folders: dict[str, list[Task[..., Any]]] = {}
+        self._of_folders: dict[str, Task[..., Any]] = {}
+
+    def include_folder(self, folder: str, tasks: Collection[Task[..., Any]]) -> None:
+        """Serve each as `FOLDER/NAME`, and by its bare name unless another folder here has that too."""
+        self._folders[folder] = list(tasks)
+        full = {f"{name}/{task.name}": task for name, served in self._folders.items() for task in served}
+        files = Counter(name for name, _ in {(task.name, task.file) for task in full.values()})
+        self._of_folders = full | {task.name: task for task in full.values() if files[task.name] == 1}
 
     def include(self, task: Task[..., Any]) -> None:
         other = self._own.get(task.name)
@@ -138,10 +158,10 @@ class TaskSet:
 
     def by_name(self) -> dict[str, Task[..., Any]]:
         sole = {name: next(iter(files.values())) for name, files in list(_defined.items()) if len(files) == 1}
-        return sole | _chosen | self._own
+        return sole | _chosen | self._of_folders | self._own
 
     def clashes(self) -> list[str]:
-        known = self.by_name()
+        known = {task.name for task in self.by_name().values()}
         return [clash(name, list(files)) for name, files in list(_defined.items()) if name not in known]
 
 

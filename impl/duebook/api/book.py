@@ -19,7 +19,7 @@ from duebook.api.views import Fire, Schedule, event_json
 from duebook.api.work import Work
 from duebook.book.operations import Operations
 from duebook.core import records, values
-from duebook.core.change import no_fire, no_schedule
+from duebook.core.change import by_id, no_fire, no_schedule
 from duebook.errors import Refused, quoted
 from duebook.store import open_store
 from duebook.time.clock import Clock
@@ -109,6 +109,12 @@ class Book:
         """Make the schedules whose keys start with `prefix` exactly these, in one transaction."""
         added = self.operations.add(self._admit(list(plans)), (self._owner, values.name(prefix, "prefix")))
         return [Schedule(record, self._advise, change) for record, change in added]
+
+    def declared(self, prefix: str) -> list[Schedule]:
+        """The active and paused schedules whose keys start with `prefix`, oldest first."""
+        scope = self._owner, values.name(prefix, "prefix")
+        found = self.operations.store.read(lambda transaction: transaction.prefixed(*scope))
+        return [self._view(record) for record in sorted(found, key=by_id) if not record.ended]
 
     def defer(self, work: Work, /, **options: Any) -> Handle:
         """Run once: now, or `after` or `at`. With a `key`, asking again returns the first handle."""
@@ -231,7 +237,11 @@ class Book:
         if folder is not None:
             from duebook.api.folder import activate
 
-            activate(self, folder)
+            try:
+                activate(self, folder)
+            except BaseException:
+                self._servings.discard(serving)
+                raise
         return serving
 
     def serve(self, folder: Folder | None = None, **options: Any) -> Any:
