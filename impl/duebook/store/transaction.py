@@ -6,11 +6,12 @@ from typing import Any
 
 from duebook.core.change import Change
 from duebook.core.records import Fire, Holder, Limits, Schedule, Session
+from duebook.core.values import MAX_NAME
 from duebook.store import rows
 from duebook.store.queries import Queries
 from duebook.store.rows import Columns, Row
 
-_LAST_CHARACTER = chr(0x10FFFF)
+_AFTER_EVERY_KEY = chr(0x10FFFF) * (MAX_NAME + 1)
 
 
 class Transaction(ABC):
@@ -90,7 +91,7 @@ class Transaction(ABC):
 
     def prefixed(self, owner: str | None, prefix: str) -> list[Schedule]:
         return rows.schedules_from(
-            self.query(self.sql.prefixed, owner or "", prefix, prefix + _LAST_CHARACTER)
+            self.query(self.sql.prefixed, owner or "", prefix, prefix + _AFTER_EVERY_KEY)
         )
 
     def first_wake(self) -> int | None:
