@@ -12,7 +12,7 @@ TASKS = ("a", "b", "c")
 QUEUES = ("default", "mail", "slow")
 MACHINES = ("", "m1", "m2")
 OWNERS = (None, None, "ann", "bob")
-KEYS = ("app:a", "app:b", "App:a", "a_p:a", "x", "")
+KEYS = ("app:a", "app:b", "App:a", "a_p:a", "x", "", "app:\U0010ffff", "app;")
 TEXTS = ("", "hello", 'it\'s "quoted" \\ %_', "line\none ☃ \U0001f600", "null")
 FREQUENT_CRONS = ("* * * * *", "*/2 * * * *", "*/15 * * * *", "5/20 * * * *", "0,30 0-23 * * *", "@hourly")
 RARE_CRONS = (
@@ -203,8 +203,11 @@ class People:
             {"rule": {"kind": "cron", "cron": "* * * * *", "zone": "Mars/Olympus"}},
             {"rule": {"kind": "every", "every_ms": rng.choice((999, 0))}},
             {"rule": {"kind": "once", "at": rng.choice((-1, LAST_INSTANT + 1))}},
+            {"rule": {"kind": "once", "at": rng.choice((0, LAST_INSTANT))}},
+            {"rule": {"kind": "every", "every_ms": LAST_INSTANT - wall + rng.choice((0, 1))}},
             {"end": wall + DAY_MS, "for_ms": DAY_MS},
             {"end": None, "for_ms": rng.choice((0, 1, LAST_INSTANT))},
+            {"start": self._instant(wall, 3), "end": self._instant(wall, 3), "for_ms": None},
             {"times": 0},
             {"pause_after": 0},
             {"jitter_ms": rng.choice((-1, DAY_MS + 1))},

@@ -153,7 +153,10 @@ class World:
                 self.user, {"command": "adopt", **command, "fire": self.state.last_fire, "attempt": 1}
             )
         session = self.rng.choice((None, self.people.some_session()))
-        return self._move(self.user, {"command": "step", **command, "session": session})
+        # Each kind ignores one of `sweep` and `boundary`.
+        return self._move(
+            self.user, {"command": "step", **command, "session": session, "sweep": 1, "boundary": "idle"}
+        )
 
     # Time
 
@@ -178,7 +181,9 @@ class World:
             [holder.sweep.seen + grace_ms for holder in state.holders if holder.sweep],
         ]
         wall = self.time.wall(Skew())
-        if ahead := [min(later) for kind in kinds if (later := [at for at in kind if at >= wall])]:
+        if ahead := [
+            min(later) for kind in kinds if (later := [at for at in kind if wall <= at < HIGHEST_WALL])
+        ]:
             # The nearest is likeliest: a leap to a far one passes over all the others.
             self._aim = sorted(ahead)[int(len(ahead) * self.rng.random() ** 1.5)] + self._nudge()
 
@@ -250,7 +255,9 @@ class World:
 
     def _start(self, process: Process) -> Process:
         self._born += 1
-        process.holder, process.work, process.stalled_until = f"{process.name}.{self._born}", [], 0
+        # Holders are released in the order of their ids, which must not follow their kind, case or a locale.
+        process.holder = f"{self.rng.choice('aBé')}{self._born}.{process.name}"
+        process.work, process.stalled_until = [], 0
         process.session = self.people.some_session() if process in self.hosts else None
         process.lease_ms = self.rng.choice((2, 6, 20, 60)) * self.weather.unit_ms
         return process
