@@ -84,6 +84,8 @@ class Worker:
         try:
             self._stop_listening = self._book.store.listen(self._doorbell, self.holder.session)
             self._book.use_zone_data(zone_data_version())
+            readings = self._book.store.read(lambda t: (t.wall_ms, t.steady_ms))  # `status` shows steps since
+            self.holder.about = json.dumps({**json.loads(self.holder.about), "started": readings})
             for clash in self._tasks.clashes() if self._tasks else ():
                 log.error("%s Neither is served.", clash)
             self._step(self._offer())
