@@ -7,6 +7,10 @@ if TYPE_CHECKING:
     from duebook.actions.attempt import current as current
     from duebook.actions.task import Task as Task
     from duebook.actions.task import task as task
+    from duebook.agents.async_inbox import AsyncInbox as AsyncInbox
+    from duebook.agents.inbox import Delivery as Delivery
+    from duebook.agents.inbox import Inbox as Inbox
+    from duebook.agents.tools import Tools as Tools
     from duebook.api.book import Book as Book
     from duebook.api.book import open as open
     from duebook.api.folder import Cron as Cron
@@ -27,6 +31,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "actions.attempt": ("Attempt", "current"),
     "actions.task": ("Task", "task"),
+    "agents.async_inbox": ("AsyncInbox",),
+    "agents.inbox": ("Delivery", "Inbox"),
+    "agents.tools": ("Tools",),
     "api.book": ("Book", "open"),
     "api.folder": ("Cron",),
     "api.handle": ("Handle", "NoResult"),

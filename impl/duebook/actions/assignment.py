@@ -50,13 +50,13 @@ def _command(book: Reading, fire: Fire) -> Command:
 
 
 def _resume(book: Reading, fire: Fire) -> Command:
-    from duebook.actions.prompt import frame
+    from duebook.actions.prompt import framed
 
     session = book.session(fire.action.target)
     if session is None or session.resume is None:
         raise CannotStart("The session no longer has a resume command.")
     command = Command.from_json(json.loads(session.resume))
-    text = frame(fire, fire.schedule)
+    text = framed(book, fire)
     if TEXT_WORD not in command.argv:
         return attrs.evolve(command, stdin=text)
     return attrs.evolve(command, argv=[text if word == TEXT_WORD else word for word in command.argv])

@@ -120,6 +120,10 @@ class Worker:
         self._stop_by = monotonic() + (self._grace_s if self._stop_by is None else 0)
         self._doorbell.ring()
 
+    def ring(self) -> None:
+        """Have it look at the store now. Safe from any thread."""
+        self._doorbell.ring()
+
     @property
     def stopping(self) -> bool:
         return self._stop_by is not None

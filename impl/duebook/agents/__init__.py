@@ -1,0 +1,1 @@
+"""The front door for agents: tools, the inbox, and adapters for hosts."""

@@ -1,0 +1,89 @@
+"""The agent tools, as plain functions with JSON schemas. `duebook mcp` and the hosts' adapters serve these."""
+
+import json
+import logging
+import os
+from collections.abc import Callable
+from typing import Any
+
+from duebook.agents.tools.arguments import Arguments, spelled
+from duebook.agents.tools.catalogue import TOOLS, Tool
+from duebook.agents.tools.request import DEDICATED_PREFIX, Caller, Reply, Request
+from duebook.api.book import Book
+from duebook.book.operations import Operations
+from duebook.core import values
+from duebook.errors import Error, Refused, quoted
+
+__all__ = ["DEDICATED_PREFIX", "TOOLS", "Caller", "Reply", "Tool", "Tools", "call", "refusal", "reply_text"]
+
+_BY_NAME = {spelled(tool.name): tool for tool in TOOLS}
+_CODES = {"invalid_duration": "invalid_rule", "invalid_time": "invalid_rule"}
+"""The tools have one code for a time of any kind that cannot be read."""
+
+log = logging.getLogger("duebook.tools")
+
+
+def call(book: Book | Operations, caller: Caller, name: str, arguments: object = None) -> Reply:
+    """Run one tool. It never raises: whatever goes wrong is a reply with `ok: false`."""
+    try:
+        tool = _BY_NAME.get(spelled(name))
+        if tool is None:
+            known = ", ".join(tool.name for tool in TOOLS)
+            raise Refused("unknown_tool", f"There is no tool {quoted(name)}. The tools are: {known}.")
+        if caller.child and tool.name != "job_output":
+            raise Refused(
+                "child_session", "A child session owns no schedules. Ask the parent session to do this."
+            )
+        values.name(caller.session, "session")
+        operations = book.operations if isinstance(book, Book) else book
+        given = Arguments(tool.name, arguments, tool.schema)
+        return {"ok": True, **tool.function(Request(operations, caller, given, operations.now()))}
+    except Exception as problem:
+        return refusal(problem)
+
+
+def refusal(problem: Exception) -> Reply:
+    if isinstance(problem, Error):
+        return {"ok": False, "code": _CODES.get(problem.code, problem.code), "error": problem.message}
+    log.error("A tool call failed.", exc_info=problem)
+    error = f"Duebook failed with {type(problem).__name__}. List your schedules to see whether the call took effect."
+    return {"ok": False, "code": "internal_error", "error": error}
+
+
+def reply_text(reply: Reply) -> str:
+    """JSON that UTF-8 can carry, even if a stored prompt holds half of a surrogate pair."""
+    return json.dumps(reply, ensure_ascii=False).encode(errors="replace").decode()
+
+
+class Tools:
+    """The tools of one session: `tools.call("cron_create", {...})`, or `tools.cron_create(...)`."""
+
+    def __init__(
+        self,
+        book: Book | Operations,
+        session: str,
+        *,
+        allow_jobs: bool = False,
+        cwd: str | os.PathLike[str] | None = None,
+        child: bool = False,
+        open_session: Callable[[], str] | None = None,
+    ) -> None:
+        self._book = book
+        folder = os.path.abspath(cwd or os.curdir)
+        self._caller = Caller(values.name(session, "session"), child, allow_jobs, folder, open_session)
+
+    @staticmethod
+    def schemas() -> list[dict[str, Any]]:
+        """Each tool's `name`, `description` and `input_schema`, to give to a model."""
+        listed = [{"name": t.name, "description": t.description, "input_schema": t.schema} for t in TOOLS]
+        copy: list[dict[str, Any]] = json.loads(json.dumps(listed))
+        return copy
+
+    def call(self, name: str, arguments: object = None) -> Reply:
+        """`arguments` is a dict, or the JSON text of one."""
+        return call(self._book, self._caller, name, arguments)
+
+    def __getattr__(self, name: str) -> Callable[..., Reply]:
+        if all(tool.name != name for tool in TOOLS):
+            raise AttributeError(f"There is no tool {name!r}.")
+        return lambda **arguments: self.call(name, arguments)

@@ -1,0 +1,186 @@
+"""`cron_create` and `schedule_create`."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from functools import cache
+from typing import Any
+
+from duebook.agents.tools import limits
+from duebook.agents.tools.listing import echo
+from duebook.agents.tools.request import DEDICATED_PREFIX, Reply, Request
+from duebook.api.plans import Plan
+from duebook.api.work import Job, Prompt
+from duebook.core import clocks, planning, values
+from duebook.core.change import Change
+from duebook.errors import Refused, quoted
+from duebook.store.transaction import Transaction
+from duebook.time.cron import parse_cron
+from duebook.time.instants import to_datetime
+from duebook.time.zones import host_zone
+
+PAUSE_AFTER_FAILURES = 10
+"""Each failure is a prompt, so a command that always fails would fill the inbox of an absent session."""
+
+Options = dict[str, Any]
+
+
+def cron_create(request: Request) -> Reply:
+    given = request.given
+    text = limits.prompt(request)
+    options = _cron_times(request, given.zone() or host_zone())
+    check = _check(request)
+    how = {
+        "delivery": given.choice("delivery_policy", "followup"),
+        "mode": given.choice("execution_mode", "sub-agent"),
+    }
+
+    def plan(session: str) -> Plan:
+        work = Prompt(session, text, **how, **check)
+        alarm = _alarm(session, "The check of this task could not be run.") if check else {}
+        return Plan(
+            work, creator=request.caller.session, surface="cron_create", missed="skip", **options, **alarm
+        )
+
+    session = (
+        request.caller.session if given.choice("attach", "creator") == "creator" else _dedicate(request, plan)
+    )
+    return _add(request, plan(session))
+
+
+def schedule_create(request: Request) -> Reply:
+    given, session = request.given, request.caller.session
+    spec = given.nested("job_spec")
+    work: Job | Prompt
+    options: Options = {}
+    if given.choice("action", "job" if spec.has("command") else "remind") == "job":
+        request.require_jobs("A job")
+        if not spec.has("command"):
+            raise Refused("invalid_command", 'A job needs job_spec, such as {"command": "make test"}.')
+        if _check(request):
+            raise Refused(
+                "invalid_action", "Only a reminder has a check. Make check_command a part of the job."
+            )
+        work = _command(request, spec.raw("command"), "job_spec.command", spec.text("kind", values.MAX_NAME))
+        options = _alarm(session, limits.prompt(request) if given.has("prompt") else "A job has failed.")
+        options["label"] = values.optional_name(spec.raw("label"), "job_spec.label")
+    elif spec.has("command"):
+        raise Refused(
+            "invalid_action", "A reminder runs no job_spec. Give action: job, or leave job_spec out."
+        )
+    else:
+        text, check = limits.prompt(request), _check(request)
+        work = Prompt(session, text, delivery=given.choice("delivery_policy", "followup"), **check)
+        if check:
+            options = _alarm(session, "The check of this schedule could not be run.")
+    zone = given.zone()
+    rule = given.one_of("after_seconds", "at", "every_seconds")
+    if rule == "at":
+        options["at"] = to_datetime(limits.future(request, "at", zone))
+    elif rule == "after_seconds":
+        options["after"] = timedelta(milliseconds=given.duration_ms(rule))
+    else:
+        options["every"] = timedelta(milliseconds=limits.interval_ms(request, limits.SCHEDULE_FLOOR_S))
+    return _add(request, Plan(work, creator=session, surface="schedule_create", tz=zone, **options))
+
+
+def _cron_times(request: Request, zone: str) -> Options:
+    given, now_ms = request.given, request.now_ms
+    is_cron = given.one_of("cron", "every_seconds") == "cron"
+    rule = parse_cron(given.raw("cron"), zone) if is_cron else None
+    every = None if is_cron else timedelta(milliseconds=limits.interval_ms(request, limits.CRON_FLOOR_S))
+    start_ms = given.instant("start_at", zone, now_ms) if given.has("start_at") else None
+    if given.flag("recurring", True):
+        for_ms, end_ms = limits.window(request, zone, start_ms, now_ms)
+        return {
+            "tz": zone,
+            "cron": None if rule is None else rule.expression,
+            "every": every,
+            "start": None if start_ms is None else to_datetime(start_ms),
+            "until": None if end_ms is None else to_datetime(end_ms),
+            "duration": None if for_ms is None else timedelta(milliseconds=for_ms),
+        }
+    # A one-shot fires when the same rule, recurring, would first have fired.
+    limits.no_window(request)
+    at_ms = start_ms if start_ms is not None and start_ms > now_ms else None
+    if rule is not None:
+        at_ms = rule.after(now_ms if at_ms is None else at_ms - 1)
+        if at_ms is None:
+            raise Refused(
+                "time_out_of_range", "The rule has no occurrence before the year 9999. Start it earlier."
+            )
+    return {"tz": zone, "after": every} if at_ms is None else {"tz": zone, "at": to_datetime(at_ms)}
+
+
+def _check(request: Request) -> Options:
+    """The arguments of `Prompt` for its check."""
+    given = request.given
+    wake, until_success = given.choice("wake_on", "success"), given.flag("until_success")
+    if given.has("check_command"):
+        request.require_jobs("check_command")
+        check = _command(request, given.raw("check_command"), "check_command")
+        return {"check": check, "wake": wake, "until_success": until_success}
+    if until_success or wake == "change":
+        name = "until_success" if until_success else "wake_on"
+        raise Refused(
+            "invalid_action", f"{name} needs a check_command to judge by. Give one, or leave {name} out."
+        )
+    return {}
+
+
+def _command(request: Request, command: object, field: str, kind: str | None = None) -> Job:
+    if not isinstance(command, str | list):
+        raise Refused(
+            "invalid_command", f"{field} {quoted(command)} must be a shell command, such as make test."
+        )
+    if isinstance(command, str):
+        command = command.replace("\r\n", "\n")  # a shell would take the CR for part of a word
+        if (kind or "").strip().lower() == "bash":
+            command = ["bash", "-c", command]
+    return Job(command, cwd=request.caller.cwd, sandbox=True)
+
+
+def _alarm(session: str, text: str) -> Options:
+    return {"on_failure": Prompt(session, text), "pause_after": PAUSE_AFTER_FAILURES}
+
+
+class _Rehearsed(Exception):
+    """Rolls back a transaction that was only tried."""
+
+
+def _dedicate(request: Request, plan: Callable[[str], Plan]) -> str:
+    """Open a dedicated session, but only for a plan that the store would take."""
+    book, me = request.book, request.caller.session
+    if me.startswith(DEDICATED_PREFIX) or any(
+        s.creator not in (None, me) for s in book.schedules(session=me, ended=True)
+    ):
+        raise Refused("nested_session", "A dedicated session cannot open another. Give attach: creator.")
+
+    def rehearse(transaction: Transaction) -> None:
+        change = Change(transaction)
+        clocks.read_clock(change)
+        list(planning.add(change, [plan(me)], None))
+        raise _Rehearsed
+
+    if request.caller.open_session is None:
+        return DEDICATED_PREFIX + os.urandom(8).hex()
+    with suppress(_Rehearsed):
+        book.store.write(rehearse)
+    return request.caller.open_session()
+
+
+def _add(request: Request, plan: Plan) -> Reply:
+    reply = echo(request, request.book.add([plan])[0][0])
+    if (plan.terms.action.kind == "job" or plan.terms.action.check) and (problem := _sandbox_problem()):
+        reply.setdefault("warnings", []).append(
+            f"The command will fail, because it cannot be sandboxed: {problem}"
+        )
+    return reply
+
+
+@cache
+def _sandbox_problem() -> str | None:
+    from duebook.system.sandbox import sandbox_problem
+
+    return sandbox_problem()
