@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Awaitable
+import os
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from datetime import datetime
+from datetime import UTC, datetime
 from types import CoroutineType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from duebook.actions.task import Task
 from duebook.core.records import Fire, Outcome
 from duebook.core.values import MAX_RESULT_BYTES
 from duebook.errors import Error
 from duebook.time.instants import to_datetime
+
+R = TypeVar("R")
 
 MAX_ERROR = 16_000
 
@@ -28,9 +31,7 @@ def current() -> Attempt:
     try:
         return _current.get()
     except LookupError:
-        raise Error(
-            "no_current_task", "duebook.current() works only inside a task that a fire runs."
-        ) from None
+        raise Error("no_current_task", "duebook.current() works only inside a task.") from None
 
 
 class Attempt:
@@ -117,6 +118,45 @@ class Attempt:
 
     def returned(self) -> Outcome:
         return Outcome(self.fire_id, self.attempt, "returned")
+
+
+class DirectCall(Attempt):
+    """What `current` gives in a task that no fire runs. Its fire id is negative, and new at each call."""
+
+    schedule_id = 0
+    coalesced = 1
+    owner = principal = failed_fire_id = timeout_ms = None
+
+    def __init__(self, task: Task[..., Any], payload: str = "{}") -> None:
+        self.fire_id, self.attempt, self.task = -1 - int.from_bytes(os.urandom(6)), 1, task
+        self._called_at, self._payload = datetime.now(UTC), payload
+
+    def call(self, task: Task[..., Any]) -> Any:
+        _current.set(self)
+        return task.function(**json.loads(self._payload))
+
+    @property
+    def due_at(self) -> datetime:
+        return self._called_at
+
+
+def call_directly(task: Task[..., Any], call: Callable[[], R]) -> R:
+    """A task that another task calls shares its attempt."""
+    attempt = _current.get(None) or DirectCall(task)
+
+    async def awaited(coroutine: Awaitable[Any]) -> Any:
+        token = _current.set(attempt)
+        try:
+            return await coroutine
+        finally:
+            _current.reset(token)
+
+    token = _current.set(attempt)
+    try:
+        result = call()
+    finally:
+        _current.reset(token)
+    return cast(R, awaited(result)) if type(result) is CoroutineType else result
 
 
 def result_text(result: object) -> str:

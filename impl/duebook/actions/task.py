@@ -6,12 +6,13 @@ import functools
 import inspect
 import os
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from datetime import timedelta
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import attrs
 
+from duebook.actions.folder_name import name_of_folder_holding
 from duebook.core import values
 from duebook.core.plan import Action
 from duebook.errors import Refused, quoted
@@ -27,36 +28,46 @@ DEFAULT_TIMEOUT_MS = 3_600_000
 
 
 class Task(Generic[P, R]):
-    """A function with a name and its policies. Calling it calls the function."""
+    """A function with a name and its policies. Calling it calls the function.
 
-    def __init__(self, function: Callable[P, R], action: Action) -> None:
+    Schedules store `action.target`: the name, after that of its folder if that has one.
+    """
+
+    def __init__(self, function: Callable[P, R], action: Action, folder: str | None = None) -> None:
         functools.update_wrapper(self, function)
         self.function = function
-        self.action = action
         self.name = action.target
+        self.variable: str = getattr(function, "__qualname__", self.name)
         inner = inspect.unwrap(function)
         self.is_async = inspect.iscoroutinefunction(function)
         self.file = os.path.realpath(inner.__code__.co_filename) if hasattr(inner, "__code__") else ""
+        folder = folder or name_of_folder_holding(self.file)
+        self.action = attrs.evolve(action, target=f"{folder}/{self.name}") if folder else action
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise Refused(
                 "invalid_task", f"Task {self.name} is a generator, whose body a call would not run."
             )
-        self._signature = inspect.signature(function)
+        try:
+            self._signature = inspect.signature(function)
+        except ValueError:
+            raise Refused("invalid_task", f"Task {self.name} has no signature. Wrap it in a def.") from None
         self._fitting: set[tuple[str, ...]] = set()
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self.function(*args, **kwargs)
+        from duebook.actions.attempt import call_directly
+
+        return call_directly(self, lambda: self.function(*args, **kwargs))
 
     def __repr__(self) -> str:
         return f"<duebook task {self.name}>"
 
     def __reduce__(self) -> str:
         """Pickled by reference, as a function is."""
-        return self.function.__qualname__
+        return self.variable
 
     def within(self, folder: str) -> Task[P, R]:
         """This task under the name that only that folder's workers answer to."""
-        return Task(self.function, attrs.evolve(self.action, target=f"{folder}/{self.name}"))
+        return Task(self.function, attrs.evolve(self.action, target=self.name), folder)
 
     def require_fit(self, arguments: Collection[str], field: str = "arguments") -> None:
         names = tuple(arguments)
@@ -94,8 +105,10 @@ def task(
     max_retries: int = DEFAULT_RETRIES,
     backoff: Duration = 1,
     timeout: Duration | None = DEFAULT_TIMEOUT_MS / 1000,
+    **unknown: object,
 ) -> Any:
     """Make a function, sync or async, a task. It is stored by `name`, which is the function's by default."""
+    refuse_unknown(unknown, ("name", "queue", "max_retries", "backoff", "timeout"))
 
     def decorate(function: Callable[P, R]) -> Task[P, R]:
         if not callable(function):
@@ -108,12 +121,21 @@ def task(
             backoff_ms=parse_duration(backoff, "backoff"),
             timeout_ms=timeout_ms(timeout, "timeout"),
         )
-        made = Task(function, action)
-        _defined.setdefault(made.name, {})[made.file] = made
-        _chosen.pop(made.name, None)
+        made = Task(function.function if isinstance(function, Task) else function, action)
+        for known_as in {made.name, made.action.target}:
+            _defined.setdefault(known_as, {})[made.file] = made
+            _chosen.pop(known_as, None)
         return made
 
     return decorate if function is None else decorate(function)
+
+
+def refuse_unknown(given: Iterable[str], known: tuple[str, ...]) -> None:
+    for name in given:
+        if name not in known:
+            raise Refused(
+                "unknown_option", f"There is no option {name}. The options are: {', '.join(known)}."
+            )
 
 
 def timeout_ms(timeout: object, field: str) -> int | None:
@@ -151,17 +173,18 @@ class TaskSet:
         self._of_folders = full | {task.name: task for task in full.values() if files[task.name] == 1}
 
     def include(self, task: Task[..., Any]) -> None:
-        other = self._own.get(task.name)
-        if other is not None and other.file != task.file:
+        name = task.action.target
+        other = self._own.get(name)
+        if other is not None and other.file != task.file and name == task.name:
             raise Refused("task_name_conflict", clash(task.name, [other.file, task.file]))
-        self._own[task.name] = _chosen[task.name] = task
+        self._own[name] = _chosen[name] = task
 
     def by_name(self) -> dict[str, Task[..., Any]]:
         sole = {name: next(iter(files.values())) for name, files in list(_defined.items()) if len(files) == 1}
         return sole | _chosen | self._of_folders | self._own
 
     def clashes(self) -> list[str]:
-        known = {task.name for task in self.by_name().values()}
+        known = {name for stored, task in self.by_name().items() for name in (stored, task.name)}
         return [clash(name, list(files)) for name, files in list(_defined.items()) if name not in known]
 
 

@@ -103,11 +103,11 @@ class Book:
 
     def add_many(self, plans: Iterable[Plan]) -> list[int]:
         """All or none, in one transaction. Returns their ids."""
-        return self.operations.add_in_bulk(self._admit(list(plans)))
+        return self.operations.add_in_bulk(self._admit(_listed(plans)))
 
     def declare(self, prefix: str, plans: Iterable[Plan]) -> list[Schedule]:
         """Make the schedules whose keys start with `prefix` exactly these, in one transaction."""
-        added = self.operations.add(self._admit(list(plans)), (self._owner, values.name(prefix, "prefix")))
+        added = self.operations.add(self._admit(_listed(plans)), (self._owner, values.name(prefix, "prefix")))
         return [Schedule(record, self._advise, change) for record, change in added]
 
     def declared(self, prefix: str) -> list[Schedule]:
@@ -273,6 +273,12 @@ class Book:
             return wait_ms > left_ms
 
         self.serving().run(when_idle=pass_time)
+
+
+def _listed(plans: Iterable[Plan]) -> list[Plan]:
+    if not isinstance(plans, Iterable):
+        raise Refused("invalid_plan", f"plans {quoted(plans)} must be a list of duebook.Plan.")
+    return list(plans)
 
 
 def _number(given: object, what: str) -> int:

@@ -11,9 +11,10 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from duebook.actions.folder_name import SETTINGS
 from duebook.actions.task import Task
 from duebook.api.folder_cron import Cron as Cron
-from duebook.api.folder_reading import SETTINGS, Folder, digest
+from duebook.api.folder_reading import Folder, digest
 from duebook.api.plans import Plan
 from duebook.api.views import Schedule
 

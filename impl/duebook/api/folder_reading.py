@@ -3,9 +3,7 @@
 import hashlib
 import inspect
 import os
-import re
 import threading
-import tomllib
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,14 +11,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from duebook.actions.folder_name import SETTINGS, folder_name
 from duebook.actions.task import Task, clash
 from duebook.api.folder_cron import Cron
 from duebook.api.folder_imports import PARTS, importer_for
 from duebook.errors import Error, Refused, quoted
 
-SETTINGS = "duebook.toml"
-
-_NAME = re.compile(r"[A-Za-z0-9_.-]{1,100}")
 _importing = threading.RLock()
 
 
@@ -38,7 +34,7 @@ class Folder:
         self.crons: dict[str, Cron] = {}
         self._mistakes: list[str] = []
         with self._blaming(self.root / SETTINGS):
-            self.name = _name_in(self.root / SETTINGS)
+            self.name = folder_name(self.root)
         sources = {path: source for part in PARTS for path, source in self._sources(part, part in parts)}
         if not sources and not self._mistakes:
             raise _refusal(
@@ -96,7 +92,7 @@ class Folder:
 
     def _take_task(self, task: Task[..., Any]) -> None:
         other = self.tasks.setdefault(task.name, task)
-        if (other.file, other.function.__qualname__) != (task.file, task.function.__qualname__):
+        if (other.file, other.variable) != (task.file, task.variable):
             raise _refusal(clash(task.name, [self._shown(other.file), self._shown(task.file)]))
 
     def _take_cron(self, path: Path, module: ModuleType, exports: list[object]) -> None:
@@ -134,16 +130,6 @@ class Folder:
 
 def digest(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
-
-
-def _name_in(path: Path) -> str | None:
-    if not path.exists():
-        return None
-    settings = tomllib.loads(path.read_text("utf-8-sig"))
-    name = settings.get("name")
-    if settings.keys() != {"name"} or not isinstance(name, str) or not _NAME.fullmatch(name):
-        raise _refusal('It must hold one line like name = "billing": up to 100 letters, digits and . _ -')
-    return name
 
 
 def _refusal(message: str) -> Refused:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from duebook.actions.task import Duration
@@ -38,20 +39,41 @@ class Handle:
 
     def result(self, timeout: Duration | None = None) -> Any:
         """Wait for the task to end, and return what it returned."""
+        watch = self._watch(timeout)
+        while True:
+            pause_s, result = next(watch)
+            if not pause_s:
+                return result
+            time.sleep(pause_s)
+
+    async def result_async(self, timeout: Duration | None = None) -> Any:
+        """`result` for an event loop, which may itself have to run the task."""
+        import asyncio
+
+        watch = self._watch(timeout)
+        while True:
+            pause_s, result = await asyncio.to_thread(next, watch)
+            if not pause_s:
+                return result
+            await asyncio.sleep(pause_s)
+
+    def _watch(self, timeout: Duration | None) -> Iterator[tuple[float, Any]]:
+        """How long to pause before each next look, and at last no pause and the result."""
         deadline = None if timeout is None else time.monotonic() + parse_duration(timeout, "timeout") / 1000
         pause_s = 0.001
         while True:
             schedule, fire = self._look()
             status = _status(schedule, fire)
             if fire is not None and status in ("completed", "delivered"):
-                return fire.result
+                yield 0, fire.result
+                return
             if status not in ("scheduled", "waiting", "running"):
                 why = f"\n{fire.error}" if fire is not None and fire.error else ""
                 raise NoResult(status, f"Schedule {self.id} has no result: it ended as {status}.{why}")
             if deadline is not None and time.monotonic() >= deadline:
                 advice = "".join(f" {warning}" for warning in schedule.warnings)
                 raise NoResult("timeout", f"Schedule {self.id} is still {status}.{advice}")
-            time.sleep(pause_s)
+            yield pause_s, None
             pause_s = min(pause_s * 1.5, 0.1)
 
     def cancel(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from duebook.actions.task import timeout_ms
+from duebook.actions.task import refuse_unknown, timeout_ms
 from duebook.api.work import DELIVERIES, action_of, payload_of, prompt_text
 from duebook.core import values
 from duebook.core.plan import MISSED_POLICIES, OVERLAP_POLICIES, Action
@@ -45,11 +45,7 @@ class Options:
     ) -> None:
         self.given = given
         self._fields = fields or {}
-        for name in given:
-            if name not in known:
-                raise Refused(
-                    "unknown_option", f"There is no option {name}. The options are: {', '.join(known)}."
-                )
+        refuse_unknown(given, known)
         self.zone = parse_zone(given["tz"], self.field("tz")) if self.has("tz") else None
 
     def field(self, name: str) -> str:

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Self
 
-from duebook.actions.task import Duration, TaskSet
+from duebook.actions.task import Duration, TaskSet, refuse_unknown
 from duebook.book.operations import Operations
 from duebook.core import values
 from duebook.errors import Refused, quoted
@@ -46,10 +46,13 @@ class Serving:
         queues: Mapping[str, int] | Iterable[str] | None = None,
         lease: Duration = 60,
         grace: Duration = DEFAULT_GRACE_S,
+        **unknown: object,
     ) -> None:
+        refuse_unknown(unknown, ("concurrency", "queues", "lease", "grace"))
         concurrency = values.count(concurrency, "concurrency", 1, MAX_CONCURRENCY)
         if queues is not None and not isinstance(queues, Mapping):
-            queues = dict.fromkeys([queues] if isinstance(queues, str) else queues, concurrency)
+            listed = [queues] if isinstance(queues, str) or not isinstance(queues, Iterable) else queues
+            queues = {values.queue_name(queue, "queues"): concurrency for queue in listed}
         named = {
             values.queue_name(queue): values.count(
                 slots, f"The concurrency of queue {queue}", 1, MAX_CONCURRENCY

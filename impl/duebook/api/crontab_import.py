@@ -1,0 +1,165 @@
+"""Turns a crontab's lines into jobs, and matches them with what earlier imports stored."""
+
+import getpass
+import os
+import sys
+from collections.abc import Callable, Hashable
+from itertools import count
+
+import attrs
+
+from duebook.api.book import Book
+from duebook.api.crontab import Crontab, Entry, Remark
+from duebook.api.folder_reading import digest
+from duebook.api.plans import Plan
+from duebook.api.views import Schedule, action_json
+from duebook.api.work import Job
+from duebook.book.presence import offered_machine
+from duebook.core import plan as core
+from duebook.core.values import MAX_NAME
+from duebook.errors import Refused, quoted
+from duebook.time.describe import cron_warnings
+
+STANDARD_INPUT = "standard input"
+
+# Cron's own path comes first, so that a line finds the programs that it found under cron.
+PATH = "/usr/bin:/bin:/usr/local/bin:/usr/sbin:/sbin:/usr/local/sbin"
+
+
+@attrs.define
+class Line:
+    """`change` is `created`, `edited`, `unchanged` or `skipped`. `schedule` is None until there is one."""
+
+    entry: Entry
+    plan: Plan | None
+    change: str = "skipped"
+    schedule: Schedule | None = None
+
+
+class Import:
+    """What importing a crontab would do. Its remarks are added to `crontab`, and only `store` changes anything.
+
+    `source` is the file's path, or None for a pipe. A schedule's label says which source it is from.
+    """
+
+    def __init__(self, book: Book, crontab: Crontab, source: str | None, zone: Callable[[], str]) -> None:
+        self._book, self._crontab, self._zone, self._user = book, crontab, zone, current_user()
+        self._prefix = f"crontab:{digest(f'{self._user}@{offered_machine(book.operations.store)}')}/"
+        self._label = _label(source)
+        self.lines = [Line(entry, self._plan(entry)) for entry in crontab.entries]
+        stored = book.declared(self._prefix)
+        self._keys = {schedule.key for schedule in stored}
+        wanted = [line for line in self.lines if line.plan is not None]
+        commands = {line.entry.command for line in wanted}
+        related = {_source(schedule) for schedule in stored if _command(schedule.record.plan) in commands}
+        # Nothing says that two pipes carry the same crontab, unless they share a command.
+        replaces = self._label if source is not None or self._label in related else None
+        stored.sort(key=lambda schedule: _source(schedule) != self._label)
+        left = _match(wanted, stored, _definition, "unchanged")
+        own = [schedule for schedule in left if _source(schedule) == replaces]
+        own = _match(wanted, own, lambda plan: (plan.terms.cron, _command(plan)), "edited")
+        self.cancelled = _match(wanted, own, _command, "edited")
+        self.left_running = [s for s in left if _source(s) in (related | {self._label}) - {replaces}]
+        for line in wanted:
+            line.change = line.change if line.schedule else "created"
+
+    def store(self) -> None:
+        if self._crontab.errors:
+            raise refusal(self._crontab)
+        changed = [
+            (line, line.plan) for line in self.lines if line.plan and line.change in ("created", "edited")
+        ]
+        for line, plan in changed:
+            plan.key = self._new_key(plan) if line.schedule is None else line.schedule.key
+        for (line, _), schedule_id in zip(changed, self._book.add_many(p for _, p in changed), strict=True):
+            line.schedule = self._book.schedule(schedule_id)
+        for schedule in self.cancelled:
+            self._book.delete(schedule)
+        for line in self.lines:
+            if line.schedule and _source(line.schedule) == _label(None) != self._label:
+                self._book.edit(line.schedule, label=self._label)  # from now on the file answers for it
+
+    def _new_key(self, plan: Plan) -> str:
+        """From the line itself, so that two imports at once make one schedule."""
+        stem = self._prefix + digest(ascii(_definition(plan)))
+        key = next(key for number in count(1) if (key := f"{stem}-{number}") not in self._keys)
+        self._keys.add(key)
+        return key
+
+    def _plan(self, entry: Entry) -> Plan | None:
+        if entry.user not in (None, self._user):
+            why = f"It is for the user {quoted(entry.user)}. Import the file as that user too, into their store."
+            self._crontab.skipped.append(Remark(entry.line, why))
+            return None
+        shell, home = entry.env.get("SHELL") or "/bin/sh", entry.env.get("HOME") or os.path.expanduser("~")
+        env = {
+            "PATH": PATH,
+            "USER": self._user,
+            **entry.env,
+            "SHELL": shell,
+            "HOME": home,
+            "LOGNAME": self._user,
+        }
+        zone = entry.zone or self._zone()
+        try:
+            if not os.path.isabs(home):
+                raise Refused(
+                    "invalid_crontab", f"HOME {quoted(home)} must be a full path, such as /srv/app."
+                )
+            job = Job([shell, "-c", entry.command], cwd=home, env=env, stdin=entry.stdin)
+            plan = Plan(job, cron=entry.cron, tz=zone, label=self._label)
+        except Refused as problem:
+            self._crontab.errors.append(Remark(entry.line, problem.message))
+            return None
+        assert plan.terms.rule is not None
+        self._crontab.warnings.extend(Remark(entry.line, why) for why in cron_warnings(plan.terms.rule))
+        return plan
+
+
+def current_user() -> str:
+    """By the process's id, since USER and LOGNAME can say anything."""
+    if sys.platform == "win32":
+        return getpass.getuser()
+    import pwd
+
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:  # a container's user often has no name
+        return str(os.geteuid())
+
+
+def refusal(crontab: Crontab) -> Refused:
+    listed = "".join(f"\n  line {r.line}: {r.why}" for r in sorted(crontab.errors, key=lambda r: r.line))
+    bad = "a bad line" if len(crontab.errors) == 1 else f"{len(crontab.errors)} bad lines"
+    return Refused("invalid_crontab", f"The crontab has {bad}, so nothing was imported.{listed}")
+
+
+def _match(
+    lines: list[Line], stored: list[Schedule], by: Callable[[core.Plan], Hashable], change: str
+) -> list[Schedule]:
+    """Give each line that has no schedule one that is alike. Returns the schedules left over."""
+    alike: dict[Hashable, list[Schedule]] = {}
+    for schedule in reversed(stored):
+        alike.setdefault(by(schedule.record.plan), []).append(schedule)
+    for line in lines:
+        if line.schedule is None and line.plan is not None and (found := alike.get(by(line.plan))):
+            line.schedule, line.change = found.pop(), change
+    return sorted((schedule for found in alike.values() for schedule in found), key=lambda s: s.id)
+
+
+def _definition(plan: core.Plan) -> Hashable:
+    return plan.terms.cron, plan.terms.zone, plan.payload
+
+
+def _command(plan: core.Plan) -> str | None:
+    words = action_json(plan.terms.action, plan.payload).get("command")
+    return words[-1] if words else None
+
+
+def _label(source: str | None) -> str:
+    path = source or STANDARD_INPUT
+    return f"crontab from {(path if path.isprintable() else ascii(path))[20 - MAX_NAME :]}"
+
+
+def _source(schedule: Schedule) -> str | None:
+    return schedule.record.terms.label

@@ -1,0 +1,49 @@
+"""`duebook run`: one task of a folder, now, with no store."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+import click
+
+from duebook.cli.options import wants_json
+from duebook.cli.printing import note, print_json, say
+from duebook.errors import Refused, quoted
+
+
+@click.command()
+@click.argument("folder", type=click.Path(readable=False))
+@click.argument("task_name", metavar="TASK")
+@click.option("--arguments", metavar="JSON", help='The task\'s arguments, such as \'{"account_id": "a1"}\'.')
+def run(folder: str, task_name: str, arguments: str | None) -> None:
+    """Run one task of FOLDER now, once, and print its result.
+
+    No schedule is activated and nothing is stored. If the task fails, the exit code is 1.
+    """
+    from duebook.actions.attempt import DirectCall
+    from duebook.api.folder_reading import Folder
+    from duebook.api.work import payload_of
+
+    given = _object(arguments)
+    with redirect_stdout(sys.stderr if wants_json() else sys.stdout):  # what a task prints is not its result
+        task = Folder(folder, parts=("tasks",)).task(task_name.strip())
+        outcome = DirectCall(task, payload_of(task, given, "--arguments")).run(task)
+    if outcome.error is not None:
+        note(outcome.error)
+        sys.exit(130 if outcome.error.endswith("\nKeyboardInterrupt") else 1)
+    result = json.loads(outcome.result or "null")
+    if wants_json():
+        print_json(result)
+    elif result is not None:
+        say(result if isinstance(result, str) else json.dumps(result, indent=2, ensure_ascii=False))
+
+
+def _object(text: str | None) -> Any:
+    try:
+        return json.loads(text) if text and text.strip() else None
+    except (ValueError, RecursionError) as problem:
+        form = """Write an object, such as '{"account_id": "a1"}'."""
+        raise Refused(
+            "invalid_arguments", f"--arguments {quoted(text)} is not JSON: {problem}. {form}"
+        ) from None
