@@ -1,7 +1,7 @@
 """`Plan`: a schedule that has been checked and not yet stored."""
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +11,9 @@ from duebook.api.work import Work, action_of, payload_of
 from duebook.core import plan as core
 from duebook.core import values
 from duebook.time.instants import from_datetime
+
+_PLAIN = frozenset((str, int, float, timedelta, type(None)))
+"""Options of these types can key a cache. Two datetimes in a fold are equal, yet an hour apart."""
 
 
 class Plan(core.Plan):
@@ -38,13 +41,11 @@ class Plan(core.Plan):
     ) -> None:
         self.work = work
         self.creator = creator
-        if type(work) is Task and fields is None and surface is None and not isinstance(at, str):
-            # Plans in bulk differ in their times and arguments, and share the rest.
-            given: list[Any] = [(name, type(value), value) for name, value in options.items()]
-            try:
-                self.terms, self.end = _shared_terms(work, at is not None, *given)
-            except TypeError:  # an option that cannot be hashed, which the reading below refuses
-                self.terms, self.end = _terms(work, Options({**options, "at": at}, ADD_OPTIONS, None), None)
+        # Plans in bulk differ in their times and arguments, and share the rest.
+        types = tuple(map(type, options.values())) if options else ()
+        plain = fields is None and surface is None and _PLAIN.issuperset(types)
+        if plain and type(work) is Task and not isinstance(at, str):
+            self.terms, self.end = _shared_terms(work, at is not None, types, *options.items())
             self.at = None if at is None else from_datetime(at, "at")
         else:
             read = Options({**options, "at": at}, ADD_OPTIONS, fields)
@@ -59,11 +60,10 @@ class Plan(core.Plan):
 
 @lru_cache(maxsize=16384)
 def _shared_terms(
-    task: Task[..., Any], has_at: bool, *given: tuple[str, type, Any]
+    task: Task[..., Any], has_at: bool, types: tuple[type, ...], *options: tuple[str, Any]
 ) -> tuple[core.Terms, int | None]:
-    """The types are part of the cache's key because True equals 1, and only one of them is a count."""
-    options = {name: value for name, _, value in given}
-    return _terms(task, Options({**options, "at": has_at or None}, ADD_OPTIONS, None), None)
+    """`types` is in the cache's key because True equals 1, and only one of them is a count."""
+    return _terms(task, Options({**dict(options), "at": has_at or None}, ADD_OPTIONS, None), None)
 
 
 def _terms(work: Work, options: Options, surface: str | None) -> tuple[core.Terms, int | None]:

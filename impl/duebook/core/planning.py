@@ -73,9 +73,10 @@ def _create(change: Change, plan: Plan) -> Schedule:
     """U2."""
     terms, wall = plan.terms, change.wall
     _validate(plan)
-    for session_id in (plan.creator, terms.action.session):
-        if session_id is not None:
-            _require_room(change, session_id)
+    if plan.creator is not None:
+        _require_room(change, plan.creator)
+    if terms.action.session is not None:
+        _require_room(change, terms.action.session)
     anchor = _anchor(plan, wall, wall if terms.start is None else terms.start)
     end = _end(plan, wall)
     cursor = -1 if terms.kind == "once" else wall

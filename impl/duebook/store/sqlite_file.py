@@ -58,7 +58,7 @@ def connect(path: str) -> apsw.Connection:
         empty = _is_empty(connection, path)
         connection.execute(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 33554432;"
-            "PRAGMA cache_size = -8192; PRAGMA wal_autocheckpoint = 4000; PRAGMA temp_store = MEMORY"
+            "PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 4000; PRAGMA temp_store = MEMORY"
         ).fetchall()
         if empty:
             os.chmod(path, 0o600)

@@ -190,7 +190,9 @@ class Worker:
     def _size_sweep(self, stepped: Stepped, took_s: float) -> None:
         """Neither limit causes a miss, since lateness is judged from the start of the whole sweep (W5)."""
         # Beside tasks that compute, each row is slow to read, and other writers wait for the lock meanwhile.
-        self._sweep_cap = max(16, self._sweep_cap // 2) if took_s > LONG_STEP_S else min(BATCH, self._sweep_cap * 2)
+        self._sweep_cap = (
+            max(16, self._sweep_cap // 2) if took_s > LONG_STEP_S else min(BATCH, self._sweep_cap * 2)
+        )
         # A fire that is made and started in one step is written once. So at full speed, the few that had to wait
         # are taken before more are made.
         waiting = stepped.left_ready if len(stepped.started) >= 0.9 * BATCH else 0

@@ -142,7 +142,9 @@ class Pool:
             running.cancel()
 
     async def _drive_async(self, attempt: Attempt, task: Task[..., Any]) -> None:
-        if self._finish(attempt, task, monotonic(), await attempt.run_async(task)) and (following := self._next()):
+        if self._finish(attempt, task, monotonic(), await attempt.run_async(task)) and (
+            following := self._next()
+        ):
             if following.task is not None and following.task.is_async:
                 self._start_async(following, following.task)
             else:
