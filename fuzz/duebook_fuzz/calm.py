@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from duebook_fuzz.invariants import OPEN, require
-from duebook_fuzz.trace import Json, Move
+from duebook_fuzz.invariants import OPEN
+from duebook_fuzz.trace import Json, Move, require
 from duebook_model import State
 
 LEASE_MS = 60_000

@@ -4,13 +4,12 @@ No rule of the model or the product is called: the model's records serve only to
 no memory, so a search can call it on any edge. `LeaseWatch` adds I6 on true time, and `calm` the rest of I10.
 """
 
-from itertools import pairwise
-
 from attrs import evolve
 
 from duebook_fuzz import yardstick
-from duebook_fuzz.trace import Failure, Json, Move
-from duebook_model.records import Event, Fire, Schedule, State
+from duebook_fuzz.accounts import check_accounts
+from duebook_fuzz.trace import Json, Move, require
+from duebook_model.records import Fire, State
 
 OPEN = ("waiting", "running")
 UNENDED = ("active", "paused")
@@ -36,11 +35,6 @@ SCHEDULE_EVENTS: dict[str, tuple[tuple[str | None, ...], str | None]] = {
 }
 
 
-def require(holds: object, invariant: str, claim: str, about: object) -> None:
-    if not holds:
-        raise Failure(invariant, f"{claim}: {about}")
-
-
 def check(before: State, move: Move, reply: Json, after: State) -> None:
     """Raise `Failure` if the move breaks an invariant."""
     if "error" in reply:
@@ -60,16 +54,7 @@ def check(before: State, move: Move, reply: Json, after: State) -> None:
         if len(change.events) == after.last_event - before.last_event:
             change.events_explain_states()
             change.notices()
-            change.accounted()
-
-
-def used_up(schedule: Schedule) -> bool:
-    spent = schedule.plan.times is not None and schedule.made >= schedule.plan.times
-    return (
-        spent
-        or schedule.satisfied
-        or (schedule.plan.rule.kind == "once" and schedule.cursor >= schedule.anchor)
-    )
+            check_accounts(change)
 
 
 class Change:
@@ -186,7 +171,7 @@ class Change:
             if schedule.state not in UNENDED or session not in (None, target, plan.creator):
                 continue
             require(schedule.end is None or self.wall < schedule.end, "I7", "not expired", schedule)
-            if schedule.state == "active" and not used_up(schedule):
+            if schedule.state == "active" and not yardstick.used_up(schedule):
                 left = yardstick.occurrences(
                     schedule, schedule.cursor + 1, self.wall - yardstick.offset_ms(schedule)
                 )
@@ -229,7 +214,7 @@ class Change:
                 finishing = fire.state == "running" and owner.state in ("expired", "cancelled")
                 require(owner.state in UNENDED or finishing, "I1", "an ended schedule has an open fire", fire)
         for schedule in self.after.schedules:
-            finished = schedule.state in UNENDED and schedule.id not in busy and used_up(schedule)
+            finished = schedule.state in UNENDED and schedule.id not in busy and yardstick.used_up(schedule)
             require(not finished, "I10", "a finished schedule has not ended", schedule)
 
     def never_early(self) -> None:
@@ -335,82 +320,6 @@ class Change:
                     owed.append(schedule.id)
         made = [event.schedule for event in self.events if (event.kind, event.reason) == ("made", "notice")]
         require(made == owed, "I7", f"notices are owed to {owed} and made for", made)
-
-    def accounted(self) -> None:
-        """I3, I4, I9: the spans that were logged tile the range that the cursor passed over."""
-        spans: dict[int | None, list[Event]] = {}
-        counts: dict[int | None, int] = {}
-        for event in self.events:
-            if event.count is not None:
-                spans.setdefault(event.schedule, []).append(event)
-                counts[event.fire] = counts.get(event.fire, 0) + event.count
-        for fire in self.changed_fires:
-            had = self.old_fires[fire.id].count if fire.id in self.old_fires else 0
-            require(
-                fire.count == had + counts.get(fire.id, 0), "I4", "a fire's count is not its spans'", fire
-            )
-        for id in {schedule.id for schedule in self.changed_schedules} | spans.keys():
-            if old := self.old_schedules.get(id or 0):
-                self._tile(old, self.schedules[old.id], sorted(spans.get(id, ()), key=lambda e: e.first or 0))
-
-    def _tile(self, old: Schedule, new: Schedule, spans: list[Event]) -> None:
-        own = [event for event in self.events if event.schedule == old.id]
-        kinds = {event.kind for event in own}
-        cursor = old.cursor
-        if self.corrected and old.state in UNENDED and old.plan.rule.kind != "once":
-            cursor = min(cursor, self.wall)
-        elif any(
-            e.reason == "correction" and self.old_fires[e.fire or 0].occurrence == old.anchor for e in own
-        ):
-            cursor = -1
-        for span in _unnested(spans):
-            first, last = span.first or 0, span.last or 0
-            require(cursor < first <= last, "I3", "an occurrence is accounted for twice", span)
-            require(
-                not yardstick.occurrences(old, cursor + 1, first - 1), "I4", "occurrences lost before", span
-            )
-            ends = yardstick.occurrences(old, first, first) and yardstick.occurrences(old, last, last)
-            require(ends, "I4", "a span does not start and end on occurrences", span)
-            if (inside := yardstick.occurrences(old, first, last)) is not None:
-                capped = old.plan.rule.kind == "cron" and self.limits.count_cap <= (span.count or 0) <= len(
-                    inside
-                )
-                require(span.count == len(inside) or capped, "I4", f"{len(inside)} occurrences are in", span)
-            self._judge_lateness(old, span)
-            cursor = last
-        if "edited" in kinds:
-            if old.state == "active" and not used_up(old) and not self.corrected:
-                left = yardstick.occurrences(old, cursor + 1, self.wall - yardstick.offset_ms(old))
-                require(not left, "I4", "an edit lost past occurrences", old)
-            require(new.cursor >= min(cursor, self.after.mark), "I3", "an edit moved the cursor back", new)
-        elif "resumed" in kinds:
-            require(
-                cursor <= new.cursor <= max(cursor, self.wall), "I4", "a resume did not go on from now", new
-            )
-        else:
-            require(new.cursor == cursor, "I4", f"occurrences are accounted for up to {cursor}", new)
-
-    def _judge_lateness(self, schedule: Schedule, span: Event) -> None:
-        grace_ms = self.limits.grace_ms
-        sweeps = [holder.sweep for holder in self.before.holders if holder.sweep]
-        since = min(
-            [self.wall] + [sweep.since for sweep in sweeps if abs(self.wall - sweep.seen) <= grace_ms]
-        )
-        timely_from = since - grace_ms - yardstick.offset_ms(schedule)
-        if span.reason == "missed":
-            right = schedule.plan.missed == "skip" and (span.last or 0) < timely_from
-            require(right, "I4", "an occurrence that is owed was skipped as missed", span)
-        elif span.fire is not None and schedule.plan.missed == "skip":
-            require((span.first or 0) >= timely_from, "I9", "a missed occurrence got a fire", span)
-
-
-def _unnested(spans: list[Event]) -> list[Event]:
-    """A skip for `times` may reach across an `overflow`, which it does not count (A6). The two are one span."""
-    for index, (outer, inner) in enumerate(pairwise(spans)):
-        if (outer.reason, inner.reason) == ("times", "overflow") and (inner.last or 0) < (outer.last or 0):
-            both = evolve(outer, count=(outer.count or 0) + (inner.count or 0))
-            return [*spans[:index], both, *spans[index + 2 :]]
-    return spans
 
 
 class LeaseWatch:

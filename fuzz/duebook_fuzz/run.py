@@ -70,9 +70,8 @@ class Run:
         """The new state, and the reply unless the process died. Raises `Failure`."""
         self.trace.moves.append(move)
         before, command = self.state, command_from_json(move.command)
-        after, reply = _guarded(
-            "the model", duebook_model.step, before, command, Clocks(move.wall, move.steady), self.marks
-        )
+        clocks, marks = Clocks(move.wall, move.steady), None if move.crash_at_commit == 1 else self.marks
+        after, reply = _guarded("the model", duebook_model.step, before, command, clocks, marks)
         if move.crash_at_commit == 1:
             after = before
         if self._subject:

@@ -24,6 +24,11 @@ class Failure(AssertionError):
         return f"{self.oracle}: {self.detail}"
 
 
+def require(holds: object, invariant: str, claim: str, about: object) -> None:
+    if not holds:
+        raise Failure(invariant, f"{claim}: {about}")
+
+
 @define
 class Move:
     """One command by one process, with the readings that it gets and the faults that meet it."""

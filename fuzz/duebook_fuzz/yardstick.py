@@ -23,6 +23,15 @@ def offset_ms(schedule: Schedule) -> int:
     return ((schedule.id & 0xFFFFF) * 2654435761 & 0xFFFFFFFF) % (schedule.plan.jitter_ms + 1)
 
 
+def used_up(schedule: Schedule) -> bool:
+    spent = schedule.plan.times is not None and schedule.made >= schedule.plan.times
+    return (
+        spent
+        or schedule.satisfied
+        or (schedule.plan.rule.kind == "once" and schedule.cursor >= schedule.anchor)
+    )
+
+
 def occurrences(schedule: Schedule, first: int, last: int) -> Sequence[int] | None:
     """The occurrences from `first` to `last`, both included. None if a cron range is too long to watch."""
     rule = schedule.plan.rule

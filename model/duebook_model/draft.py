@@ -16,7 +16,7 @@ class RefusalError(Exception):
 
 
 class Draft:
-    def __init__(self, state: State, clocks: Clocks, marks: Marks | None = None) -> None:
+    def __init__(self, state: State, clocks: Clocks, counting: bool = False) -> None:
         self.wall, self.steady = clocks.wall, clocks.steady
         self.limits, self.mark = state.limits, state.mark
         self.last_schedule, self.last_fire = state.last_schedule, state.last_fire
@@ -27,7 +27,7 @@ class Draft:
         self.holders = {holder.id: holder for holder in state.holders}
         self.sessions = {session.id: session for session in state.sessions}
         self.events = list(state.events)
-        self.marks = marks
+        self.marks: list[str] | None = [] if counting else None
         self.since = self.wall  # W5
         for holder in state.holders:
             if holder.sweep and abs(self.wall - holder.sweep.seen) <= self.limits.grace_ms:
@@ -95,15 +95,16 @@ class Draft:
         )
 
     def refuse(self, rule: str, code: str) -> NoReturn:
-        self.reach(f"{rule} {code}")
+        if self.marks is not None:
+            self.marks = [f"{rule} {code}"]  # what a refused command reached before this had no effect
         raise RefusalError(code)
 
     def reach(self, mark: str) -> None:
         """Count that a rule, or one branch of it, was reached. A mark starts with the rule's number."""
         if self.marks is not None:
-            self.marks[mark] += 1
+            self.marks.append(mark)
 
     def edge(self, mark: str, distance: int) -> None:
         """Count a comparison that came within one unit of its boundary."""
         if self.marks is not None and -1 <= distance <= 1:
-            self.marks[f"{mark} {distance:+}"] += 1
+            self.marks.append(f"{mark} {distance:+}")

@@ -30,11 +30,15 @@ def step(
     state: State, command: c.Command, clocks: Clocks, marks: Marks | None = None
 ) -> tuple[State, c.Reply]:
     """Apply one command. `marks`, if given, counts the rules and boundaries reached, and affects nothing."""
-    draft = Draft(state, clocks, marks)
+    draft = Draft(state, clocks, counting=marks is not None)
     try:
         read_wall(draft)
         reply = RULES[type(command)](draft, command)
     except RefusalError as refusal:
         draft.reach("G1")
-        return state, {"error": refusal.args[0]}
-    return draft.freeze(), reply
+        reply = {"error": refusal.args[0]}
+    else:
+        state = draft.freeze()
+    if marks is not None:
+        marks.update(draft.marks)
+    return state, reply
