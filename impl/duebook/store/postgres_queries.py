@@ -47,6 +47,7 @@ class WriteQueries(ReadQueries):
         ARRAY(SELECT nextval('schedule_ids') FROM generate_series(1, ?1)),
         ARRAY(SELECT nextval('fire_ids') FROM generate_series(1, ?2)),
         ARRAY(SELECT nextval('event_ids') FROM generate_series(1, ?3))"""
+    xid_and_oldest_event = "SELECT pg_current_xact_id()::text::bigint, (SELECT min(id) FROM events)"
     set_ids = "SELECT setval('schedule_ids', ?1), setval('fire_ids', ?2), setval('event_ids', ?3)"
     raise_mark = """UPDATE marks SET mark = greatest(mark, ?1)
         WHERE slot = (SELECT slot FROM marks LIMIT 1 FOR UPDATE SKIP LOCKED)"""

@@ -26,8 +26,10 @@ CREATE SEQUENCE fire_ids MINVALUE 0;
 CREATE SEQUENCE event_ids MINVALUE 0;
 SELECT setval('schedule_ids', 0), setval('fire_ids', 0), setval('event_ids', 0);
 
+-- Every schedule and fire is updated. Room for the new version beside the old spares the splitting of index pages,
+-- and the log then holds only what changed.
 CREATE TABLE schedules (
-    id bigint PRIMARY KEY,
+    id bigint PRIMARY KEY WITH (fillfactor = 32),
     anchor bigint NOT NULL,
     created bigint NOT NULL,
     cursor bigint NOT NULL,
@@ -51,7 +53,7 @@ CREATE TABLE schedules (
     digest text COLLATE "C",
     terms text COLLATE "C" NOT NULL,
     payload text COLLATE "C" NOT NULL
-) WITH (autovacuum_vacuum_scale_factor = 0.02);
+) WITH (fillfactor = 46, autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX schedules_by_wake ON schedules (wake, id) WHERE wake IS NOT NULL;
 CREATE UNIQUE INDEX schedules_by_key ON schedules (coalesce(owner, ''), key) WHERE key IS NOT NULL;
 CREATE INDEX schedules_by_owner ON schedules (owner, id) WHERE owner IS NOT NULL;
@@ -60,7 +62,7 @@ CREATE INDEX schedules_by_creator ON schedules (creator, wake) WHERE creator IS 
 CREATE INDEX schedules_in_trouble ON schedules (state, streak, last_event) WHERE streak > 0 OR state = 'paused';
 
 CREATE TABLE fires (
-    id bigint PRIMARY KEY,
+    id bigint PRIMARY KEY WITH (fillfactor = 45),
     schedule_id bigint NOT NULL,
     count bigint NOT NULL,
     due bigint NOT NULL,
@@ -84,10 +86,10 @@ CREATE TABLE fires (
     result text COLLATE "C",
     report text COLLATE "C",
     payload text COLLATE "C" NOT NULL
-) WITH (autovacuum_vacuum_scale_factor = 0.02);
+) WITH (fillfactor = 46, autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX fires_by_lane ON fires (lane, ready, id) WHERE lane IS NOT NULL;
-CREATE INDEX fires_by_schedule ON fires (schedule_id, id);
-CREATE UNIQUE INDEX fires_by_occurrence ON fires (occurrence, schedule_id);
+CREATE INDEX fires_by_schedule ON fires (schedule_id, id) WITH (fillfactor = 45);
+CREATE UNIQUE INDEX fires_by_occurrence ON fires (occurrence, schedule_id) WITH (fillfactor = 45);
 
 CREATE TABLE events (
     id bigint PRIMARY KEY,

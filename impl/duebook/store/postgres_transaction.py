@@ -5,6 +5,7 @@ schedules. Another holder's record, and due work, are taken only if they are fre
 """
 
 from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from duebook.core.change import Change
@@ -33,6 +34,10 @@ WRITE_SETTINGS = PLANNER_SETTINGS | {
     "lock_timeout": "30s",
     "idle_in_transaction_session_timeout": "15s",  # a frozen process loses its locks well inside its lease
 }
+
+UPDATED_AT_ONCE = 250
+"""Few enough that the server starts early, and that rows which were settled and rows which were started, whose
+columns differ, mostly go apart."""
 
 _HEADER = """SELECT limits, (SELECT max(mark) FROM marks),
     (SELECT min(first_used) FROM server_runs WHERE started = pg_postmaster_start_time()),
@@ -100,6 +105,7 @@ class WriteTransaction(ReadTransaction):
         self._has_schedules = False
         self._taken: list[Sequence[int]] = [[], [], []]  # the first and last id of each kind
         self._counts = [0, 0, 0]
+        self._event_range: tuple[int, int] | None = None
         self.xid = 0
         self.newest_event: tuple[int, int] | None = None  # its id and time
         gate = "pg_advisory_xact_lock" if locks.exclusive else "pg_advisory_xact_lock_shared"
@@ -123,7 +129,9 @@ class WriteTransaction(ReadTransaction):
         self._batch(batches.insert_sql(table, columns), table, columns, values)
 
     def update(self, table: str, columns: Columns, values: Iterable[Row]) -> None:
-        self._batch(batches.update_sql(table, columns), table, columns, values)
+        remaining = iter(values)
+        while some := list(islice(remaining, UPDATED_AT_ONCE)):
+            self._batch(batches.update_sql(table, columns), table, columns, some)
 
     def _batch(self, sql: str, table: str, columns: Columns, values: Iterable[Row]) -> None:
         self.wire.send(sql, *batches.parameters(self._types, table, columns, values))
@@ -132,16 +140,17 @@ class WriteTransaction(ReadTransaction):
     def take_ids(self, schedules: int, fires: int, events: int) -> tuple[Sequence[int], ...]:
         if not events:
             return (), (), ()
-        self.wire.send("SELECT pg_current_xact_id()::text::bigint")
+        self.wire.send(self.sql.xid_and_oldest_event)
         self.wire.send(self.sql.take_ids, schedules, fires, events)
-        [(self.xid,)], [ids] = self.wire.collect(2)
+        [(self.xid, oldest)], [ids] = self.wire.collect(2)
+        self._event_range = oldest or ids[2][0], ids[2][-1]
         self._counts = [count + len(taken) for count, taken in zip(self._counts, ids, strict=True)]
         self._taken = [before or taken[:1] for before, taken in zip(self._taken, ids, strict=True)]
         return ids
 
     def skip_ids(self, schedule: int, fire: int, event: int) -> None:
         self.wire.send(self.sql.set_ids, schedule, fire, event)
-        ((self.xid,),) = self.query("SELECT pg_current_xact_id()::text::bigint")
+        ((self.xid, _),) = self.query(self.sql.xid_and_oldest_event)
 
     def ids_to_return(self, last_ids: Sequence[int]) -> list[int]:
         """The last ids as they were before this transaction, for each kind that nobody else has taken since."""
@@ -218,6 +227,10 @@ class WriteTransaction(ReadTransaction):
             self._locks.exclusive = True
             raise Conflict(self.wire.shown, "a correction must run alone")
         return True
+
+    def event_range(self) -> tuple[int, int] | None:
+        """Known since the ids were taken, so that the commit can follow the writes with no pause."""
+        return self._event_range or super().event_range()
 
     def prune(self, through_event: int) -> None:
         """Left for a later step if another worker is at it, or if a schedule that would go is locked."""
