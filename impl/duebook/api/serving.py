@@ -101,14 +101,16 @@ class Serving:
             self._active.discard(self)
             self._done.set()
 
-    def run(self, *, when_idle: WhenIdle | None = None) -> None:
+    def run(self, *, when_idle: WhenIdle | None = None, on_start: Callable[[], None] = lambda: None) -> None:
         """Serve on this thread. On the main thread, SIGTERM and Ctrl-C stop it; a second one stops it at once."""
         signals = (
             (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         )
         before = {} if when_idle else {number: signal.signal(number, self._on_signal) for number in signals}
         try:
-            self._run(self._start(None), when_idle)
+            worker = self._start(None)
+            on_start()
+            self._run(worker, when_idle)
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)

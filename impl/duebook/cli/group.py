@@ -6,13 +6,16 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
 from duebook.cli.options import add_shared_options
 from duebook.cli.printing import complain
 from duebook.errors import Error, Refused
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 # Each heading of the help, with its commands as `name: (module:attribute, summary)`.
 SECTIONS = {
@@ -86,9 +89,7 @@ class _LazyGroup(click.Group):
             with formatter.section(heading):
                 formatter.write_dl([(name.ljust(7), summary) for name, (_, summary) in commands.items()])
 
-    def shell_complete(
-        self, ctx: click.Context, incomplete: str
-    ) -> "list[click.shell_completion.CompletionItem]":
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
         from click.shell_completion import CompletionItem
 
         named = [CompletionItem(n, help=s) for n, (_, s) in _COMMANDS.items() if n.startswith(incomplete)]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from duebook.errors import Error
+from duebook.errors import Error, Refused, quoted
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -64,7 +64,7 @@ def open_book() -> Book:
     return click.get_current_context().with_resource(open(store_option()))
 
 
-def count(text: str | None, field: str, least: int = 0, most: int = 2**31 - 1) -> int | None:
+def count(text: str | None, field: str, least: int = 0, most: int = 1_000_000_000) -> int | None:
     """A whole number as it was typed. Blank stands for unused."""
     from duebook.core import values
 
@@ -93,3 +93,24 @@ def complete_schedule(context: click.Context, _: click.Parameter, typed: str) ->
 
 
 schedule_argument = click.argument("schedule_id", metavar="ID", shell_complete=complete_schedule)
+
+
+def json_object(text: str, field: str) -> dict[str, Any]:
+    import json
+
+    example = '\'{"account_id": "a1"}\''
+    try:
+        found = json.loads(text)
+    except (ValueError, RecursionError) as problem:
+        message = f"{field} {quoted(text)} is not JSON: {problem}. Write it like {example}."
+        raise Refused("invalid_arguments", message) from None
+    if not isinstance(found, dict):
+        raise Refused("invalid_arguments", f"{field} {quoted(text)} must be a JSON object, like {example}.")
+    return found
+
+
+def chosen_zone(given: str | None) -> str:
+    """`--tz`, else the host's zone."""
+    from duebook.time.zones import host_zone, parse_zone
+
+    return parse_zone(given, "--tz") if given and given.strip() else host_zone()

@@ -65,9 +65,10 @@ def print_fields(fields: Iterable[tuple[str, object]]) -> None:
 
 
 def print_table(
-    headings: Sequence[str], rows: Iterable[Sequence[object]], *, cut: Sequence[str] = ()
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, cut: Sequence[str] = (), wrap: bool = False
 ) -> None:
-    """A line a row. In a terminal, the columns named in `cut` are shortened until the table fits.
+    """A line a row. In a terminal, the columns named in `cut` are shortened until the table fits,
+    or with `wrap` the last column goes on in further lines.
 
     rich's own tables take longer to import and lay out than all the rest of `duebook list`.
     """
@@ -80,8 +81,18 @@ def print_table(
         ]
         while sum(widths) > room and widths[widest := max(cuttable, key=widths.__getitem__)] > _NARROWEST:
             widths[widest] -= 1
+    elif sys.stdout.isatty() and wrap:
+        room = shutil.get_terminal_size().columns - sum(widths[:-1]) - len(_GAP) * (len(widths) - 1)
+        lines = [part for line in lines for part in _wrapped(line, max(room, _NARROWEST))]
     for line in lines:
         print(_GAP.join(map(_fitted, line, widths)).rstrip())
+
+
+def _wrapped(line: list[str], room: int) -> list[list[str]]:
+    import textwrap
+
+    first, *rest = textwrap.wrap(line[-1], room, break_on_hyphens=False) or [""]
+    return [[*line[:-1], first], *([""] * (len(line) - 1) + [part] for part in rest)]
 
 
 def _width(text: str) -> int:

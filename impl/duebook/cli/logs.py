@@ -1,0 +1,63 @@
+"""`duebook logs`."""
+
+import codecs
+import json
+import sys
+import time
+
+import click
+
+from duebook.actions.output import Transcript
+from duebook.api.explaining import last_line
+from duebook.api.views import Fire
+from duebook.cli.options import open_book, wants_json
+from duebook.cli.printing import inert, note, print_json, say, warn
+
+POLL_S = 0.1
+
+
+@click.command()
+@click.argument("fire_id", metavar="FIRE")
+@click.option("--follow", "-f", is_flag=True, help="Go on until the fire has ended.")
+def logs(fire_id: str, follow: bool) -> None:
+    """Print a command's output, or a task's result or traceback. duebook fires lists the fires."""
+    book = open_book()
+    fire = book.fire(fire_id)
+    transcript = Transcript(book.operations, fire.id)
+    decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+    output = bytearray()
+    if follow and fire.state == "waiting":
+        warn(book.schedule(fire.schedule_id).warnings)
+    while True:
+        data = transcript.more()  # after the fire was read, so that an ended fire's output is whole
+        last = not follow or fire.state not in ("waiting", "running")
+        output += data
+        if not wants_json():
+            # A pipe gets the very bytes. A terminal would act on some of them.
+            sys.stdout.buffer.write(
+                inert(decoder.decode(data, last)).encode() if sys.stdout.isatty() else data
+            )
+            sys.stdout.buffer.flush()
+        if last:
+            break
+        time.sleep(POLL_S)
+        fire = book.fire(fire.id)
+    if wants_json():
+        print_json(fire.to_json() | {"output": output.decode(errors="replace")})
+    else:
+        _print_ending(fire, bool(output))
+
+
+def _print_ending(fire: Fire, had_output: bool) -> None:
+    is_task = fire.record.action.kind == "task"
+    if is_task and fire.state == "completed":
+        say(json.dumps(fire.result, indent=2, ensure_ascii=False))
+    elif is_task and fire.error:
+        say(fire.error.rstrip())
+    if fire.report is not None:
+        say(json.dumps(fire.report, indent=2, ensure_ascii=False))
+    if fire.state != "completed":
+        reason = "" if is_task or not fire.error else f" {last_line(fire.error)}"
+        note(f"[duebook: fire {fire.id}, {fire.state}.{reason}]")
+    elif not is_task and not had_output:
+        note(f"[duebook: fire {fire.id}, completed. It wrote nothing, or its output is no longer kept.]")

@@ -1,0 +1,95 @@
+"""`duebook serve`."""
+
+import json
+import logging
+import os
+
+import click
+
+from duebook.api.serving import MAX_CONCURRENCY, MIN_LEASE_MS
+from duebook.cli.options import count, open_book, wants_json
+from duebook.cli.printing import inert
+from duebook.core import values
+from duebook.errors import Refused, quoted
+from duebook.time.durations import format_duration, parse_duration
+from duebook.time.instants import format_instant
+from duebook.worker.loop import DEFAULT_CONCURRENCY, DEFAULT_GRACE_S
+
+_LEVELS = ("debug", "info", "warning", "error")
+_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+
+log = logging.getLogger("duebook.worker")
+
+
+class _Lines(logging.Formatter):
+    """Later lines are indented, so that an error's text cannot pose as a record."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        text = inert(super().format(record)).rstrip().replace("\n", "\n    ")
+        return f"{format_instant(int(record.created) * 1000)} {record.levelname} {text}"
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS}
+        fields |= {"at": format_instant(int(record.created * 1000)), "level": record.levelname.lower()}
+        return json.dumps(fields | {"logger": record.name, "message": super().format(record)}, default=str)
+
+
+@click.command()
+@click.argument("folder", required=False, type=click.Path(exists=True, file_okay=False))
+@click.option(
+    "--concurrency", metavar="N", help=f"Fires at once in each queue. Default: {DEFAULT_CONCURRENCY}."
+)
+@click.option(
+    "--queue", "queues", metavar="Q[=N]", multiple=True, help="Serve only this queue. May be repeated."
+)
+@click.option(
+    "--lease", metavar="D", default="", help="How long a stalled worker keeps its fires. Default: 60s."
+)
+@click.option(
+    "--grace",
+    metavar="D",
+    default="",
+    help=f"How long tasks have to finish at a stop. Default: {DEFAULT_GRACE_S:g}s.",
+)
+@click.option("--log-level", metavar="LEVEL", default="info", help=f"{', '.join(_LEVELS)}. Default: info.")
+@click.option("--log-json", is_flag=True, help="Log a JSON object to a line.")
+def serve(
+    folder: str | None,
+    concurrency: str | None,
+    queues: tuple[str, ...],
+    lease: str,
+    grace: str,
+    log_level: str,
+    log_json: bool,
+) -> None:
+    """Run a worker until Ctrl-C or SIGTERM. With FOLDER, also serve its tasks/ and activate its cron/."""
+    slots = count(concurrency, "--concurrency", 1, MAX_CONCURRENCY) or DEFAULT_CONCURRENCY
+    rooms = dict(_queue(each, slots) for listed in queues for each in listed.split(",") if each.strip())
+    lengths_ms = {
+        n: parse_duration(d, f"--{n}") for n, d in (("lease", lease), ("grace", grace)) if d.strip()
+    }
+    if lengths_ms.get("lease", MIN_LEASE_MS) < MIN_LEASE_MS:
+        advice = f"Give {format_duration(MIN_LEASE_MS)} or more."
+        raise Refused("invalid_duration", f"--lease {quoted(lease)} is too short to renew. {advice}")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines() if log_json or wants_json() else _Lines())
+    logging.basicConfig(level=values.choice(log_level, "--log-level", _LEVELS).upper(), handlers=[handler])
+    book = open_book()
+    lengths = {name: ms / 1000 for name, ms in lengths_ms.items()}
+    serving = book.serving(folder, concurrency=slots, queues=rooms or None, **lengths)
+    room = (
+        ", ".join(f"{n} at once in queue {q}" for q, n in rooms.items()) or f"{slots} at once in each queue"
+    )
+    tasks = "" if folder is None else f", with the tasks of {os.path.abspath(folder)}"
+    shown = book.operations.store.shown
+    serving.run(on_start=lambda: log.info("Serving %s as process %d: %s%s.", shown, os.getpid(), room, tasks))
+    log.info("Stopped.")
+
+
+def _queue(text: str, slots: int) -> tuple[str, int]:
+    name, _, number = text.partition("=")
+    return values.queue_name(name, "--queue"), count(
+        number, f"--queue {name}=N:", 1, MAX_CONCURRENCY
+    ) or slots

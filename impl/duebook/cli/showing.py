@@ -1,0 +1,46 @@
+"""`duebook show`."""
+
+import click
+
+from duebook.api.explaining import explain_event, parse_past_instant, why
+from duebook.api.views import event_json
+from duebook.cli.options import chosen_zone, open_book, schedule_argument, wants_json
+from duebook.cli.printing import print_fields, print_json, print_table, say, warn
+from duebook.cli.replies import policies, reply, summary
+from duebook.time.instants import format_instant, to_datetime
+
+TRAIL = 12
+
+
+@click.command()
+@schedule_argument
+@click.option(
+    "--at", metavar="T", help="Say what became of this time. 09:00 is the latest 09:00 that has passed."
+)
+@click.option("--tz", metavar="ZONE", help="The zone of --at and of the events. Default: the schedule's.")
+def show(schedule_id: str, at: str | None, tz: str | None) -> None:
+    """Show a schedule and its latest events, or say why it did or did not run at one time."""
+    book = open_book()
+    schedule, now_ms = book.schedule(schedule_id), book.operations.now()
+    zone = chosen_zone(tz or schedule.zone)
+    if at and at.strip():
+        at_ms = parse_past_instant(at, zone, "--at", now_ms)
+        answer = why(book, schedule.id, at_ms, zone)
+        if wants_json():
+            print_json(schedule.to_json() | {"why": {"at": format_instant(at_ms), **answer._asdict()}})
+        else:
+            say("\n".join(answer.sentences))
+        return
+    trail = book.operations.events(schedule.id, limit=TRAIL)
+    if wants_json():
+        reply(book, schedule, "", trail=[event_json(e) | {"text": explain_event(e, zone)} for e in trail])
+        return
+    say(f"Schedule {schedule.id}: {schedule.state}")
+    print_fields([*summary(schedule, now_ms)[1:], *policies(schedule, now_ms)])
+    rows = [(f"{to_datetime(e.at, zone):%Y-%m-%d %H:%M:%S}", explain_event(e, zone)) for e in trail]
+    due_ms = schedule.record.next_due
+    if due_ms is not None and due_ms < now_ms - 1000:
+        rows.insert(0, ("now", why(book, schedule.id, schedule.record.next or 0, zone).sentences[0]))
+    say()
+    print_table((f"TIME ({zone})", "LATEST EVENTS"), rows, wrap=True)
+    warn(schedule.warnings)
