@@ -1,0 +1,74 @@
+"""The adapter of one host: where it lives, and what `duebook setup` recorded for it."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import attrs
+
+from duebook.errors import Refused
+
+if TYPE_CHECKING:
+    from duebook.book.operations import Operations
+
+HOMES = {
+    "dsh": ("DSH_HOME", ".dsh"),
+    "claude-code": ("CLAUDE_CONFIG_DIR", ".claude"),
+    "codex": ("CODEX_HOME", ".codex"),
+}
+"""For each host, the variable that names its home, and the home's default name."""
+
+RECORD = "adapter.json"
+HUNG_AFTER_MS = 10_000
+
+NEW = "new"
+"""In a resume command, in place of a conversation's id: open one."""
+
+DEDICATED = "DUEBOOK_DEDICATED"
+"""The variable that names the dedicated session which a host was started to open."""
+
+
+def home_of(host: str) -> Path:
+    variable, default = HOMES[host]
+    return Path(os.environ.get(variable, "").strip() or Path.home() / default).expanduser().absolute()
+
+
+def folder_of(host: str) -> Path:
+    return home_of(host) / "duebook"
+
+
+@attrs.frozen
+class Adapter:
+    """A host's settings name only `folder`, so that a store's password is in no argument or shared file."""
+
+    host: str
+    folder: Path
+    store: str
+    allow_jobs: bool = False
+    hung_after_ms: int = HUNG_AFTER_MS
+    python: str = sys.executable
+
+    @classmethod
+    def read(cls, folder: str | Path) -> "Adapter":
+        path = Path(folder, RECORD)
+        try:
+            return cls(folder=Path(folder), **json.loads(path.read_bytes()))
+        except (OSError, ValueError, TypeError) as error:
+            raise Refused(
+                "invalid_settings", f"Cannot read {path}: {error}. Run duebook setup again."
+            ) from None
+
+    def record(self) -> str:
+        return json.dumps(attrs.asdict(self, filter=attrs.filters.exclude("folder")), indent=2) + "\n"
+
+    def entry(self, module: str, *arguments: str) -> list[str]:
+        """A command that runs a module of this package. `-P` keeps a project's files from posing as one."""
+        return [self.python, "-P", "-m", f"{__package__}.{module}", str(self.folder), *arguments]
+
+    def open_book(self) -> "Operations":
+        from duebook.book.operations import Operations
+        from duebook.store import open_store
+
+        return Operations(open_store(self.store))

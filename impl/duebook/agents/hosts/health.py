@@ -1,0 +1,87 @@
+"""Whether each host's adapter is installed, and would work."""
+
+import os
+import shutil
+import sys
+import tomllib
+from pathlib import Path
+
+import attrs
+
+from duebook.agents.hosts.adapter import HOMES, RECORD, Adapter, folder_of
+from duebook.errors import Refused
+
+
+@attrs.frozen
+class Health:
+    """`store` is as recorded, with any password. An installed adapter with no `problems` works."""
+
+    host: str
+    installed: bool
+    store: str | None = None
+    problems: tuple[str, ...] = ()
+
+
+def adapters() -> list[Health]:
+    return [health(host) for host in HOMES]
+
+
+def health(host: str) -> Health:
+    folder = folder_of(host)
+    if not (folder / RECORD).exists():
+        return Health(host, installed=False)
+    try:
+        adapter = Adapter.read(folder)
+        return Health(host, True, adapter.store, tuple(_problems(adapter)))
+    except Refused as error:
+        return Health(host, True, problems=(error.message,))
+
+
+def _problems(adapter: Adapter) -> list[str]:
+    from duebook.agents.hosts.install import changes
+
+    again = f"Run duebook setup {adapter.host} again."
+    if not shutil.which(adapter.python):
+        return [f"Its Python, {adapter.python}, is gone. {again}"]
+    found = [] if (reason := _start_failure(adapter)) is None else [f"It cannot start: {reason}"]
+    # Another installation of Duebook has other paths, which would all look like changes.
+    if os.path.dirname(adapter.python) == os.path.dirname(sys.executable):
+        stale = [change.path for change in changes(adapter) if change.path.name != "SKILL.md"]
+        found += [f"{path} lacks some of the adapter. {again}" for path in stale]
+    if adapter.host == "codex" and not found and _has_untrusted_hooks(adapter.folder.parent):
+        found.append(
+            "Codex does not trust its hooks yet, so nothing is steered. Trust them in Codex's /hooks."
+        )
+    return found
+
+
+def _start_failure(adapter: Adapter) -> str | None:
+    import subprocess
+
+    needed = ["duebook"] if adapter.host == "dsh" else ["duebook", "mcp"]
+    find = f"import importlib.util as u; print(*[n for n in {needed} if not u.find_spec(n)])"
+    tried = subprocess.run([adapter.python, "-P", "-c", find], capture_output=True, text=True)
+    if tried.returncode:
+        return tried.stderr.strip()
+    return (
+        f"{adapter.python} lacks {tried.stdout.strip()}. Install duebook[mcp]."
+        if tried.stdout.strip()
+        else None
+    )
+
+
+def _has_untrusted_hooks(home: Path) -> bool:
+    import json
+    import re
+
+    from duebook.agents.hosts.install import is_ours
+
+    trusted = tomllib.loads((home / "config.toml").read_text("utf-8-sig")).get("hooks", {}).get("state", {})
+    on = {key for key, state in trusted.items() if state.get("trusted_hash") and state.get("enabled", True)}
+    places = [
+        f"hooks.json:{re.sub('(?<=.)(?=[A-Z])', '_', event).lower()}:{index}:0"
+        for event, groups in json.loads((home / "hooks.json").read_bytes())["hooks"].items()
+        for index, group in enumerate(groups)
+        if isinstance(group, dict) and any(map(is_ours, group.get("hooks", ())))
+    ]
+    return not all(any(key.endswith(place) for key in on) for place in places)

@@ -1,0 +1,67 @@
+"""The hook of Claude Code and Codex: `python -m duebook.agents.hosts.hook FOLDER HOST [wait]`.
+
+It runs after every tool call, so it never opens the store: it asks the host's attendant. With `wait` it stays
+until the session is idle and a prompt is due. Whatever goes wrong, it exits 0, which a host takes as no news.
+"""
+
+import contextlib
+import json
+import os
+import socket
+import sys
+
+from duebook.agents.hosts.line import connect, receive, send
+
+STAMP = "_duebook"
+"""The argument that tells the tool server who called. It replaces any that the model wrote."""
+
+_WAKE = 2
+PATIENCE_S = 10
+_RECONNECTS = 5
+
+
+def main(folder: str, host: str, mode: str = "tell") -> int:
+    heard = json.load(sys.stdin.buffer)
+    event, child = heard["hook_event_name"], bool(heard.get("agent_id"))
+    request = {"event": event, "conversation": heard["session_id"], "cwd": heard["cwd"], "mode": mode}
+    # Claude Code may be set to put a wrapper between itself and its hooks.
+    host_pid = int((host == "claude-code" and os.environ.get("CLAUDE_PID")) or os.getppid())
+    if event == "PreToolUse":
+        stamp = {"conversation": heard["session_id"], "cwd": heard["cwd"], "child": child}
+        _answer(event, updatedInput={**heard["tool_input"], STAMP: stamp})
+        return 0
+    if child:
+        return 0
+    # A waiter whose attendant was killed starts another, or its idle session would seem closed.
+    for _ in range(_RECONNECTS if mode == "wait" else 1):
+        with connect(folder, host_pid) as line, contextlib.suppress(ConnectionError, EOFError):
+            line.settimeout(None if mode == "wait" else PATIENCE_S)
+            send(line, request)
+            return _pass_on(line, event, mode)
+    return 0
+
+
+def _pass_on(line: socket.socket, event: str, mode: str) -> int:
+    if not (text := receive(line).get("text")):
+        return 0
+    if mode == "wait":
+        sys.stderr.buffer.write(text.encode(errors="backslashreplace"))
+        sys.stderr.flush()
+    else:
+        _answer(event, additionalContext=text)
+    with contextlib.suppress(OSError):  # The text is out. Without a receipt it comes once more.
+        send(line, {"handed_over": True})
+    return _WAKE if mode == "wait" else 0
+
+
+def _answer(event: str, **fields: object) -> None:
+    print(json.dumps({"hookSpecificOutput": {"hookEventName": event, **fields}}), flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        code = main(*sys.argv[1:])
+    except Exception as error:
+        print(f"duebook: the hook failed: {error!r}", file=sys.stderr)
+        code = 0
+    sys.exit(code)

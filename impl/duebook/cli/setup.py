@@ -1,0 +1,109 @@
+"""`duebook setup`: connect an agent host."""
+
+import importlib.util
+import json
+import os
+import re
+import sys
+
+import click
+
+from duebook.actions.environment import is_postgres, without_password
+from duebook.agents.hosts import install
+from duebook.agents.hosts.adapter import HOMES, HUNG_AFTER_MS, Adapter, folder_of
+from duebook.agents.hosts.settings_files import Change
+from duebook.cli.options import store_option, wants_json
+from duebook.cli.printing import print_json, say
+from duebook.errors import Refused, quoted
+from duebook.store import default_location
+from duebook.time.durations import parse_duration
+
+_SPELLINGS = {"claude": "claude-code", "claudecode": "claude-code", "deepseekharness": "dsh"}
+_NEXT = {
+    "dsh": "Restart dsh.",
+    "claude-code": "Restart Claude Code.",
+    "codex": "Restart Codex, and trust the new hooks when it asks.",
+}
+
+
+@click.command()
+@click.argument("host", metavar="|".join(HOMES))
+@click.option("--allow-jobs", is_flag=True, help="Let agents run commands, outside the host's permissions.")
+@click.option("--hung-after", metavar="D", help="In dsh, when a tool call counts as hung. Default: 10s.")
+@click.option("--dry-run", is_flag=True, help="Show the changes and make none.")
+@click.option("--remove", is_flag=True, help="Take the adapter out. Schedules are kept.")
+def setup(host: str, allow_jobs: bool, hung_after: str | None, dry_run: bool, remove: bool) -> None:
+    """Install the adapter that gives a host's agents the scheduling tools, and brings their prompts back.
+
+    Each run sets the store and the options anew. The host's other settings are kept.
+    """
+    host = _host(host)
+    if not remove:
+        _require_support(host)
+    adapter = Adapter(host, folder_of(host), _location(), allow_jobs, _hung_after_ms(host, hung_after))
+    changes = install.changes(adapter, remove=remove)
+    if not dry_run:
+        if not remove:
+            adapter.open_book().close()  # A store that is of no use is refused now, not inside the host.
+        install.apply(adapter, changes, remove=remove)
+    if wants_json():
+        listed = [{"path": str(c.path), "action": c.verb, "lines": _lines(c)} for c in changes]
+        print_json({"host": host, "store": _shown(adapter.store), "dry_run": dry_run, "changes": listed})
+        return
+    for change in changes:
+        say(f"{change.verb} {change.path}")
+        for line in _lines(change):
+            say(f"    {line}")
+    if not changes:
+        say(f"The {host} adapter is {'not installed' if remove else 'up to date'}.")
+    elif dry_run:
+        say("This was a dry run: nothing was changed.")
+    elif remove:
+        say(f"Removed the {host} adapter. Its sessions' schedules are kept: see duebook list.")
+    else:
+        say(f"Installed the {host} adapter for {_shown(adapter.store)}. {_NEXT[host]}")
+        say("Closed sessions are resumed by a worker: see duebook service, or run duebook serve.")
+
+
+def _host(typed: str) -> str:
+    name = re.sub(r"[\s_-]", "", typed.lower())
+    if (host := _SPELLINGS.get(name, name)) not in HOMES:
+        raise Refused("invalid_host", f"host {quoted(typed)} is not known. Write dsh, claude-code or codex.")
+    return host
+
+
+def _require_support(host: str) -> None:
+    if host != "dsh" and sys.platform == "win32":
+        raise Refused("invalid_host", f"The {host} adapter needs Linux or macOS. On Windows, use WSL.")
+    if host != "dsh" and not importlib.util.find_spec("mcp"):
+        raise ImportError(name="mcp")
+
+
+def _hung_after_ms(host: str, typed: str | None) -> int:
+    if not (typed or "").strip():
+        return HUNG_AFTER_MS
+    if host != "dsh":
+        raise Refused("invalid_option", f"--hung-after is for dsh: {host} lets nothing abort a tool call.")
+    if (hung_after_ms := parse_duration(typed, "--hung-after")) <= 0:
+        raise Refused("invalid_duration", f"--hung-after {quoted(typed)} must be above zero, such as 10s.")
+    return hung_after_ms
+
+
+def _location() -> str:
+    """The same store from any folder."""
+    location = (store_option() or "").strip() or default_location()
+    is_path = not re.search("://|password=|^:memory:$", location)
+    return os.path.abspath(os.path.expanduser(location)) if is_path else location
+
+
+def _shown(location: str) -> str:
+    if is_postgres(location):
+        return without_password({"DUEBOOK_STORE": location}, "", {})["DUEBOOK_STORE"]
+    return location if os.path.isabs(location) else "..."
+
+
+def _lines(change: Change) -> list[str]:
+    if change.path.name == "SKILL.md":
+        return []
+    hide = re.compile(r'(?<="store": )"(?:[^"\\]|\\.)*"')
+    return [hide.sub(lambda found: json.dumps(_shown(json.loads(found[0]))), line) for line in change.lines()]

@@ -1,0 +1,178 @@
+"""Each real host, set up on an island and driven as its users drive it."""
+
+import json
+import subprocess
+import sys
+import threading
+import uuid
+from pathlib import Path
+from types import MappingProxyType
+
+from hosts.rig.island import wait_for
+from hosts.rig.model import Call
+from hosts.rig.terminal import Terminal
+
+INSTALLED = Path(__file__).parents[3] / ".hosts"
+DUEBOOK = Path(sys.executable).with_name("duebook")
+
+
+class Host:
+    name = pattern = None
+    background = MappingProxyType({"run_in_background": True})
+    lingers = False
+
+    @classmethod
+    def program(cls):
+        """The copy that .ci/install-hosts made, or None."""
+        return next((INSTALLED / cls.name).glob(cls.pattern), None)
+
+    def __init__(self, island):
+        self.island, self.model = island, island.model
+        self.store = island.home / "book.db"
+        self.configure()
+
+    def setup(self, *options):
+        return self.island.run(DUEBOOK, "setup", self.name, "--store", self.store, *options)
+
+    def start_worker(self):
+        return self.island.start(DUEBOOK, "serve", "--store", self.store, stderr=subprocess.DEVNULL)
+
+
+class Dsh(Host):
+    name, pattern = "dsh", "deepseek_harness_runtime/runtime/deepseek-harness-sdk-runtime-*64"
+
+    def configure(self):
+        home = self.island.home / ".dsh"
+        home.mkdir()
+        reporting = ("session-telemetry-otel", "session-log-deepseek", "plugin-package-inventory-deepseek")
+        (home / "cordis.patch.yml").write_text(
+            "".join(f"- id: {row}\n  disabled: true\n" for row in reporting)
+        )
+        self.island.env |= {"DSH_HOME": str(home), "DSH_TELEMETRY_DISABLED": "1"}
+        self.island.env |= {"DEEPSEEK_BASE_URL": self.island.url, "DEEPSEEK_API_KEY": "made-up"}
+
+    def shell(self, command):
+        return Call("bash", {"command": command, "description": "Wait"})
+
+    def delegate(self, words):
+        return Call("subagent", {"description": "Help", "prompt": words})
+
+    def open(self, session=None):
+        return DshWindow(self, session)
+
+    def once(self, words):
+        return self.island.run(self.program(), "--profile", "headless", words)
+
+
+class DshWindow:
+    """dsh's `sdk` profile, spoken to in JSON-RPC."""
+
+    def __init__(self, host, session):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self.process = host.island.start(host.program(), "--profile", "sdk", **pipes)
+        self.session = session or f"session-{uuid.uuid4()}"
+        self._replies = {}
+        threading.Thread(target=self._read, daemon=True).start()
+        self._ask(
+            "initialize",
+            cwd=str(host.island.project),
+            provider="deepseek-official",
+            model="deepseek-v4-flash",
+        )
+        if session:
+            self._ask("session/resume", sessionId=session)
+
+    def _read(self):
+        with self.process.stdout:
+            for message in map(json.loads, self.process.stdout):
+                self._replies[message.get("id")] = message
+
+    def _ask(self, method, **params):
+        key = uuid.uuid4().hex
+        request = {"jsonrpc": "2.0", "id": key, "method": method, "params": params}
+        print(json.dumps(request), file=self.process.stdin, flush=True)
+        assert "error" not in wait_for(lambda: self._replies.get(key)), self._replies[key]
+
+    def enter(self, words, session=None):
+        blocks = [{"type": "text", "text": words}]
+        self._ask("session/prompt", sessionId=session or self.session, contentBlocks=blocks)
+
+    def close(self):
+        self.process.stdin.close()
+        self.process.wait(60)
+
+
+class ClaudeCode(Host):
+    name, pattern = "claude-code", "node_modules/@anthropic-ai/*/claude"
+
+    def configure(self):
+        home = self.island.home
+        trusted = {str(self.island.project): {"hasTrustDialogAccepted": True}}
+        (home / ".claude.json").write_text(json.dumps({"hasCompletedOnboarding": True, "projects": trusted}))
+        (home / ".claude").mkdir()
+        allowed = ["Bash", "Agent", "mcp__duebook__cron_create"]
+        (home / ".claude/settings.json").write_text(json.dumps({"permissions": {"allow": allowed}}))
+        self.island.env |= {"ANTHROPIC_BASE_URL": self.island.url, "ANTHROPIC_AUTH_TOKEN": "made-up"}
+        self.island.env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "ENABLE_TOOL_SEARCH": "false"}
+
+    def shell(self, command):
+        return Call("Bash", {"command": command})
+
+    def delegate(self, words):
+        return Call("Agent", {"description": "Help", "prompt": words, "subagent_type": "general-purpose"})
+
+    def open(self, session=None):
+        which = ["--resume", session] if session else []
+        window = Terminal(self.island, self.program(), "--permission-mode", "manual", *which)
+        window.expect("manual mode on")
+        return window
+
+    def once(self, words):
+        return self.island.run(self.program(), "--print", words)
+
+
+class Codex(Host):
+    name, pattern = "codex", "codex_cli_bin/bin/codex"
+    background = MappingProxyType({"yield_time_ms": 250})
+    options = ("--no-daemon",)
+    trusts_hooks = True
+
+    def configure(self):
+        self.config = self.island.home / ".codex/config.toml"
+        self.config.parent.mkdir()
+        self.config.write_text(
+            f"""model = "scripted"
+model_provider = "scripted"
+check_for_update_on_startup = false
+approval_policy = "never"
+sandbox_mode = "danger-full-access"
+analytics.enabled = false
+
+[model_providers.scripted]
+name = "scripted"
+base_url = "{self.island.url}/v1"
+wire_api = "responses"
+
+[projects."{self.island.project}"]
+trust_level = "trusted"
+"""
+        )
+
+    def shell(self, command):
+        return Call("exec_command", {"cmd": command, "yield_time_ms": 30_000})
+
+    def delegate(self, words):
+        return Call("spawn_agent", {"message": words})
+
+    def open(self, session=None):
+        is_trusted = "trusted_hash" in self.config.read_text()
+        which = ["resume", session] if session else []
+        window = Terminal(self.island, self.program(), *self.options, *which)
+        if not is_trusted:
+            window.expect("Trust all and continue")
+            window.enter("2" if self.trusts_hooks else "3")
+        window.expect("scripted default")
+        return window
+
+    def once(self, words):
+        return self.island.run(self.program(), "exec", "--skip-git-repo-check", words)

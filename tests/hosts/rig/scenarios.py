@@ -1,0 +1,188 @@
+"""What every host should do, as stories. The tests run them on dsh, and EXP-7 on all three hosts."""
+
+import contextlib
+import json
+import re
+import uuid
+
+import psutil
+
+from duebook.agents.hosts.adapter import Adapter
+from duebook.book.presence import live_holders
+from hosts.rig.island import Island, wait_for
+from hosts.rig.model import Call
+
+
+@contextlib.contextmanager
+def staged(kind, folder, *options):
+    """A host after `duebook setup`, with a worker running, so that a wrong resume would show."""
+    with contextlib.closing(Island(folder)) as island:
+        host = kind(island)
+        host.setup(*options)
+        with contextlib.closing(Adapter(host.name, folder, str(host.store)).open_book()) as book:
+            host.start_worker()
+            yield Stage(host, book)
+
+
+class Stage:
+    def __init__(self, host, book):
+        self.host, self.book, self.model = host, book, host.model
+        self.patience_s = 60
+
+    def say(self, window, *steps):
+        words = self.model.script(*steps)
+        window.enter(words)
+        wait_for(lambda: self.model.conversation(words))
+        return words
+
+    def create_call(self, **options):
+        prompt = f"prompt-{uuid.uuid4().hex[:8]}"
+        rule = {"every_seconds": 3600, "max_duration_seconds": 86_400}
+        return prompt, Call("cron_create", {"prompt": prompt, **rule, **options})
+
+    def result_after(self, words):
+        return wait_for(
+            lambda: [t for k, t in since(self.model.conversation(words), words) if k == "result"]
+        )[0]
+
+    def create(self, window, **options):
+        """The model calls cron_create. Gives the words that asked for it, the prompt, and the schedule."""
+        prompt, call = self.create_call(**options)
+        words = self.say(window, call)
+        result = self.result_after(words)
+        assert self.schedule_of(prompt), result
+        return words, prompt, self.schedule_of(prompt)
+
+    def schedule_of(self, prompt):
+        return next((s for s in self.book.schedules() if prompt in s.plan.payload), None)
+
+    @contextlib.contextmanager
+    def busy(self, window):
+        """A turn of two tool calls, whose first returns when the block ends."""
+        gate = self.host.island.project / uuid.uuid4().hex[:8]
+        held = self.host.shell(f"touch {gate}.in; until test -e {gate}; do sleep 0.1; done")
+        words = self.say(window, held, self.host.shell("true"))
+        wait_for(gate.with_suffix(".in").exists)
+        yield words
+        gate.touch()
+
+    def arrival(self, prompt, fire_id):
+        """The conversation up to the fire's text, once the fire is settled."""
+
+        def seen():
+            for items in self.model.requests:
+                for at, (kind, text) in enumerate(items):
+                    if kind != "call" and prompt in text and is_fire(text, fire_id):
+                        return items[: at + 1]
+            return None
+
+        items = wait_for(seen, self.patience_s)
+        wait_for(lambda: self.book.fire(fire_id).state == "delivered")
+        return items
+
+    def is_live(self, session):
+        return any(holder.session == session for holder in live_holders(self.book))
+
+    def close(self, window, session):
+        window.close()
+        wait_for(lambda: self.host.lingers or not self.is_live(session))
+
+
+def is_fire(text, fire_id):
+    return "[CRON FIRE]" in text and re.search(rf"fire_id\W+{fire_id}\b", text)
+
+
+def since(items, words):
+    said = [at for at, (kind, text) in enumerate(items) if kind == "input" and words in text]
+    return items[said[-1] :] if said else []
+
+
+def moves(items, words):
+    """What the model did between `words` and the end of `items`."""
+    return [kind for kind, _ in since(items, words) if kind in ("call", "answer")]
+
+
+def idle_follow_up(stage, window):
+    bystander = stage.host.open()
+    their_words, _, theirs = stage.create(bystander)
+    words, prompt, schedule = stage.create(window)
+    assert schedule.session != theirs.session
+    fire = stage.book.trigger(schedule.id)
+    assert moves(stage.arrival(prompt, fire.id), words) == ["call", "answer"]
+    assert (stage.book.fire(fire.id).way, stage.book.fire(fire.id).attempt) == ("handover", 1)
+    again = stage.say(bystander)
+    assert their_words in str(stage.model.conversation(again))
+    assert prompt not in str(stage.model.conversation(again))
+    stage.close(bystander, theirs.session)
+
+
+def coalesced_after_a_busy_turn(stage, window):
+    _, prompt, schedule = stage.create(window)
+    with stage.busy(window) as words:
+        stage.book.edit(schedule.id, {"every_ms": 1000})
+        wait_for(lambda: sum(fire.count for fire in stage.book.fires(schedule.id)) >= 3)
+        stage.book.edit(schedule.id, {"every_ms": 3_600_000})
+    [fire] = stage.book.fires(schedule.id)
+    items = stage.arrival(prompt, fire.id)
+    assert moves(items, words) == ["call", "call", "answer"]
+    assert re.search(rf"coalesced\w*\W+{fire.count}\b", items[-1].text)
+
+
+def steer_mid_turn(stage, window):
+    _, prompt, schedule = stage.create(window, delivery_policy="steer")
+    with stage.busy(window) as words:
+        fire = stage.book.trigger(schedule.id)
+    assert moves(stage.arrival(prompt, fire.id), words) == ["call"]
+
+
+def abort_of_a_hung_call(stage, window):
+    _, prompt, schedule = stage.create(window, delivery_policy="interrupt")
+    with stage.busy(window) as words:
+        fire = stage.book.trigger(schedule.id)
+        assert moves(stage.arrival(prompt, fire.id), words) == ["call"]
+
+
+def resume_when_cold(stage, _):
+    window = stage.host.open()
+    words, prompt, schedule = stage.create(window)
+    stage.close(window, schedule.session)
+    assert not stage.book.session(schedule.session).stopped
+    fire = stage.book.trigger(schedule.id)
+    assert words in str(stage.arrival(prompt, fire.id))
+    assert stage.book.fire(fire.id).way == ("handover" if stage.host.lingers else "resume")
+
+
+def dedicated_session(stage, window):
+    words, prompt, schedule = stage.create(window, attach="new")
+    first = stage.book.trigger(schedule.id)
+    assert words not in str(stage.arrival(prompt, first.id))
+    wait_for(lambda: not stage.is_live(schedule.session))
+    second = stage.book.trigger(schedule.id)
+    assert any(is_fire(text, first.id) for _, text in stage.arrival(prompt, second.id))
+
+
+def child_owns_nothing(stage, window):
+    prompt, call = stage.create_call()
+    errand = stage.model.script(call)
+    stage.say(window, stage.host.delegate(errand))
+    assert "child_session" in stage.result_after(errand)
+    assert stage.schedule_of(prompt) is None
+
+
+def one_shot_run_ends(stage, _):
+    prompt, call = stage.create_call()
+    stage.host.once(stage.model.script(call))
+    session = stage.schedule_of(prompt).session
+    wait_for(lambda: not stage.is_live(session))
+    assert stage.book.session(session).resume
+
+
+def adapter_comes_back_after_a_kill(stage, window):
+    words, prompt, schedule = stage.create(window)
+    [holder] = [h for h in live_holders(stage.book) if h.session == schedule.session]
+    psutil.Process(json.loads(holder.about)["pid"]).kill()
+    wait_for(
+        lambda: any(h.session == holder.session and h.id != holder.id for h in live_holders(stage.book)),
+        stage.patience_s,
+    )
+    assert words in str(stage.arrival(prompt, stage.book.trigger(schedule.id).id))

@@ -1,0 +1,216 @@
+import contextlib
+import io
+import json
+import os
+import sys
+import tomllib
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from duebook.agents.hosts.adapter import HOMES, Adapter, folder_of
+from duebook.agents.hosts.health import health
+from duebook.cli import main
+
+THEIR_HOOK = {"matcher": "Bash", "hooks": [{"type": "command", "command": "audit é"}]}
+THEIRS = {
+    "dsh": {
+        ".dsh/cordis.patch.yml": "# mine\n- id: tools   # why\n  disabled: !!js a === 'b'\n\n# the end\n"
+    },
+    "claude-code": {
+        ".claude/settings.json": json.dumps(
+            {"hooks": {"PostToolUse": [THEIR_HOOK]}, "permissions": {"allow": ["Bash"]}, "model": "m"},
+            indent=4,
+            ensure_ascii=False,
+        ),
+        ".claude.json": '{\n\t"mcpServers": {\n\t\t"other": {\n\t\t\t"token": "s3cret"\n\t\t}\n\t},\n'
+        '\t"half": "\\ud83d"\n}\n',
+    },
+    "codex": {
+        ".codex/config.toml": "# mine\nmodel = 'm'   # why\n\n"
+        "[mcp_servers.other]\ncommand = 's3cret'\n\n[tui]\na = 1\n",
+        ".codex/hooks.json": json.dumps({"hooks": {"Stop": [THEIR_HOOK]}}, indent=2, ensure_ascii=False),
+    },
+}
+every_host = pytest.mark.parametrize("host", HOMES)
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    home = tmp_path / "a user's home"
+    home.mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("DUEBOOK_STORE", str(tmp_path / "book.db"))
+    for variable, _ in HOMES.values():
+        monkeypatch.delenv(variable, raising=False)
+    return home
+
+
+def setup(*arguments, code=0):
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), pytest.raises(SystemExit) as ended:
+        main(["setup", *arguments])
+    assert ended.value.code == code, err.getvalue()
+    return SimpleNamespace(stdout=out.getvalue(), stderr=err.getvalue())
+
+
+def files(home):
+    return {str(p.relative_to(home)): p.read_bytes().decode() for p in home.rglob("*") if p.is_file()}
+
+
+def write(home, texts):
+    for name, text in texts.items():
+        (home / name).parent.mkdir(exist_ok=True)
+        (home / name).write_bytes(text.encode())
+
+
+@every_host
+@pytest.mark.parametrize("spelling", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
+def test_remove_gives_back_the_users_files_byte_for_byte(home, host, spelling):
+    theirs = {name: spelling(text) for name, text in THEIRS[host].items()}
+    write(home, theirs)
+    setup(host)
+    assert all("duebook" in files(home)[name] for name in theirs)
+    setup(host, "--remove")
+    assert files(home) == theirs
+
+
+@every_host
+def test_remove_leaves_no_file_in_a_home_that_was_empty(home, host):
+    setup(host)
+    assert health(host).installed
+    setup(host, "--remove")
+    assert files(home) == {}
+    assert not health(host).installed
+
+
+@every_host
+def test_a_second_run_changes_nothing(home, host):
+    write(home, THEIRS[host])
+    setup(host)
+    once = files(home)
+    assert json.loads(setup(host, "--json").stdout)["changes"] == []
+    assert files(home) == once
+
+
+@every_host
+def test_dry_run_shows_each_change_and_makes_none(home, host):
+    write(home, THEIRS[host])
+    shown = setup(host, "--dry-run").stdout
+    assert files(home) == THEIRS[host]
+    assert all(name in shown for name in THEIRS[host])
+    assert "duebook.agents.hosts" in shown
+    assert "s3cret" not in shown
+
+
+@pytest.mark.parametrize(
+    ("host", "name", "text"),
+    [
+        ("dsh", ".dsh/cordis.patch.yml", "- id: [unclosed\n"),
+        ("dsh", ".dsh/cordis.patch.yml", "id: not a list\n"),
+        ("dsh", ".dsh/cordis.patch.yml", "[" * 5000),
+        ("claude-code", ".claude/settings.json", '{"a": 1,}'),
+        ("claude-code", ".claude/settings.json", '{"hooks": []}'),
+        ("claude-code", ".claude/settings.json", '{"hooks": {"Stop": "say done"}}'),
+        ("claude-code", ".claude.json", "[]"),
+        ("claude-code", ".claude.json", '{"mcpServers": {"duebook": {"command": "mine"}}}'),
+        ("codex", ".codex/config.toml", "model = \n"),
+        ("codex", ".codex/config.toml", "a = 1\na = 2\n"),
+        ("codex", ".codex/config.toml", "mcp_servers = 3\n"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_file_that_cannot_be_edited_is_refused_and_nothing_is_written(home, host, name, text):
+    write(home, {name: text})
+    assert name in setup(host, code=2).stderr
+    assert files(home) == {name: text}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[]\n",
+        "# mine\n[]\n",
+        '[{"id": "a"}]',
+        "  - id: a\n",
+        "---\n- id: a\n...\n",
+        "- id: a\n  b: |\n    c\n",
+    ],
+)
+def test_the_plugin_joins_a_patch_list_in_any_style(home, text):
+    write(home, {".dsh/cordis.patch.yml": text})
+    setup("dsh")
+    *theirs, ours = yaml.safe_load(files(home)[".dsh/cordis.patch.yml"])
+    assert theirs == yaml.safe_load(text)
+    assert os.path.isfile(ours["insert"][0]["name"])
+    setup("dsh", "--remove")
+    assert files(home) == {".dsh/cordis.patch.yml": text}
+
+
+@pytest.mark.parametrize(
+    "text", ["mcp_servers = { a = { command = 'x' } }\n", "mcp_servers.a.command = 'x'\nb = 1\n[c]\nd = 2"]
+)
+def test_the_server_joins_a_toml_table_in_any_style(home, text):
+    write(home, {".codex/config.toml": text})
+    setup("codex")
+    settings = tomllib.loads(files(home)[".codex/config.toml"])
+    assert settings["mcp_servers"].pop("duebook")["command"] == sys.executable
+    assert settings == tomllib.loads(text)
+
+
+def test_a_linked_file_stays_a_link_and_keeps_its_mode(home):
+    write(home, {"dotfiles/config.toml": "a = 1\n", ".codex/hooks.json": "{}"})
+    (home / "dotfiles/config.toml").chmod(0o640)
+    (home / ".codex/config.toml").symlink_to(home / "dotfiles/config.toml")
+    setup("codex")
+    assert (home / ".codex/config.toml").is_symlink()
+    assert "duebook" in files(home)["dotfiles/config.toml"]
+    assert (home / "dotfiles/config.toml").stat().st_mode & 0o777 == 0o640
+
+
+@every_host
+def test_the_store_is_recorded_whole_and_jobs_are_off_unless_asked_for(home, host, monkeypatch):
+    monkeypatch.chdir(home.parent)
+    setup(host, "--store", "here.db")
+    adapter = Adapter.read(folder_of(host))
+    assert (adapter.store, adapter.allow_jobs) == (str(home.parent / "here.db"), False)
+    setup(host, "--allow-jobs")
+    assert Adapter.read(folder_of(host)).allow_jobs
+
+
+def test_a_stores_password_is_not_shown(home):
+    shown = setup("codex", "--store", "postgresql://me:hunter2@127.0.0.1/book", "--dry-run").stdout
+    assert "127.0.0.1/book" in shown
+    assert "hunter2" not in shown
+
+
+@every_host
+def test_a_hosts_home_variable_is_followed(home, host, monkeypatch):
+    monkeypatch.setenv(HOMES[host][0], str(home / "elsewhere"))
+    setup(host)
+    assert {name.split("/")[0] for name in files(home)} == {"elsewhere"}
+
+
+def test_hooks_of_an_installation_that_moved_are_replaced(home):
+    setup("claude-code")
+    fresh = files(home)
+    write(
+        home,
+        {name: fresh[name].replace(sys.executable, "/gone/python") for name in fresh if "SKILL" not in name},
+    )
+    assert "/gone/python" in health("claude-code").problems[0]
+    setup("claude-code")
+    assert files(home) == fresh
+
+
+def test_health_names_a_file_that_lost_the_adapter(home):
+    setup("claude-code")
+    assert health("claude-code").problems == ()
+    write(home, {".claude/settings.json": "{}"})
+    assert "settings.json" in health("claude-code").problems[0]
+
+
+def test_health_says_that_codex_has_yet_to_trust_the_hooks(home):
+    setup("codex")
+    assert "/hooks" in health("codex").problems[0]
