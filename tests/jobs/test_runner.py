@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from duebook.actions.output import CHUNK_BYTES, HEAD_BYTES, TAIL_BYTES, Transcript
+from duebook.actions.prompt import frame
 from duebook.core.plan import Action
 from duebook.time.instants import format_instant
 from support.jobs import until
@@ -148,3 +149,17 @@ def test_a_check_that_gives_no_answer_fails(worker, check):
     worker.add(Action("prompt", "s", check="success", timeout_ms=200), {"check": worker.command(check)})
     worker.launch()
     assert worker.finish().state == "failed"
+
+
+@pytest.mark.parametrize("words", [("{text}",), ()], ids=["argument", "input"])
+def test_a_resume_command_is_handed_the_framed_prompt(worker, words):
+    report = python("print(json.dumps([sys.argv[1:], sys.stdin.buffer.read().decode(), dict(os.environ)]))")
+    worker.book.describe_session("s", json.dumps(worker.command((*report, *words))), "", False)
+    worker.add(Action("prompt", "s"), {"text": "Look at $(this)\nand é"})
+    worker.launch()
+    fire = worker.finish()
+    arguments, given, env = json.loads(worker.output(fire.id))
+    text = frame(fire, fire.schedule)
+    assert fire.state == "delivered"
+    assert (arguments, given) == (([text], "") if words else ([], text))
+    assert (env["DUEBOOK_RESUMED"], env["DUEBOOK_SESSION"]) == ("1", "s")

@@ -10,6 +10,7 @@ from duebook.actions.command import Command
 from duebook.actions.environment import without_password
 from duebook.actions.guarded import guarded_paths
 from duebook.actions.output import Capture
+from duebook.actions.prompt import framed
 from duebook.book.reading import Reading
 from duebook.core.records import Fire, Outcome
 from duebook.errors import Refused
@@ -50,8 +51,6 @@ def _command(book: Reading, fire: Fire) -> Command:
 
 
 def _resume(book: Reading, fire: Fire) -> Command:
-    from duebook.actions.prompt import framed
-
     session = book.session(fire.action.target)
     if session is None or session.resume is None:
         raise CannotStart("The session no longer has a resume command.")

@@ -23,7 +23,9 @@ def _ways_into_postgres(location: str) -> list[str]:
     """libpq's files of credentials, and the server's sockets, which may admit this user with no password."""
     from psycopg.conninfo import conninfo_to_dict
 
-    given = conninfo_to_dict(location)
+    from duebook.store.postgres_url import parse_url
+
+    given = conninfo_to_dict(parse_url(location).conninfo)
 
     def setting(name: str, default: str) -> str:
         return str(given.get(name) or os.environ.get("PG" + name.upper()) or os.path.expanduser(default))

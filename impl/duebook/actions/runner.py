@@ -33,7 +33,9 @@ def _persist(call: Callable[[], T]) -> T:
     while True:
         try:
             return call()
-        except StoreUnavailable:
+        except StoreError as error:
+            if not isinstance(error, StoreUnavailable) and error.code != "commit_unknown":
+                raise
             time.sleep(pause_s)
             pause_s = min(2 * pause_s, 2 * _LONGEST_PAUSE_S)
 
