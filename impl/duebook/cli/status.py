@@ -1,0 +1,144 @@
+"""`duebook status`: the store's state, and this machine's sandbox and adapters."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from duebook.cli.options import open_book, wants_json
+from duebook.cli.printing import one_line, print_fields, print_json, say, when
+
+if TYPE_CHECKING:
+    from duebook.agents.hosts.health import Health
+    from duebook.api.status import Status
+    from duebook.api.status_problems import Problem
+    from duebook.store.base import Store
+
+LOW_DISK_BYTES = 100_000_000
+FAILURES = ("no_worker", "unserved", "overdue", "failing", "auto_paused", "unreadable", "sandbox", "adapter")
+
+
+@click.command()
+@click.option(
+    "--ignore",
+    multiple=True,
+    metavar="CODE",
+    type=click.Choice(FAILURES, case_sensitive=False),
+    help=f"Take this failure as a warning: {', '.join(FAILURES)}. May be repeated.",
+)
+def status(ignore: tuple[str, ...]) -> None:
+    """Say whether all is well, and what to do if not.
+
+    Exits with 1 if anything is failing, and with 0 if there are only warnings.
+    """
+    import attrs
+
+    from duebook.agents.hosts.health import adapters
+    from duebook.api.status import read_status
+    from duebook.api.status_problems import failures_first, problems_of
+    from duebook.system.sandbox import sandbox_problem
+
+    book = open_book().operations
+    sandbox, hosts = sandbox_problem(), adapters()
+    state = read_status(book)
+    found = [*problems_of(state), *_of_machine(book.store, sandbox, hosts)]
+    problems = failures_first([attrs.evolve(p, level="warning") if p.code in ignore else p for p in found])
+    ok = all(problem.level != "failure" for problem in problems)
+    if wants_json():
+        print_json(
+            {
+                "ok": ok,
+                "problems": [problem.to_json() for problem in problems],
+                **state.to_json(),
+                "sandbox": {"works": sandbox is None, "reason": sandbox},
+                "adapters": [
+                    {"host": h.host, "installed": h.installed, "problems": h.problems} for h in hosts
+                ],
+            }
+        )
+    else:
+        _print(state, problems, sandbox, hosts)
+    click.get_current_context().exit(0 if ok else 1)
+
+
+def _of_machine(store: Store, sandbox: str | None, hosts: list[Health]) -> Iterator[Problem]:
+    """An optional part fails the check only if this store uses it."""
+    import shutil
+
+    from duebook.api.status import CAP, size_words
+    from duebook.api.status_problems import Problem
+    from duebook.store.health import uses_sandbox
+
+    if sandbox is not None and store.read(lambda transaction: uses_sandbox(transaction, CAP)):
+        message = f"Some jobs ask for the sandbox, which does not work here: {sandbox}"
+        remedy = "On Linux, install bubblewrap and allow user namespaces. See the sandbox in docs/jobs.md."
+        yield Problem("sandbox", "failure", message, remedy)
+    for host in hosts:
+        ours = host.store is None or store.location in (host.store, os.path.realpath(host.store))
+        for problem in host.problems:
+            message = (
+                f"The {host.host} adapter{'' if ours else ', which uses another store,'} is broken. {problem}"
+            )
+            remedy = f"Install it afresh with: duebook setup {host.host}"
+            yield Problem("adapter", "failure" if ours else "warning", message, remedy)
+    if (
+        store.single_machine
+        and (free := shutil.disk_usage(os.path.dirname(store.location)).free) < LOW_DISK_BYTES
+    ):
+        message = f"The store's disk has {size_words(free)} free. Nothing can fire once it is full."
+        yield Problem("disk_low", "warning", message, "Free some space, or keep less with: duebook history")
+
+
+def _print(state: Status, problems: list[Problem], sandbox: str | None, hosts: list[Health]) -> None:
+    from duebook.api.status_problems import verdict
+
+    say(verdict(problems))
+    for problem in problems:
+        say(f"\n{problem.level.capitalize()}: {one_line(problem.message)}\n  {one_line(problem.remedy)}")
+    say()
+    installed = [
+        f"{host.host} {'is broken' if host.problems else 'works'}" for host in hosts if host.installed
+    ]
+    print_fields(
+        [
+            *_fields(state),
+            ("Sandbox", "works" if sandbox is None else f"not available: {sandbox}"),
+            ("Adapters", ", ".join(installed) or "none installed"),
+        ]
+    )
+
+
+def _fields(state: Status) -> Iterator[tuple[str, str | None]]:
+    from duebook.api.status import NAMED, counted, size_words
+    from duebook.time.durations import format_relative
+
+    yield "Workers", f"{len(state.workers)} live" if state.workers else "none running"
+    for worker in state.workers:
+        started = "" if worker.started is None else f", started {format_relative(worker.started - state.now)}"
+        queues = "all queues" if worker.queues is None else f"queues {', '.join(worker.queues)}"
+        yield "", f"pid {worker.pid} on {worker.holder.machine}{started}, {queues}, {len(worker.tasks)} tasks"
+    live = [session.id for session in state.sessions if session.live]
+    names = ", ".join(live[:NAMED]) + (", ..." if len(live) > NAMED else "")
+    yield "Sessions", f"{len(live)} live: {names}" if live else "none live"
+    yield (
+        "Schedules",
+        f"{counted(state.schedules)} ({counted(state.paused)} paused, {counted(state.failing_count)} failing)",
+    )
+    prompts = counted(sum(session.waiting for session in state.sessions))
+    yield (
+        "Fires",
+        f"{counted(state.running)} running, {counted(state.waiting)} waiting for a worker, {prompts} for a session",
+    )
+    overdue = state.overdue()
+    yield (
+        "Overdue",
+        "nothing" if overdue is None else f"schedule {overdue.schedule}, {when(overdue.since, state.now)}",
+    )
+    if state.first_due is not None and state.first_due[0] > state.now:
+        yield "Next", f"schedule {state.first_due[1]}, {when(state.first_due[0], state.now)}"
+    stepped = state.clock_behind_ms or state.corrections or state.clock_step_ms
+    yield "Clock", "has stepped; see above" if stepped else "no recent step"
+    yield "Store", f"{state.store} ({size_words(state.size_bytes + state.log_bytes)})"

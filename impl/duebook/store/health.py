@@ -1,0 +1,216 @@
+"""The read-only queries behind `status`, the metrics and the page, in SQL that both stores take.
+
+Each reads a bounded stretch of one index, so none costs more in a large store.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from duebook.core.plan import UNREADABLE, read_terms
+from duebook.core.records import HELD, INBOX, NEVER, Event, Schedule
+from duebook.store import rows
+from duebook.store.base import Store
+from duebook.store.queries import SCHEDULES
+from duebook.store.transaction import Transaction
+
+# A query may use the index `schedules_in_trouble` only if it repeats the index's condition.
+IN_TROUBLE = "(streak > 0 OR state = 'paused')"
+_WORST_FIRST = "ORDER BY streak DESC, last_event DESC"
+
+UNCOMMITTED_MS = 60_000
+"""How long a gap in event ids may be a transaction that has yet to commit."""
+
+
+class Lane(NamedTuple):
+    """The fires that are ready in one lane, and the one that has been so the longest."""
+
+    name: str
+    fires: int
+    since: int
+    first_fire: int
+    first_schedule: int
+
+
+def _count(transaction: Transaction, rows_sql: str, cap: int, *parameters: object) -> int:
+    sql = f"SELECT count(*) FROM (SELECT 1 FROM {rows_sql} LIMIT ?{len(parameters) + 1}) AS found"
+    return int(transaction.query(sql, *parameters, cap)[0][0])
+
+
+def live_schedules(transaction: Transaction, cap: int) -> int:
+    return _count(transaction, "schedules WHERE wake IS NOT NULL", cap)
+
+
+def due_schedules(transaction: Transaction, cap: int) -> int:
+    return _count(transaction, "schedules WHERE wake <= ?1", cap, transaction.wall_ms)
+
+
+def running_fires(transaction: Transaction, cap: int) -> int:
+    return _count(transaction, f"fires WHERE lane < '{HELD}'", cap)
+
+
+def fires_held_by(transaction: Transaction, holder: str, cap: int) -> int:
+    return _count(transaction, "fires WHERE lane = ?1", cap, "@" + holder)
+
+
+def first_due(transaction: Transaction) -> tuple[int, int] | None:
+    """The earliest wake, and its schedule."""
+    found = transaction.query(
+        "SELECT wake, id FROM schedules WHERE wake < ?1 ORDER BY wake, id LIMIT 1", NEVER
+    )
+    return (found[0][0], found[0][1]) if found else None
+
+
+def ready_lanes(transaction: Transaction, cap: int) -> list[Lane]:
+    """The workers' lanes that have a fire ready, the longest waiting first."""
+    now, found = transaction.wall_ms, []
+    for name, since in transaction.lanes():
+        if since <= now:
+            first = "SELECT id, schedule_id FROM fires WHERE lane = ?1 ORDER BY ready, id LIMIT 1"
+            fires = _count(transaction, "fires WHERE lane = ?1 AND ready <= ?2", cap, name, now)
+            found.append(Lane(name, fires, since, *transaction.query(first, name)[0]))
+    return sorted(found, key=lambda lane: lane.since)
+
+
+def waiting_prompts(transaction: Transaction, cap: int) -> list[tuple[str, int, int]]:
+    """Each session with prompts that only its host can take: how many, and since when."""
+    return transaction.query(
+        f"""SELECT who, count(*), min(ready) FROM (
+            SELECT ready, (SELECT coalesce(session, creator, '') FROM schedules WHERE id = schedule_id) AS who
+            FROM fires WHERE lane = '{INBOX}' AND ready <= ?1 ORDER BY ready LIMIT ?2) AS waiting
+        WHERE who IS NOT NULL GROUP BY who ORDER BY min(ready)""",
+        transaction.wall_ms,
+        cap,
+    )
+
+
+def who_is_served(transaction: Transaction, cap: int) -> list[tuple[str | None, str | None, int]]:
+    """Among the soonest schedules, each pair of session and creator, and whether that session can be resumed."""
+    return transaction.query(
+        """SELECT session, creator, (SELECT count(resume) FROM sessions WHERE id = session) FROM (
+            SELECT session, creator FROM schedules WHERE wake IS NOT NULL ORDER BY wake LIMIT ?1) AS soonest
+        GROUP BY session, creator""",
+        cap,
+    )
+
+
+def uses_sandbox(transaction: Transaction, cap: int) -> bool:
+    """Whether one of the soonest schedules asks for it."""
+    sql = """SELECT 1 FROM (SELECT payload FROM schedules WHERE wake IS NOT NULL ORDER BY wake LIMIT ?1) AS soonest
+        WHERE payload LIKE '%"sandbox": true%' LIMIT 1"""
+    return bool(transaction.query(sql, cap))
+
+
+def failing(transaction: Transaction, state: str, limit: int) -> list[Schedule]:
+    """The schedules in this state whose latest fires failed, the worst and then the latest first."""
+    sql = f"{SCHEDULES} WHERE {IN_TROUBLE} AND state = ?1 AND streak > 0 {_WORST_FIRST} LIMIT ?2"
+    return rows.schedules_from(transaction.query(sql, state, limit))
+
+
+def count_failing(transaction: Transaction, state: str, cap: int) -> int:
+    return _count(transaction, f"schedules WHERE {IN_TROUBLE} AND state = ?1 AND streak > 0", cap, state)
+
+
+def count_paused(transaction: Transaction, cap: int) -> int:
+    return _count(transaction, f"schedules WHERE {IN_TROUBLE} AND state = 'paused'", cap)
+
+
+def unreadable(transaction: Transaction, cap: int) -> list[int]:
+    """Among the latest to be paused, those set aside because their rows are damaged."""
+    found = transaction.query(
+        f"""SELECT id, terms FROM (
+            SELECT id, terms, last_event FROM schedules WHERE {IN_TROUBLE} AND state = 'paused'
+            {_WORST_FIRST} LIMIT ?1) AS paused
+        WHERE coalesce((SELECT coalesce(reason, '') FROM events WHERE id = last_event), ?2) = ?2""",
+        cap,
+        UNREADABLE,
+    )
+    return [schedule for schedule, terms in found if read_terms(terms).kind == UNREADABLE]
+
+
+def last_failure(transaction: Transaction, schedule: int, depth: int) -> tuple[int, int, str | None] | None:
+    """The newest failed fire among the schedule's last `depth`: its id, when it ended, and its error."""
+    found = transaction.query(
+        """SELECT id, ended, error FROM (
+            SELECT id, ended, error, state FROM fires WHERE schedule_id = ?1 ORDER BY id DESC LIMIT ?2) AS newest
+        WHERE state = 'failed' ORDER BY id DESC LIMIT 1""",
+        schedule,
+        depth,
+    )
+    return (found[0][0], found[0][1], found[0][2]) if found else None
+
+
+def recent_mishaps(transaction: Transaction, depth: int, limit: int) -> list[Event]:
+    """Among the last `depth` events, the newest corrections, losses of attempts and skips for lateness."""
+    _, last = transaction.event_range() or (0, 0)
+    found = transaction.query(
+        f"""SELECT {rows.EVENT.listed} FROM events WHERE id > ?1
+            AND (kind IN ('corrected', 'lost') OR (kind = 'skipped' AND reason IN ('missed', 'overflow')))
+        ORDER BY kind = 'corrected' DESC, id DESC LIMIT ?2""",
+        last - depth,
+        limit,
+    )
+    return [rows.event_from(row) for row in found]
+
+
+def event_time(transaction: Transaction, event: int) -> int | None:
+    found = transaction.query("SELECT at FROM events WHERE id = ?1", event)
+    return found[0][0] if found else None
+
+
+def settled_through(transaction: Transaction, after: int, last: int) -> int:
+    """The last event up to which the log is final. Writers that work side by side commit ids out of order."""
+    ((past_gap,),) = transaction.query(
+        """SELECT min(id) FROM events AS later WHERE id > ?1 + 1 AND abs(at - ?2) < ?3
+            AND NOT EXISTS (SELECT 1 FROM events WHERE id = later.id - 1)""",
+        after,
+        transaction.wall_ms,
+        UNCOMMITTED_MS,
+    )
+    if past_gap is None:
+        return last
+    return max(after, int(transaction.query("SELECT max(id) FROM events WHERE id < ?1", past_gap)[0][0] or 0))
+
+
+def event_counts(transaction: Transaction, after: int, through: int) -> list[tuple[str, int]]:
+    sql = "SELECT kind, count(*) FROM events WHERE id > ?1 AND id <= ?2 GROUP BY kind"
+    return transaction.query(sql, after, through)
+
+
+def skips(transaction: Transaction, after: int, through: int) -> list[Event]:
+    sql = f"SELECT {rows.EVENT.listed} FROM events WHERE id > ?1 AND id <= ?2 AND kind = 'skipped'"
+    return [rows.event_from(row) for row in transaction.query(sql, after, through)]
+
+
+def lateness(
+    transaction: Transaction, after: int, through: int, bounds_ms: Sequence[int]
+) -> list[tuple[str, int, int, int]]:
+    """First attempts by way and by bucket (the number of bounds exceeded): their count and summed lateness."""
+    cases = " ".join(f"WHEN late <= {bound} THEN {index}" for index, bound in enumerate(bounds_ms))
+    found = transaction.query(
+        f"""SELECT way, CASE {cases} ELSE {len(bounds_ms)} END AS bucket, count(*), CAST(sum(late) AS BIGINT) FROM (
+            SELECT way, CASE WHEN at > due THEN at - due ELSE 0 END AS late
+            FROM events CROSS JOIN fires
+            WHERE events.id > ?1 AND events.id <= ?2 AND events.kind = 'started' AND events.attempt = 1
+                AND fires.id = fire_id) AS starts
+        GROUP BY way, bucket""",
+        after,
+        through,
+    )
+    return found
+
+
+def size_bytes(store: Store, transaction: Transaction) -> tuple[int, int]:
+    """Of the store, and of its write-ahead log where it has one of its own."""
+    if store.single_machine:
+        return _file_size(store.location), _file_size(store.location + "-wal")
+    sql = """SELECT CAST(sum(pg_total_relation_size(CAST(name AS regclass))) AS BIGINT)
+        FROM unnest(ARRAY['schedules', 'fires', 'events', 'output', 'holders', 'sessions']) AS name"""
+    return transaction.query(sql)[0][0], 0
+
+
+def _file_size(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except FileNotFoundError:
+        return 0

@@ -1,0 +1,1 @@
+"""The page, and the listener for metrics. Both stay on loopback."""
