@@ -143,6 +143,21 @@ class Inbox:
                     return deliveries
                 rung.wait(sleep_s)
 
+    def wait_for_checks(self, boundary: str = "idle") -> list[Delivery]:
+        """`take`, once the checks that are running have said whether they wake the session."""
+        while True:
+            is_checking = self._is_checking(boundary)
+            if (deliveries := self.wait(RETRY_S if is_checking else 0, boundary)) or not is_checking:
+                return deliveries
+
+    def _is_checking(self, boundary: str) -> bool:
+        return any(
+            fire.checking and fire.action.delivery in DELIVERIES.get(boundary, ())
+            for schedule in self._book.schedules(session=self.session)
+            if schedule.open and schedule.session == self.session and schedule.terms.action.check
+            for fire in self._book.fires(schedule.id, state="running", limit=1)
+        )
+
     @contextmanager
     def receive(self, timeout: Duration | None = None, boundary: str = "idle") -> Iterator[list[Delivery]]:
         """`wait`, then acknowledge when the block ends, or give back if it raises."""

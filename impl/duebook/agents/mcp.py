@@ -2,18 +2,21 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
 import anyio
 import anyio.to_thread
 from mcp import types
-from mcp.server.context import ServerRequestContext
+from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from duebook.agents import tools
+from duebook.agents.tools.arguments import as_object
 from duebook.book.operations import Operations
+from duebook.errors import Refused
 
 CallerOf = Callable[[dict[str, Any], dict[str, Any]], tools.Caller]
 """Given a call's arguments and its `_meta`. It may remove from the arguments what the host put there, or refuse."""
@@ -49,12 +52,8 @@ def serve(book: Operations, caller_of: CallerOf) -> None:
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         meta = dict((context.params or {}).get("_meta") or {})
-        reply = await anyio.to_thread.run_sync(answer, params.name, dict(params.arguments or {}), meta)
-        text = tools.reply_text(reply)
-        return types.CallToolResult(
-            content=[types.TextContent(text=text)],
-            structured_content=json.loads(text),
-            is_error=not reply["ok"],
+        return _result(
+            await anyio.to_thread.run_sync(answer, params.name, dict(params.arguments or {}), meta)
         )
 
     # The low-level server leaves arguments to the handler, so a model gets our refusals and not a validator's.
@@ -66,8 +65,29 @@ def serve(book: Operations, caller_of: CallerOf) -> None:
         on_call_tool=call_tool,
     )
 
+    server.middleware.append(_decode_arguments)
+
     async def run() -> None:
         async with stdio_server() as (reading, writing):
             await server.run(reading, writing, server.create_initialization_options())
 
     anyio.run(run)
+
+
+async def _decode_arguments(ctx: ServerRequestContext[Any], call_next: CallNext) -> HandlerResult:
+    """Some hosts pass on a model's arguments as JSON text, which the SDK would refuse as a malformed request."""
+    if ctx.method != "tools/call" or not ctx.params:
+        return await call_next(ctx)
+    try:
+        arguments = as_object("A tool", ctx.params.get("arguments"))
+    except Refused as problem:
+        return _result(tools.refusal(problem))
+    return await call_next(replace(ctx, params={**ctx.params, "arguments": arguments}))
+
+
+def _result(reply: tools.Reply) -> types.CallToolResult:
+    text = tools.reply_text(reply)
+    content: list[types.ContentBlock] = [types.TextContent(text=text)]
+    return types.CallToolResult(
+        content=content, structured_content=json.loads(text), is_error=not reply["ok"]
+    )

@@ -8,13 +8,24 @@ from typing import Any
 
 from duebook.agents.tools.arguments import Arguments, spelled
 from duebook.agents.tools.catalogue import TOOLS, Tool
-from duebook.agents.tools.request import DEDICATED_PREFIX, Caller, Reply, Request
+from duebook.agents.tools.request import DEDICATED_PREFIX, Caller, Reply, Request, new_session_id
 from duebook.api.book import Book
 from duebook.book.operations import Operations
 from duebook.core import values
 from duebook.errors import Error, Refused, quoted
 
-__all__ = ["DEDICATED_PREFIX", "TOOLS", "Caller", "Reply", "Tool", "Tools", "call", "refusal", "reply_text"]
+__all__ = [
+    "DEDICATED_PREFIX",
+    "TOOLS",
+    "Caller",
+    "Reply",
+    "Tool",
+    "Tools",
+    "call",
+    "new_session_id",
+    "refusal",
+    "reply_text",
+]
 
 _BY_NAME = {spelled(tool.name): tool for tool in TOOLS}
 _CODES = {"invalid_duration": "invalid_rule", "invalid_time": "invalid_rule"}

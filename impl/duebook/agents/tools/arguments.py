@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from duebook.errors import Refused, quoted
@@ -30,6 +31,18 @@ def spelled(word: object) -> str:
     return re.sub(r"[\s_-]", "", word.lower()) if isinstance(word, str) and len(word) <= 100 else ""
 
 
+def as_object(owner: str, given: object) -> Mapping[Any, Any]:
+    """An object, or the JSON text of one. Models leave line breaks in its strings unescaped."""
+    found = given
+    if isinstance(given, str) and len(given) <= MAX_JSON_CHARACTERS:
+        with suppress(ValueError, RecursionError):
+            found = json.loads(given.strip() or "null", strict=False)
+    if found is not None and not isinstance(found, Mapping):
+        example = '{"command": "make test"}' if owner == "job_spec" else '{"name": "value"}'
+        raise Refused("invalid_arguments", f"{owner} takes an object such as {example}, not {quoted(given)}.")
+    return found or {}
+
+
 class Arguments:
     """`owner` names the tool, or the parameter, whose `schema` this is."""
 
@@ -37,7 +50,7 @@ class Arguments:
         self._properties: Mapping[str, Any] = schema["properties"]
         self._given: dict[str, Any] = {}
         names = {spelled(name): name for name in self._properties}
-        for key, value in self._as_object(owner, given).items():
+        for key, value in as_object(owner, given).items():
             if (name := names.get(spelled(key))) is None:
                 known = ", ".join(self._properties)
                 message = f"{owner} has no parameter {quoted(key)}. Its parameters are: {known}."
@@ -46,20 +59,6 @@ class Arguments:
                 raise Refused(
                     "invalid_arguments", f"{name} is given twice, with different values. Give it once."
                 )
-
-    def _as_object(self, owner: str, given: object) -> Mapping[object, object]:
-        found = given
-        if isinstance(given, str) and len(given) <= MAX_JSON_CHARACTERS:
-            try:
-                found = json.loads(given.strip() or "null", strict=False)
-            except (ValueError, RecursionError):
-                found = given
-        if found is not None and not isinstance(found, Mapping):
-            example = json.dumps({next(iter(self._properties)): "..."})
-            raise Refused(
-                "invalid_arguments", f"{owner} takes an object such as {example}, not {quoted(given)}."
-            )
-        return found or {}
 
     def _is_unused(self, name: str, value: object) -> bool:
         word = value.strip().lower() if isinstance(value, str) else None

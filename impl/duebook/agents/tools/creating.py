@@ -1,6 +1,5 @@
 """`cron_create` and `schedule_create`."""
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -9,7 +8,7 @@ from typing import Any
 
 from duebook.agents.tools import limits
 from duebook.agents.tools.listing import echo
-from duebook.agents.tools.request import DEDICATED_PREFIX, Reply, Request
+from duebook.agents.tools.request import DEDICATED_PREFIX, Reply, Request, new_session_id
 from duebook.api.plans import Plan
 from duebook.api.work import Job, Prompt
 from duebook.core import clocks, planning, values
@@ -31,7 +30,7 @@ def cron_create(request: Request) -> Reply:
     text = limits.prompt(request)
     options = _cron_times(request, given.zone() or host_zone())
     check = _check(request)
-    how = {
+    how: Options = {
         "delivery": given.choice("delivery_policy", "followup"),
         "mode": given.choice("execution_mode", "sub-agent"),
     }
@@ -164,7 +163,7 @@ def _dedicate(request: Request, plan: Callable[[str], Plan]) -> str:
         raise _Rehearsed
 
     if request.caller.open_session is None:
-        return DEDICATED_PREFIX + os.urandom(8).hex()
+        return new_session_id()
     with suppress(_Rehearsed):
         book.store.write(rehearse)
     return request.caller.open_session()

@@ -21,6 +21,8 @@ SEARCHED_ENDED = 200
 UPCOMING = 3
 OUTPUT_CHARACTERS = 8000
 
+_SHELLS = ("/bin/sh", "bash", "cmd")
+
 
 def cron_list(request: Request) -> Reply:
     return _listing(request, "tasks")
@@ -189,9 +191,6 @@ def _typed(argv: list[str] | None) -> str:
         if len(words) == 3 and words[1] in ("-c", "/c") and words[0] in _SHELLS
         else shlex.join(words)
     )
-
-
-_SHELLS = ("/bin/sh", "bash", "cmd")
 
 
 def _cut(value: object, most: int) -> str | None:

@@ -17,6 +17,10 @@ Reply = dict[str, Any]
 DEDICATED_PREFIX = "dedicated-"
 
 
+def new_session_id() -> str:
+    return DEDICATED_PREFIX + os.urandom(8).hex()
+
+
 @attrs.frozen
 class Caller:
     """What the host says of a call. None of it comes from the model.
