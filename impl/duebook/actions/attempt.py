@@ -34,6 +34,10 @@ def current() -> Attempt:
         raise Error("no_current_task", "duebook.current() works only inside a task.") from None
 
 
+def in_fire() -> bool:
+    return type(_current.get(None)) is Attempt
+
+
 class Attempt:
     """`fire_id` is the same on every attempt, so an effect keyed by it happens once."""
 
@@ -156,7 +160,7 @@ def call_directly(task: Task[..., Any], call: Callable[[], R]) -> R:
         result = call()
     finally:
         _current.reset(token)
-    return cast(R, awaited(result)) if type(result) is CoroutineType else result
+    return cast(R, awaited(result)) if isinstance(result, CoroutineType) else result
 
 
 def result_text(result: object) -> str:

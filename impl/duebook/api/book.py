@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+import threading
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from functools import partial
@@ -37,6 +38,13 @@ FireId = int | str | Fire
 
 def open(location: str | os.PathLike[str] | None = None, *, clock: Clock | None = None) -> Book:
     """Open a SQLite file or a `postgresql://` URL; by default `DUEBOOK_STORE`, else the user's own store."""
+    if not isinstance(location, str | os.PathLike | None):
+        message = f"The store {quoted(location)} must be a file's path or a postgresql:// URL."
+        raise Refused("invalid_store", message)
+    if clock is not None and (isinstance(clock, type) or not hasattr(clock, "read")):
+        raise Refused(
+            "invalid_clock", f"clock {quoted(clock)} must be a clock, such as duebook.ManualClock()."
+        )
     return Book(Operations(open_store(location, clock=clock)), clock)
 
 
@@ -66,9 +74,16 @@ class Book:
         """Stop this book's workers, wait for them, and close the store."""
         servings = list(self._servings)
         self.stop()
-        for serving in servings:
-            serving.wait()
-        self.operations.close()
+
+        def finish() -> None:
+            for serving in servings:
+                serving.wait()
+            self.operations.close()
+
+        if any(serving.waits_for_caller() for serving in servings):
+            threading.Thread(target=finish, name="duebook-close", daemon=True).start()
+        else:
+            finish()
 
     def for_owner(self, owner: str) -> Self:
         """This book as one owner sees it: what it adds is theirs, and nobody else's schedules exist."""
@@ -229,16 +244,20 @@ class Book:
 
     # Serving
 
+    def activate(self, folder: Folder) -> list[Schedule]:
+        """Load a folder's `tasks/`, and make its schedules those of its `cron/`. Serving a folder does this."""
+        from duebook.api.folder import activate
+
+        return activate(self, folder)
+
     def serving(self, folder: Folder | None = None, **options: Any) -> Serving:
         """A worker to use with `with` or `async with`. `Serving` lists the options."""
         from duebook.api.serving import Serving
 
         serving = Serving(self.operations, self.tasks, self._servings, **options)
         if folder is not None:
-            from duebook.api.folder import activate
-
             try:
-                activate(self, folder)
+                self.activate(folder)
             except BaseException:
                 self._servings.discard(serving)
                 raise

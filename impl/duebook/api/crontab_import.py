@@ -3,6 +3,7 @@
 import getpass
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Hashable
 from itertools import count
 
@@ -20,7 +21,7 @@ from duebook.core.values import MAX_NAME
 from duebook.errors import Refused, quoted
 from duebook.time.describe import cron_warnings
 
-STANDARD_INPUT = "standard input"
+PIPE = "piped crontab"
 
 # Cron's own path comes first, so that a line finds the programs that it found under cron.
 PATH = "/usr/bin:/bin:/usr/local/bin:/usr/sbin:/sbin:/usr/local/sbin"
@@ -45,21 +46,20 @@ class Import:
     def __init__(self, book: Book, crontab: Crontab, source: str | None, zone: Callable[[], str]) -> None:
         self._book, self._crontab, self._zone, self._user = book, crontab, zone, current_user()
         self._prefix = f"crontab:{digest(f'{self._user}@{offered_machine(book.operations.store)}')}/"
-        self._label = _label(source)
-        self.lines = [Line(entry, self._plan(entry)) for entry in crontab.entries]
         stored = book.declared(self._prefix)
         self._keys = {schedule.key for schedule in stored}
+        commands = {entry.command for entry in crontab.entries}
+        related = Counter(_source(s) for s in stored if _command(s.record.plan) in commands)
+        self._label = _pipe_label(commands, related) if source is None else _file_label(source)
+        self.lines = [Line(entry, self._plan(entry)) for entry in crontab.entries]
         wanted = [line for line in self.lines if line.plan is not None]
-        commands = {line.entry.command for line in wanted}
-        related = {_source(schedule) for schedule in stored if _command(schedule.record.plan) in commands}
-        # Nothing says that two pipes carry the same crontab, unless they share a command.
-        replaces = self._label if source is not None or self._label in related else None
         stored.sort(key=lambda schedule: _source(schedule) != self._label)
         left = _match(wanted, stored, _definition, "unchanged")
-        own = [schedule for schedule in left if _source(schedule) == replaces]
+        own = [schedule for schedule in left if _source(schedule) == self._label]
         own = _match(wanted, own, lambda plan: (plan.terms.cron, _command(plan)), "edited")
         self.cancelled = _match(wanted, own, _command, "edited")
-        self.left_running = [s for s in left if _source(s) in (related | {self._label}) - {replaces}]
+        doubtful = {*related, *(_source(s) for s in left if source is None and _source(s).startswith(PIPE))}
+        self.left_running = [s for s in left if _source(s) in doubtful and _source(s) != self._label]
         for line in wanted:
             line.change = line.change if line.schedule else "created"
 
@@ -76,7 +76,7 @@ class Import:
         for schedule in self.cancelled:
             self._book.delete(schedule)
         for line in self.lines:
-            if line.schedule and _source(line.schedule) == _label(None) != self._label:
+            if line.schedule and _source(line.schedule).startswith(PIPE) and not self._label.startswith(PIPE):
                 self._book.edit(line.schedule, label=self._label)  # from now on the file answers for it
 
     def _new_key(self, plan: Plan) -> str:
@@ -156,10 +156,15 @@ def _command(plan: core.Plan) -> str | None:
     return words[-1] if words else None
 
 
-def _label(source: str | None) -> str:
-    path = source or STANDARD_INPUT
-    return f"crontab from {(path if path.isprintable() else ascii(path))[20 - MAX_NAME :]}"
+def _file_label(path: str) -> str:
+    return f"crontab {(path if path.isprintable() else ascii(path))[20 - MAX_NAME :]}"
 
 
-def _source(schedule: Schedule) -> str | None:
-    return schedule.record.terms.label
+def _pipe_label(commands: set[str], related: Counter[str]) -> str:
+    """A pipe has no name, so it is taken for the earlier one with which it shares the most commands."""
+    earlier = [label for label, _ in related.most_common() if label.startswith(PIPE)]
+    return earlier[0] if earlier else f"{PIPE} {digest(ascii(sorted(commands)))[:6]}"
+
+
+def _source(schedule: Schedule) -> str:
+    return schedule.record.terms.label or "crontab"

@@ -36,7 +36,7 @@ def activate(book: Book, given: object) -> list[Schedule]:
         return schedules
     # A link such as `current` keeps its path from one release to the next.
     by_path = [_path_id(folder.root), _path_id(folder.path)]
-    known = [*_copies(folder, stored), *(each for each in by_path if each in stored)]
+    known = [*(each for each in by_path if each in stored), *_copies(folder, stored)]
     own = known[0] if known else by_path[1]
     schedules = _declare(book, folder, own)
     # Copies that started together, or took a release in turn, could not see each other. The oldest stands.

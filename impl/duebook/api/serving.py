@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Self
 
+from duebook.actions.attempt import in_fire
 from duebook.actions.task import Duration, TaskSet, refuse_unknown
 from duebook.book.operations import Operations
 from duebook.core import values
@@ -79,10 +80,12 @@ class Serving:
         self._done = threading.Event()
         self._problem: BaseException | None = None
         self._pid = os.getpid()
+        self._needs: list[object] = []  # the thread and the event loop without which it cannot stop
         active.add(self)
 
     def _start(self, loop: asyncio.AbstractEventLoop | None) -> Worker:
         self._pid = os.getpid()
+        self._needs += [] if loop is None else [loop]
         try:
             worker = self._worker = self._make(loop)
             if self._stop_asked:
@@ -95,6 +98,7 @@ class Serving:
         return worker
 
     def _run(self, worker: Worker, when_idle: WhenIdle | None = None) -> None:
+        self._needs.append(threading.current_thread())
         try:
             worker.run(when_idle)
         finally:
@@ -144,6 +148,10 @@ class Serving:
         self._stop_asked = True
         if self._worker is not None and self._pid == os.getpid() and not self._worker.stopping:
             self._worker.stop()
+
+    def waits_for_caller(self) -> bool:
+        """Whether `wait` would be waiting for itself: in a task, a signal handler, or the tasks' event loop."""
+        return in_fire() or threading.current_thread() in self._needs or running_loop() in self._needs
 
     def wait(self) -> None:
         """Wait until it has stopped. In a forked child there is nothing to wait for: threads stay with the parent."""

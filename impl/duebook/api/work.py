@@ -37,6 +37,8 @@ class Job:
         queue: str | None = None,
         machine: str | None = None,
     ) -> None:
+        if not isinstance(cwd, str | os.PathLike | None):
+            raise Refused("invalid_command", f"cwd {quoted(cwd)} must be a folder's path, such as /srv/app.")
         words: Any = command
         if isinstance(command, str):
             shell = ("cmd", "/c") if sys.platform == "win32" else ("/bin/sh", "-c")
@@ -72,6 +74,8 @@ class Prompt:
         wake: str = "success",
         until_success: bool = False,
     ) -> None:
+        if not isinstance(check, Job | None):
+            raise Refused("invalid_action", f"check {quoted(check)} must be a duebook.Job.")
         if until_success and check is None:
             raise Refused("invalid_action", "until_success needs a check, whose success it waits for.")
         self.payload = json.dumps(

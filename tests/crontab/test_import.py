@@ -1,0 +1,149 @@
+"""`duebook import`."""
+
+import os
+
+import pytest
+
+import duebook
+from duebook.api.crontab_import import current_user
+from support.cli import Cli
+
+BACKUP, REPORT, SWEEP = "0 2 * * * backup\n", "30 9 * * 1-5 report\n", "*/5 * * * * sweep\n"
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return Cli(tmp_path / "app.db", tmp_path, HOME=str(tmp_path))
+
+
+def load(cli, text, *options, file="tab"):
+    if file != "-":
+        with open(os.path.join(cli.cwd, file), "wb") as opened:
+            opened.write(text if isinstance(text, bytes) else text.encode())
+    return cli.run("import", file, *options, input=text)
+
+
+def stored(cli):
+    with duebook.open(cli.store) as book:
+        shown = [schedule.to_json() for schedule in book.schedules()]
+    return sorted((each["id"], each["cron"], each["command"][-1]) for each in shown)
+
+
+def test_a_line_runs_as_cron_would_run_it(cli, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    text = f"""@daily pwd; echo "$0 $LOGNAME [$WHO] ${{PATH\\%\\%:*}}"; cat
+WHO = ' me '
+SHELL=/bin/bash
+HOME={tmp_path}/elsewhere
+PATH=/bin
+@daily pwd; echo "$0 [$WHO] $PATH 5\\%"; cat%one%two
+"""
+    assert load(cli, text).code == 0
+    with duebook.open(cli.store) as book:
+        fires = [book.trigger(1), book.trigger(2)]
+        book.run_due()
+        assert [book.output(fire).decode() for fire in fires] == [
+            f"{tmp_path}\n/bin/sh {current_user()} [] /usr/bin\n",
+            f"{tmp_path}/elsewhere\n/bin/bash [ me ] /bin 5%\none\ntwo\n",
+        ]
+
+
+def test_the_zone_is_cron_tz_else_tz_else_the_hosts(tmp_path):
+    cli = Cli(tmp_path / "app.db", tmp_path, TZ="Asia/Tokyo")
+    text = f"{BACKUP}CRON_TZ=Europe/London\n{REPORT}"
+    for options, zone in (((), "Asia/Tokyo"), (("--tz", "America/Lima"), "America/Lima")):
+        load(cli, text, *options)
+        with duebook.open(cli.store) as book:
+            assert {s.id: s.zone for s in book.schedules()} == {1: zone, 2: "Europe/London"}
+    assert "--tz" in cli.refused("import", "tab", "--tz", "Mars/Base")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.encode(),
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.replace(" *", " \t *").replace("\n", "  \n\t").encode(),
+        lambda text: text.rstrip().encode("latin-1"),
+    ],
+)
+def test_a_dry_run_gives_the_entries_however_the_file_was_saved(cli, saved):
+    load(cli, saved("# café\nA=b\n5 4 * * sun mail x%hi\n"), "--dry-run")
+    entry = {"line": 3, "cron": "5 4 * * sun", "command": "mail x", "env": {"A": "b"}, "stdin": "hi\n"}
+    assert cli.json("import", "tab", "--dry-run") == [
+        entry | {"zone": None, "user": None, "id": None, "change": "created"}
+    ]
+    assert stored(cli) == []
+
+
+def test_every_bad_line_is_reported_and_nothing_changes(cli):
+    load(cli, BACKUP)
+    result = load(cli, f"{REPORT}0 25 * * * x\n@reboot y\nexport A=b\nHOME=rel\n{SWEEP}")
+    assert (result.code, result.out) == (2, "")
+    assert [number for number in range(1, 7) if f"line {number}:" in result.err] == [2, 3, 4, 6]
+    assert stored(cli) == [(1, "0 2 * * *", "backup")]
+
+
+def test_another_users_line_is_never_imported(tmp_path):
+    cli = Cli(tmp_path / "app.db", tmp_path, USER="somebody", LOGNAME="somebody")
+    result = load(cli, f"@daily somebody theirs\n@daily {current_user()} mine\n", "--system")
+    assert (result.code, "Skipped line 1" in result.err) == (0, True)
+    assert stored(cli) == [(1, "0 0 * * *", "mine")]
+
+
+def test_importing_again_makes_no_duplicates(location, tmp_path):
+    cli = Cli(location, tmp_path)
+    load(cli, BACKUP + REPORT + REPORT)
+    before = stored(cli)
+    assert len(before) == 3
+    for file in ("tab", "-", "copy", "./tab"):
+        assert load(cli, f"# moved\n{REPORT}\n{BACKUP}{REPORT}", file=file).out.count("unchanged") == 3
+    assert stored(cli) == before
+
+
+@pytest.mark.parametrize("file", ["tab", "-"])
+def test_an_edited_line_replaces_its_old_self(cli, file):
+    load(cli, BACKUP + REPORT + SWEEP, file=file)
+    with duebook.open(cli.store) as book:
+        book.pause(1)
+        edited = f"A=b\n0 3 * * * backup\n{REPORT}*/5 * * * * sweep --all\n"
+        assert "Would cancel schedule 3" in load(cli, edited, "--dry-run", file=file).err
+        assert "Cancelled schedule 3" in load(cli, edited, file=file).err
+        assert book.schedule(1).state == "paused"
+    now = [(1, "0 3 * * *", "backup"), (2, "30 9 * * 1-5", "report"), (4, "*/5 * * * *", "sweep --all")]
+    assert stored(cli) == now
+    load(cli, edited + BACKUP, file=file)
+    assert stored(cli)[:3] == now
+    assert len(stored(cli)) == 4
+
+
+@pytest.mark.parametrize(("first", "second"), [("tab", "-"), ("-", "tab"), ("tab", "moved")])
+def test_an_old_line_from_another_source_is_pointed_out(cli, first, second):
+    load(cli, BACKUP + REPORT, file=first)
+    assert "duebook delete 1" in load(cli, "0 3 * * * backup\n" + REPORT, file=second).err
+
+
+@pytest.mark.parametrize("files", [("a", "b"), ("-", "-")])
+def test_different_crontabs_leave_each_other_alone(cli, files):
+    for text, file in [(BACKUP, files[0]), (REPORT, files[1]), (BACKUP, files[0]), ("", "-")]:
+        assert load(cli, text, file=file).code == 0
+    assert [command for _, _, command in stored(cli)] == ["backup", "report"]
+
+
+def test_a_file_takes_over_the_lines_that_a_pipe_brought(cli):
+    load(cli, BACKUP + REPORT, file="-")
+    load(cli, BACKUP + REPORT)
+    load(cli, REPORT)
+    assert [command for _, _, command in stored(cli)] == ["report"]
+
+
+def test_doubtful_lines_and_a_missing_worker_are_pointed_out(cli):
+    remarks = load(cli, "MAILTO=a@example.org\n0 8 1-7 * 1 date +%F\n").err
+    assert [remarks.count(words) for words in ("line 1:", "line 2:", "duebook serve")] == [1, 2, 1]
+
+
+def test_a_file_that_cannot_be_read_or_is_huge_is_refused(cli, tmp_path):
+    (tmp_path / "huge").write_text("#" * 5_000_000)
+    assert "No such file" in cli.refused("import", "absent")
+    assert "directory" in cli.refused("import", ".")
+    assert "too large" in cli.refused("import", "huge")

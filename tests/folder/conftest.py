@@ -1,0 +1,40 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+from duebook.actions import task
+from duebook.api import folder_imports
+
+
+@pytest.fixture(autouse=True)
+def fresh_imports(monkeypatch, tmp_path):
+    """Each test starts as a new process would, with no folder imported."""
+    for owner, name in ((sys, "path"), (sys, "meta_path")):
+        monkeypatch.setattr(owner, name, list(getattr(owner, name)))
+    for owner, name in ((task, "_defined"), (task, "_chosen"), (folder_imports, "_importers")):
+        monkeypatch.setattr(owner, name, {})
+    before = set(sys.modules)
+    yield
+    for name in set(sys.modules) - before:
+        if name.partition(".")[0] in ("tasks", "cron") or str(tmp_path) in str(
+            sys.modules[name].__dict__.get("__spec__")
+        ):
+            del sys.modules[name]
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Makes or changes a folder. A text of None removes its file."""
+
+    def write(folder, files):
+        for name, text in files.items():
+            path = Path(tmp_path, folder, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if text is None:
+                path.unlink()
+            else:
+                path.write_bytes(text.encode())
+        return tmp_path / folder
+
+    return write
