@@ -208,6 +208,7 @@ class People:
             {"end": wall + DAY_MS, "for_ms": DAY_MS},
             {"end": None, "for_ms": rng.choice((0, 1, LAST_INSTANT))},
             {"start": self._instant(wall, 3), "end": self._instant(wall, 3), "for_ms": None},
+            {"end": wall + rng.choice((-1, 0, 1)), "for_ms": None},
             {"times": 0},
             {"pause_after": 0},
             {"jitter_ms": rng.choice((-1, DAY_MS + 1))},

@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 import apsw
 
+from duebook.book.audit import audit
 from duebook.core import clocks, planning
 from duebook.store.transaction import Transaction
 from duebook_fuzz.adapter import Adapter, GivenClock
@@ -108,6 +109,8 @@ class Product(Subject):
         self._observer.clock.readings = self._clock.readings
         if self._observer.state() != self.state():
             raise Failure("audit", "dump() differs from the rows")
+        if breaches := audit(self._observer.book):
+            raise Failure("audit", str(breaches[0]))
 
 
 @contextmanager

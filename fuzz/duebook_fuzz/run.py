@@ -85,9 +85,13 @@ class Run:
         return after, None if move.crash_at_commit else reply
 
     def finish(self) -> None:
-        """End with a time free of faults, for I10, and with the subject's own audit."""
+        """End with a time free of faults, for I10. The subject audits itself before it and after."""
+        self._audit()
         if self.trace.moves:
             calm_down(self.state, self.trace.moves[-1], self.play)
+            self._audit()
+
+    def _audit(self) -> None:
         if self._subject:
             _guarded("the audit", self._subject.audit)
 

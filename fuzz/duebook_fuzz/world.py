@@ -166,7 +166,7 @@ class World:
     def outage(self) -> None:
         self._pass(self.rng.choice((self._units(30), self._units(300), self._size_ms())))
 
-    def land(self) -> None:
+    def land(self) -> Move | None:
         """Aim the next command at a due time, the end of a grace, a retry or an edge of a window."""
         state, grace_ms = self.state, self.state.limits.grace_ms
         going = [schedule for schedule in state.schedules if not schedule.ended]
@@ -186,6 +186,10 @@ class World:
         ]:
             # The nearest is likeliest: a leap to a far one passes over all the others.
             self._aim = sorted(ahead)[int(len(ahead) * self.rng.random() ** 1.5)] + self._nudge()
+        # Left to chance, the next command would nearly always be a holder's.
+        if self.rng.random() < 0.15:
+            return self._use(self.rng.choice(("trigger", "trigger", "edit", "pause", "resume")))
+        return None
 
     def land_on_lease(self) -> None:
         if self.state.holders:

@@ -84,6 +84,19 @@ def test_a_peek_that_oversleeps_by_one_millisecond_shows(monkeypatch):
     assert failure_of(Product).oracle == "peek"
 
 
+def test_the_products_own_audit_is_heard(monkeypatch):
+    insert = SqliteTransaction.insert
+
+    def break_the_trail(transaction, table, columns, values):
+        insert(transaction, table, columns, values)
+        transaction.query(
+            "UPDATE events SET previous = NULL"
+        )  # a column that the specification does not have
+
+    monkeypatch.setattr(SqliteTransaction, "insert", break_the_trail)
+    assert failure_of(Product).oracle == "audit"
+
+
 def settle_any_attempt(d, holder, outcome, settle=settling.settle):
     fire = d.fires.get(outcome.fire)
     return settle(d, holder, type(outcome)(outcome.fire, fire.attempt if fire else 0, outcome.outcome))
