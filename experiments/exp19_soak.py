@@ -149,7 +149,7 @@ def file_readings(name, store):
 
 
 def soak(folder, seconds):
-    """Returns the samples, the page's last metrics, the CPU seconds used, and the backups taken."""
+    """Returns the samples, the page's last metrics, and the backups taken."""
     store, control = folder / "soak.db", folder / "control.db"
     samples, backups = defaultdict(list), []
     with contextlib.ExitStack() as stack:

@@ -187,7 +187,7 @@ def lateness(
 ) -> list[tuple[str, int, int, int]]:
     """First attempts by way and by bucket (the number of bounds exceeded): their count and summed lateness."""
     cases = " ".join(f"WHEN late <= {bound} THEN {index}" for index, bound in enumerate(bounds_ms))
-    found = transaction.query(
+    return transaction.query(
         f"""SELECT way, CASE {cases} ELSE {len(bounds_ms)} END AS bucket, count(*), CAST(sum(late) AS BIGINT) FROM (
             SELECT way, CASE WHEN at > due THEN at - due ELSE 0 END AS late
             FROM events CROSS JOIN fires
@@ -197,7 +197,6 @@ def lateness(
         after,
         through,
     )
-    return found
 
 
 def size_bytes(store: Store, transaction: Transaction) -> tuple[int, int]:
