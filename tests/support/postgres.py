@@ -124,6 +124,17 @@ class Server:
     def pid(self):
         return self._process.pid
 
+    def cpu_seconds(self):
+        """Of all its processes, living and ended."""
+        import psutil
+
+        postmaster = psutil.Process(self.pid)
+        total = sum(postmaster.cpu_times()[:4])
+        for child in postmaster.children():
+            with suppress(psutil.NoSuchProcess):
+                total += sum(child.cpu_times()[:2])
+        return total
+
     def log(self):
         return (self.folder / "log").read_text(errors="replace")
 

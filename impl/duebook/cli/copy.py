@@ -45,8 +45,8 @@ def copy(source: str, target: str, live: bool) -> None:
     if wants_json():
         print_json({"from": old.shown, "to": new.shown, **counts})
     else:
-        listed = ", ".join(f"{counts[table]:,} {table}" for table in ("schedules", "fires", "events"))
-        say(f"Copied {listed} from {old.shown} to {new.shown}.")
+        listed = ", ".join(f"{table}: {counts[table]:,}" for table in ("schedules", "fires", "events"))
+        say(f"Copied {old.shown} to {new.shown} ({listed}).")
 
 
 def _open_existing(location: str) -> Store:

@@ -55,8 +55,9 @@ def schedules(
     terms, payload and key, in any case, and so reads every row until the page is full.
     """
     where = _Where()
+    narrow = owner is not None or session is not None or key is not None
     if not ended:
-        where.conditions.append("wake IS NOT NULL AND state IN ('active', 'paused')")
+        where.conditions.append("state IN ('active', 'paused')" + ("" if narrow else " AND wake IS NOT NULL"))
     if key is not None:
         where.add("coalesce(owner, '') = ?", owner or "")
         where.add("key = ?", key)
@@ -70,7 +71,6 @@ def schedules(
         escaped = containing.replace("!", "!!").replace("%", "!%").replace("_", "!_")
         lowered = escaped.encode().lower().decode()  # only ASCII, as both stores lower the columns
         where.add("lower(terms || payload || coalesce(key, '')) LIKE ? ESCAPE '!'", f"%{lowered}%")
-    narrow = owner is not None or session is not None or key is not None
     # `+ 0` keeps the planner from walking the whole wake index for a few rows.
     order = "id DESC" if ended else "wake + 0, id" if narrow else "wake, id"
     return rows.schedules_from(where.page(transaction, SCHEDULES, order, limit, skip))

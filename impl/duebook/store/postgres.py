@@ -4,7 +4,7 @@ import os
 import random
 import time
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TypeVar
 
 from duebook.core.change import Change
@@ -93,7 +93,7 @@ class PostgresStore:
         results: list[T] = []
         while True:
             try:
-                with self.connections.writers if holder is None else nullcontext():
+                with self._turn(holder):
                     self._try(lambda transaction: results.append(work(transaction)), locks)
                 return results[-1]
             except Conflict:
@@ -107,6 +107,10 @@ class PostgresStore:
                 reconnections -= 1
                 if reconnections < 0:
                     raise loss.problem from None
+
+    def _turn(self, holder: str | None) -> AbstractContextManager[object]:
+        """A holder never queues behind users for a connection, since its lease is running."""
+        return self.connections.writers if holder is None else nullcontext()
 
     def _try(self, work: Callable[[Transaction], None], locks: Locks) -> None:
         with self.connections.borrowed() as wire:
@@ -183,7 +187,7 @@ class PostgresStore:
     def announce(self, change: Change, sender: str | None) -> None:
         # Inside the transaction, NOTIFY would make all commits queue for one lock while each waits for the disk.
         if hint := hint_for(change):
-            with suppress(StoreError), self.connections.readers, self.connections.borrowed() as wire:
+            with suppress(StoreError), self._turn(sender), self.connections.borrowed() as wire:
                 wire.patience_s = SILENCE_S
                 wire.query("SELECT pg_notify(?1, ?2)", self.address.channel, hint)
 

@@ -16,7 +16,7 @@ from duebook.store.postgres_url import Address
 from duebook.store.postgres_wire import Wire, unreachable
 
 SHARED_CONNECTIONS = 4
-"""The most that a store's users read on at once, and the most that they write on. Holders never queue."""
+"""The most that a store's users read on at once, and the most that they write on."""
 
 # A silent network is noticed in about 20 s, well inside a lease. The URL may say otherwise.
 _DEFAULTS = {

@@ -1,5 +1,6 @@
 """Hints between machines, by NOTIFY. Holders also poll, so one that is lost costs only time."""
 
+import os
 import selectors
 import socket
 import threading
@@ -36,11 +37,14 @@ class Listener:
     def __init__(self, address: Address, doorbell: Doorbell, session: str | None) -> None:
         self._address, self._doorbell = address, doorbell
         self._words = {_EVERYONE, _word(session)}
+        self._pid = os.getpid()
         self._stopped = threading.Event()
         self._alarm, self._button = socket.socketpair()
         threading.Thread(target=self._run, name="duebook-listener", daemon=True).start()
 
     def stop(self) -> None:
+        if self._pid != os.getpid():
+            return  # the thread stayed with the parent, which shares the button
         self._stopped.set()
         with suppress(OSError), self._button:
             self._button.send(b"\0")

@@ -1,20 +1,31 @@
 """The queries that PostgreSQL takes in place of the shared ones: those that take a list, and those that lock.
 
-`id + 0` keeps the planner from walking the whole primary key to save a sort.
+A queue's statistics often say that it is empty, so these leave the planner no second way. `id + 0` and
+`coalesce(wake, -1)` keep it from walking the wrong index, and `ORDER BY ... LIMIT 1` from reading all rows for a `min`.
 """
 
 from duebook.store.queries import ENDED_IN_PRUNED, FIRES, SCHEDULES, Queries
 
+_OLDEST_EVENT = "(SELECT id FROM events ORDER BY id LIMIT 1)"
 _IN_ORDER = "ORDER BY id + 0 FOR UPDATE"
 
 
 class ReadQueries(Queries):
     schedules = f"{SCHEDULES} WHERE id = ANY(?1)"
     scope = f"""{SCHEDULES} WHERE id = ANY(ARRAY(
-        SELECT id FROM schedules WHERE session = ?1 AND wake IS NOT NULL
-        UNION ALL SELECT id FROM schedules WHERE creator = ?1 AND wake IS NOT NULL))"""
+        SELECT id FROM schedules WHERE session = ?1 AND coalesce(wake, -1) >= 0
+        UNION ALL SELECT id FROM schedules WHERE creator = ?1 AND coalesce(wake, -1) >= 0))"""
     keyed = f"{SCHEDULES} WHERE coalesce(owner, '') = ?1 AND key = ANY(?2) AND key IS NOT NULL"
     fires = f"{FIRES} WHERE id = ANY(?1)"
+    first_wake = "SELECT (SELECT wake FROM schedules WHERE wake IS NOT NULL ORDER BY wake LIMIT 1)"
+    lanes = """
+        WITH RECURSIVE found AS (
+            (SELECT lane, ready FROM fires WHERE lane >= 'job/' ORDER BY lane, ready LIMIT 1)
+            UNION ALL
+            SELECT following.* FROM found, LATERAL (
+                SELECT lane, ready FROM fires WHERE lane > found.lane ORDER BY lane, ready LIMIT 1) following)
+        SELECT lane, ready FROM found"""
+    event_range = f"SELECT {_OLDEST_EVENT}, (SELECT id FROM events ORDER BY id DESC LIMIT 1)"
     last_ids = "SELECT s.last_value, f.last_value, e.last_value FROM schedule_ids s, fire_ids f, event_ids e"
 
 
@@ -47,7 +58,7 @@ class WriteQueries(ReadQueries):
         ARRAY(SELECT nextval('schedule_ids') FROM generate_series(1, ?1)),
         ARRAY(SELECT nextval('fire_ids') FROM generate_series(1, ?2)),
         ARRAY(SELECT nextval('event_ids') FROM generate_series(1, ?3))"""
-    xid_and_oldest_event = "SELECT pg_current_xact_id()::text::bigint, (SELECT min(id) FROM events)"
+    xid_and_oldest_event = f"SELECT pg_current_xact_id()::text::bigint, {_OLDEST_EVENT}"
     set_ids = "SELECT setval('schedule_ids', ?1), setval('fire_ids', ?2), setval('event_ids', ?3)"
     raise_mark = """UPDATE marks SET mark = greatest(mark, ?1)
         WHERE slot = (SELECT slot FROM marks LIMIT 1 FOR UPDATE SKIP LOCKED)"""

@@ -1,4 +1,6 @@
 -- Format 1. The tables that sqlite_schema.sql also has are explained there.
+-- An index that the planner takes to be empty looks as cheap to walk as to search. Each one's condition therefore
+-- keeps it from every query that does not name its first column.
 -- Text sorts by code point, and numbers come first so that the server finds them at fixed offsets.
 
 CREATE TABLE store (
@@ -57,8 +59,8 @@ CREATE TABLE schedules (
 CREATE INDEX schedules_by_wake ON schedules (wake, id) WHERE wake IS NOT NULL;
 CREATE UNIQUE INDEX schedules_by_key ON schedules (coalesce(owner, ''), key) WHERE key IS NOT NULL;
 CREATE INDEX schedules_by_owner ON schedules (owner, id) WHERE owner IS NOT NULL;
-CREATE INDEX schedules_by_session ON schedules (session, wake) WHERE session IS NOT NULL;
-CREATE INDEX schedules_by_creator ON schedules (creator, wake) WHERE creator IS NOT NULL;
+CREATE INDEX schedules_by_session ON schedules (session, coalesce(wake, -1)) WHERE session IS NOT NULL;
+CREATE INDEX schedules_by_creator ON schedules (creator, coalesce(wake, -1)) WHERE creator IS NOT NULL;
 CREATE INDEX schedules_in_trouble ON schedules (state, streak, last_event) WHERE streak > 0 OR state = 'paused';
 
 CREATE TABLE fires (
@@ -88,8 +90,9 @@ CREATE TABLE fires (
     payload text COLLATE "C" NOT NULL
 ) WITH (fillfactor = 46, autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX fires_by_lane ON fires (lane, ready, id) WHERE lane IS NOT NULL;
-CREATE INDEX fires_by_schedule ON fires (schedule_id, id) WITH (fillfactor = 45);
-CREATE UNIQUE INDEX fires_by_occurrence ON fires (occurrence, schedule_id) WITH (fillfactor = 45);
+CREATE INDEX fires_by_schedule ON fires (schedule_id, id) WITH (fillfactor = 45) WHERE schedule_id IS NOT NULL;
+CREATE UNIQUE INDEX fires_by_occurrence ON fires (occurrence, schedule_id) WITH (fillfactor = 45)
+    WHERE occurrence IS NOT NULL;
 
 CREATE TABLE events (
     id bigint PRIMARY KEY,
@@ -135,4 +138,4 @@ CREATE TABLE output (
     data bytea NOT NULL,
     PRIMARY KEY (fire_id, attempt, position)
 );
-CREATE INDEX output_by_schedule ON output (schedule_id, fire_id);
+CREATE INDEX output_by_schedule ON output (schedule_id, fire_id) WHERE schedule_id IS NOT NULL;

@@ -41,7 +41,8 @@ columns differ, mostly go apart."""
 
 _HEADER = """SELECT limits, (SELECT max(mark) FROM marks),
     (SELECT min(first_used) FROM server_runs WHERE started = pg_postmaster_start_time()),
-    floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint FROM store"""
+    floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint,
+    ARRAY[pg_relation_size('schedules'), pg_relation_size('fires'), pg_relation_size('events')] FROM store"""
 
 
 def settings_sql(settings: dict[str, str]) -> str:
@@ -69,10 +70,11 @@ class ReadTransaction(Transaction):
         holders, header = wire.collect(2)
         self.holders = [Holder(*row) for row in holders]
         try:
-            ((limits, mark_ms, first_used_ms, now_ms),) = header
+            ((limits, mark_ms, first_used_ms, now_ms, sizes),) = header
             self.limits, self.mark_ms = rows.limits_from(limits), int(mark_ms)
         except (ValueError, TypeError):
             raise damaged(wire.shown, "its header row is unreadable") from None
+        wire.replan_if_grown(sizes)
         self.server_ms: int = now_ms
         self.first_used_ms: int | None = first_used_ms
         self.wall_ms, self.steady_ms = (now_ms, now_ms) if clock is None else clock.read()

@@ -44,6 +44,7 @@ class Wire:
         self.patience_s: float | None = None  # how long the server may stay silent
         self.lost = False
         self._prepared: dict[tuple[str, tuple[int, ...]], bytes] = {}
+        self._planned_for: list[int] | None = None
         self._names = count()
         self._expected: list[
             tuple[str, tuple[int, ...]] | None
@@ -116,6 +117,13 @@ class Wire:
     def query(self, sql: str, *values: Any) -> list[Row]:
         self.send(sql, *values)
         return self.collect()[0]
+
+    def replan_if_grown(self, table_sizes: list[int]) -> None:
+        """A plan that was cached for an empty table may read all of it, and would outlast a burst of work."""
+        magnitudes = [size.bit_length() for size in table_sizes]
+        if self.prepares and self._planned_for not in (None, magnitudes):
+            self.send("DISCARD PLANS")
+        self._planned_for = magnitudes
 
     def _rows(self, result: PGresult) -> list[Row]:
         if not result.ntuples:

@@ -1,0 +1,69 @@
+"""A relay in front of a test's own PostgreSQL server, which can lose a commit or its reply."""
+
+import socket
+import threading
+from contextlib import suppress
+
+
+class Relay:
+    """Set `fault` to have the next COMMIT `dropped`, `stranded` (the server is not told of the loss) or `unanswered`.
+
+    `on_fault` is called just before the client learns of the loss.
+    """
+
+    def __init__(self, server_port):
+        self.fault = None
+        self.on_fault = lambda: None
+        self._server_port = server_port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        self._sockets = [self._listener]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self):
+        _cut(*self._sockets)
+        for each in self._sockets:
+            each.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client = self._listener.accept()[0]
+                try:
+                    server = socket.create_connection(("127.0.0.1", self._server_port))
+                except OSError:
+                    client.close()
+                    continue
+                for end in (client, server):
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    self._sockets.append(end)
+                for direction in (self._requests, self._replies):
+                    threading.Thread(target=direction, args=(client, server), daemon=True).start()
+
+    def _requests(self, client, server):
+        with suppress(OSError):
+            while data := client.recv(1 << 16):
+                # Only a connection's first COMMIT is spelled out; later ones go by a prepared name.
+                if self.fault in ("dropped", "stranded") and b"COMMIT\0" in data:
+                    return self._strike(client, *[server] * (self.fault == "dropped"))
+                server.sendall(data)
+        return _cut(server)
+
+    def _replies(self, client, server):
+        with suppress(OSError):
+            while data := server.recv(1 << 16):
+                if self.fault == "unanswered" and b"COMMIT\0" in data:
+                    return self._strike(client, server)
+                client.sendall(data)
+        return _cut(client)
+
+    def _strike(self, *ends):
+        self.fault = None
+        self.on_fault()
+        _cut(*ends)
+
+
+def _cut(*ends):
+    for end in ends:
+        with suppress(OSError):
+            end.shutdown(socket.SHUT_RDWR)
