@@ -20,7 +20,7 @@ def _correct(d: Draft) -> None:
     d.log("corrected", first=d.mark, last=d.wall)
     for schedule in list(d.schedules.values()):
         fires = d.open_fires(schedule.id)
-        if schedule.ended and not fires:
+        if not fires and (schedule.ended or schedule.cursor <= d.wall):
             continue
         if not schedule.ended and not schedule.once:
             d.change_schedule(schedule.id, cursor=min(schedule.cursor, d.wall))

@@ -25,6 +25,8 @@ def read_clock(change: Change) -> None:
     rows.mark_ms = wall
     change.news = True
     for schedule in _unarchived(change):
+        if schedule.cursor <= wall and not schedule.open and not schedule.asides:
+            continue
         schedule.rewound = max(schedule.rewound, schedule.cursor)
         if not schedule.ended and schedule.terms.kind != "once":
             schedule.cursor = min(schedule.cursor, wall)
