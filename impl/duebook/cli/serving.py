@@ -65,14 +65,7 @@ def serve(
     log_json: bool,
 ) -> None:
     """Run a worker until Ctrl-C or SIGTERM. With FOLDER, also serve its tasks/ and activate its cron/."""
-    slots = count(concurrency, "--concurrency", 1, MAX_CONCURRENCY) or DEFAULT_CONCURRENCY
-    rooms = dict(_queue(each, slots) for listed in queues for each in listed.split(",") if each.strip())
-    lengths_ms = {
-        n: parse_duration(d, f"--{n}") for n, d in (("lease", lease), ("grace", grace)) if d.strip()
-    }
-    if lengths_ms.get("lease", MIN_LEASE_MS) < MIN_LEASE_MS:
-        advice = f"Give {format_duration(MIN_LEASE_MS)} or more."
-        raise Refused("invalid_duration", f"--lease {quoted(lease)} is too short to renew. {advice}")
+    slots, rooms, lengths_ms = serving_options(concurrency, queues, lease, grace)
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines() if log_json or wants_json() else _Lines())
     logging.basicConfig(level=values.choice(log_level, "--log-level", _LEVELS).upper(), handlers=[handler])
@@ -86,6 +79,21 @@ def serve(
     shown = book.operations.store.shown
     serving.run(on_start=lambda: log.info("Serving %s as process %d: %s%s.", shown, os.getpid(), room, tasks))
     log.info("Stopped.")
+
+
+def serving_options(
+    concurrency: str | None, queues: tuple[str, ...], lease: str, grace: str
+) -> tuple[int, dict[str, int], dict[str, int]]:
+    """The concurrency, each named queue's, and the lengths that were given."""
+    slots = count(concurrency, "--concurrency", 1, MAX_CONCURRENCY) or DEFAULT_CONCURRENCY
+    rooms = dict(_queue(each, slots) for listed in queues for each in listed.split(",") if each.strip())
+    lengths_ms = {
+        n: parse_duration(d, f"--{n}") for n, d in (("lease", lease), ("grace", grace)) if d.strip()
+    }
+    if lengths_ms.get("lease", MIN_LEASE_MS) < MIN_LEASE_MS:
+        advice = f"Give {format_duration(MIN_LEASE_MS)} or more."
+        raise Refused("invalid_duration", f"--lease {quoted(lease)} is too short to renew. {advice}")
+    return slots, rooms, lengths_ms
 
 
 def _queue(text: str, slots: int) -> tuple[str, int]:
