@@ -271,7 +271,8 @@ class _Trail:
         """`whole` says that none of the trail has been pruned."""
         name = f"Schedule {self._schedule.id}"
         for rule, problem in self._account():
-            yield rule, f"{name}: {problem}."
+            if whole or rule != "I4":  # pruning can take some of the oldest command's spans, leaving a gap
+                yield rule, f"{name}: {problem}."
         if ended_fires != self._fires_ended:
             yield "I11", f"{name} has {ended_fires} ended fires, and the log ends {self._fires_ended}."
         if whole and self._states:
