@@ -22,7 +22,11 @@ OPEN_STATES = ("waiting", "running")
 ENDED_STATES = ("delivered", "completed", "failed", "missed", "cancelled")
 
 _OPEN = "state IN ('waiting', 'running')"
-_PAYLOAD_NEEDS = {"task": {}, "job": {"argv": list, "cwd": str}, "prompt": {"text": str}}
+_PAYLOAD_NEEDS: dict[str, dict[str, type]] = {
+    "task": {},
+    "job": {"argv": list, "cwd": str},
+    "prompt": {"text": str},
+}
 
 # Each query gives the ids of the rows that break a rule.
 _STRAYS = [
@@ -80,7 +84,7 @@ def audit_page(transaction: Transaction, page: list[Schedule], payloads: bool) -
     open_fires = defaultdict(list)
     for fire in fires:
         open_fires[fire.schedule.id].append(fire)
-    sessions = dict(
+    sessions: dict[int, str | None] = dict(
         transaction.query("SELECT id, session FROM schedules WHERE id BETWEEN ?1 AND ?2", *bounds)
     )
     open_from = {schedule.id: schedule.open_from for schedule in page}  # restaging one may touch another's

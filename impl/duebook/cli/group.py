@@ -71,7 +71,8 @@ class _LazyGroup(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         module, _, attribute = _COMMANDS[cmd_name][0].partition(":")
-        return add_shared_options(getattr(importlib.import_module(f"duebook.cli.{module}"), attribute))
+        command: click.Command = getattr(importlib.import_module(f"duebook.cli.{module}"), attribute)
+        return add_shared_options(command)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

@@ -119,7 +119,7 @@ def _used(typed: Mapping[str, Any]) -> dict[str, Any]:
             if len(value) > 1 and name != "env":
                 both = " and ".join(map(quoted, value[:2]))
                 raise Refused("repeated_option", f"{flag(name)} was given as both {both}. Give it once.")
-            value = value[0] if value and name != "env" else value
+            value = value if name == "env" else next(iter(value), None)
         if value is not None and value != ():
             given[name] = value
     return given

@@ -9,6 +9,7 @@ from duebook.cli.options import wants_json
 from duebook.cli.printing import local_zone, print_fields, print_json, say, warn, when
 from duebook.core.occurrences import first_after
 from duebook.time.durations import format_duration
+from duebook.time.instants import format_human
 
 _TIMES_SHOWN = 4
 
@@ -21,7 +22,8 @@ def reply(book: Book, schedule: Schedule, heading: str, warnings: Sequence[str] 
         print_json(schedule.to_json() | {"next_fires": coming, **more, "warnings": warnings})
     else:
         say(heading)
-        print_fields(summary(schedule, book.operations.now()))
+        now_ms = schedule.record.created if schedule.change == "created" else book.operations.now()
+        print_fields(summary(schedule, now_ms))
     warn(warnings)
 
 
@@ -40,15 +42,17 @@ def summary(schedule: Schedule, now_ms: int) -> list[tuple[str, object]]:
     """The rule, the next times and the action. A cron rule is the one that can surprise, so it shows more times."""
     record, terms, shown = schedule.record, schedule.record.terms, schedule.to_json()
     times = [when(ms, now_ms, schedule.zone) for ms in coming_times(schedule)]
-    check = shown.get("check")
+    check, zone_named = shown.get("check"), schedule.zone in schedule.rule
+    elsewhere = local_zone() != schedule.zone
     return [
         ("State", None if schedule.state == "active" else schedule.state),
-        ("Rule", schedule.rule if terms.cron else f"{schedule.rule} ({schedule.zone})"),
-        *zip(("Next", "Then", "", "")[: _TIMES_SHOWN if terms.cron else 1], times, strict=False),
+        ("Rule", schedule.rule if zone_named else f"{schedule.rule} ({schedule.zone})"),
+        ("Next", times[0] if times else None),
         (
-            "Here",
-            when(record.next_due, now_ms) if record.next_due and local_zone() != schedule.zone else None,
+            "",
+            f"here: {format_human(record.next_due, local_zone())}" if record.next_due and elsewhere else None,
         ),
+        *zip(("Then", "", ""), times[1:] if terms.cron else (), strict=False),
         ("From", terms.start and when(terms.start, now_ms, schedule.zone)),
         ("Until", record.end and when(record.end, now_ms, schedule.zone)),
         ("Times", terms.times and f"{record.made} of {terms.times} made"),

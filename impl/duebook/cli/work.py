@@ -89,7 +89,7 @@ class WorkOptions:
         if not self._changes("command", *_OF_COMMANDS):
             return {}
         base = self._stored_command()
-        return {"action": self._command(self._given.get("command"), base, base and base.stdin)}
+        return {"action": self._command(self._given.get("command"), base, base.stdin if base else None)}
 
     def _task(self) -> dict[str, Any]:
         given, old, options = self._given, self._old, dict[str, Any]()

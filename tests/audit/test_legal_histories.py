@@ -1,0 +1,34 @@
+"""The audit finds nothing in what the fuzzer does to a store: crashes, corrections and pruning among it."""
+
+from collections import Counter
+
+from duebook.book import audit, audit_log
+from duebook_fuzz.campaign import fuzz
+from duebook_fuzz.product import Product
+
+
+def audited(seeds, steps, url=None):
+    seen = Counter()
+
+    class Audited(Product):
+        def inspect(self, state):
+            seen["steps"] += 1
+            if seen["steps"] % 8 == 0:
+                assert audit.audit(self._observer.book) == []
+                seen.update({event.kind for event in state.events})
+                seen["pruned"] += bool(state.events and state.events[0].id > 1)
+
+    finding = fuzz(lambda limits: Audited(limits, url), seeds, run_steps=steps).finding
+    assert finding is None
+    return seen
+
+
+def test_no_legal_history_has_a_breach(monkeypatch):
+    monkeypatch.setattr(audit, "PAGE", 3)
+    monkeypatch.setattr(audit_log, "LONG_TRAIL", 7)
+    seen = audited(range(8), 300)
+    assert all(seen[kind] for kind in ("pruned", "rewound", "skipped", "lost", "edited", "absorbed"))
+
+
+def test_no_legal_history_on_postgres_has_a_breach(postgres_server):
+    assert audited(range(1), 80, postgres_server.url)["made"]
