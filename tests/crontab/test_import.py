@@ -130,6 +130,16 @@ def test_different_crontabs_leave_each_other_alone(cli, files):
     assert [command for _, _, command in stored(cli)] == ["backup", "report"]
 
 
+def test_an_emptied_file_cancels_nothing(cli):
+    load(cli, BACKUP)
+    assert "duebook delete 1" in load(cli, "").err
+    assert len(stored(cli)) == 1
+
+
+def test_a_no_break_space_in_a_command_is_pointed_out(cli):
+    assert "line 1: The command holds a no-break space" in load(cli, "@daily ls\xa0-l\n").err
+
+
 def test_a_file_takes_over_the_lines_that_a_pipe_brought(cli):
     load(cli, BACKUP + REPORT, file="-")
     load(cli, BACKUP + REPORT)

@@ -192,6 +192,8 @@ def _doubt(written: str, command: str, stdin: str | None, system: bool) -> str |
         )
     if stdin is None and (len(command) - len(command.rstrip("\\"))) % 2:
         return "The line ends in a backslash, but cron does not join lines. Write the command on one line."
+    if "\N{NO-BREAK SPACE}" in command:
+        return "The command holds a no-break space, at which the shell does not split. Type a plain space."
     if not system and _GAP.split(command, maxsplit=1)[0] == "root":
         return "The command starts with root, which looks like a user. For a system crontab, add --system."
     return None

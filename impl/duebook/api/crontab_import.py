@@ -60,6 +60,8 @@ class Import:
         self.cancelled = _match(wanted, own, _command, "edited")
         doubtful = {*related, *(_source(s) for s in left if source is None and _source(s).startswith(PIPE))}
         self.left_running = [s for s in left if _source(s) in doubtful and _source(s) != self._label]
+        if not wanted:  # more likely a failed export than a wish to cancel everything
+            self.cancelled, self.left_running = [], self.cancelled + self.left_running
         for line in wanted:
             line.change = line.change if line.schedule else "created"
 
