@@ -163,7 +163,8 @@ class Pool:
             return False
         self._shared.outcomes.append(outcome)
         pace_s, took_s = self._shared.pace_s, monotonic() - called
-        pace_s[task.name] = pace_s.get(task.name, took_s) * 0.95 + took_s * 0.05
+        # A geometric mean, so that a rare slow run of a quick task does not shrink its batches.
+        pace_s[task.name] = pace_s.get(task.name, took_s) ** 0.8 * (took_s + 1e-6) ** 0.2 + 1e-6
         if took_s > QUICK_S or attempt.cost == BATCH:
             self._shared.ring()
         return True
@@ -194,8 +195,6 @@ class Pool:
         for attempt in running:
             if attempt.task is None:
                 continue  # a runner keeps its own time
-            if attempt.cost < BATCH and now - attempt.began > STALLED_S:
-                self._shared.pace_s[attempt.task.name] = now - attempt.began
             if (limit_ms := attempt.timeout_ms) is not None:
                 if now >= attempt.began + limit_ms / 1000:
                     self.give_up(attempt, attempt.failed(f"Timed out after {format_duration(limit_ms)}."))
@@ -205,4 +204,5 @@ class Pool:
         stalled = len(running) >= self.concurrency and all(now - a.began > STALLED_S for a in running)
         if self.pending and (stalled or now - self._pending_since > STALE_S):
             self.return_pending()
+            self._shared.pace_s.update({a.task.name: now - a.began for a in running if a.task is not None})
         return again
