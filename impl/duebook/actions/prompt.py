@@ -12,11 +12,13 @@ from duebook.time.instants import format_instant
 
 ERROR_CHARACTERS = 1000
 
+_TOOL_SURFACES = ("cron_create", "schedule_create")
+
 
 def is_cron_task(schedule: Schedule) -> bool:
     """Whether agents know it as a task of the cron tools, and not as a schedule of the others."""
     terms = schedule.terms
-    if terms.surface in ("cron_create", "schedule_create"):
+    if terms.surface in _TOOL_SURFACES:
         return terms.surface == "cron_create"
     return terms.action.kind == "prompt" and terms.kind != "once"
 
@@ -120,7 +122,9 @@ def _alarm(fire: Fire, schedule: Schedule, cause: Fire | None) -> list[str]:
     if cause is not None:
         lines.append(f"exit_code: {json.dumps(cause.exit_code)}")
         lines.append(f"error: {json_string((cause.error or '')[-ERROR_CHARACTERS:])}")
-    lines.append(f"A scheduled {what} has failed. Tell the user.")
+    # The tools keep a job's purpose as its alarm's prompt, which must not read as a call to do the job.
+    advice = "Tell the user." if schedule.terms.surface in _TOOL_SURFACES else "Act on the prompt."
+    lines.append(f"A scheduled {what} has failed. {advice}")
     if what != "fire":
         lines.append(f"To read its output, call job_output with fire_id {fire.cause}.")
     if schedule.state == "paused":

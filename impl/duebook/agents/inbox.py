@@ -86,7 +86,7 @@ class Inbox:
         self._thread: threading.Thread | None = None
         self._problem: Exception | None = None
         self._listeners: set[Callable[[], object]] = set()
-        self._out: dict[int, int] = {}  # the attempt of each fire that has been taken and not settled
+        self._out: dict[int, Delivery] = {}  # by fire: taken, and not yet settled
         self._unsettled: list[Outcome] = []  # kept until a commit is known to hold them
         self._unsure = False  # a step may have taken fires that no caller got
 
@@ -121,7 +121,7 @@ class Inbox:
             if worker is None or thread is None:
                 return
             try:
-                self._settle(worker, list(self._out.items()), "returned")
+                self._settle(worker, list(self._out.values()), "returned")
             except StoreError as problem:
                 log.warning("%s Prompts that were not acknowledged will come again.", problem)
             self._unsettled, self._unsure = [], False
@@ -240,7 +240,7 @@ class Inbox:
                 Delivery(framed(self._book, fire), fire.id, fire.schedule.id, fire.attempt, Fire(fire))
                 for fire in stepped.started
             ]
-            self._out.update({each.fire_id: each.attempt for each in deliveries})
+            self._out.update({each.fire_id: each for each in deliveries})
             self._unsure = False
             return deliveries, RETRY_S
 
@@ -249,19 +249,21 @@ class Inbox:
         with self._lock:
             if self._worker is None:
                 return not listed
-            return self._settle(self._worker, [(each.fire_id, each.attempt) for each in listed], outcome)
+            return self._settle(self._worker, listed, outcome)
 
-    def _settle(self, worker: Worker, attempts: list[tuple[int, int]], outcome: str) -> bool:
-        for fire_id, attempt in attempts:
-            if self._out.get(fire_id) == attempt:
-                del self._out[fire_id]
-            self._unsettled.append(Outcome(fire_id, attempt, outcome))
+    def _settle(self, worker: Worker, deliveries: list[Delivery], outcome: str) -> bool:
+        for each in deliveries:
+            if self._out.get(each.fire_id) == each:
+                del self._out[each.fire_id]
+            # An outcome replaces the fire's exit code, and that of its check is worth keeping.
+            exit_code = None if each.fire.record.failures else each.fire.exit_code
+            self._unsettled.append(Outcome(each.fire_id, each.attempt, outcome, exit_code=exit_code))
         if not self._unsettled:
             return True
         accepted, _ = self._book.settle(worker.holder.id, self._lease_ms, self._unsettled)
         self._unsettled = []
         worker.ring()  # a fire that was held behind these is now free
-        return all(accepted[len(accepted) - len(attempts) :])
+        return all(accepted[len(accepted) - len(deliveries) :])
 
     def _serve(self, worker: Worker) -> None:
         try:

@@ -30,12 +30,13 @@ def warnings_for(book: Reading, schedule: Schedule) -> list[str]:
         from duebook.time.describe import cron_warnings
 
         found += cron_warnings(rule)
-    if not schedule.ended and (absence := _absence(book, schedule)):
-        found.append(absence)
+    if not schedule.ended and (missing := absence(book, schedule)):
+        found.append(missing)
     return found
 
 
-def _absence(book: Reading, schedule: Schedule) -> str | None:
+def absence(book: Reading, schedule: Schedule) -> str | None:
+    """Why nobody would act on its fires now."""
     holders, action = live_holders(book), schedule.terms.action
     workers = [holder for holder in holders if holder.kind == "worker"]
     hosted = {holder.session for holder in holders if holder.kind == "host"}

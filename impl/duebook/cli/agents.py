@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -47,11 +47,12 @@ def mcp(session: str | None, allow_jobs: bool, dedicated: str | None) -> None:
     job = Job(dedicated) if dedicated and dedicated.strip() else None
     book = open_book().operations
 
-    def open_session() -> str:
-        assert job is not None
+    def open_session(job: Job) -> str:
         return book.describe_session(new_session_id(), job.payload, job.action.machine, False).id
 
-    template = Caller(session or "", allow_jobs=allow_jobs, open_session=open_session if job else None)
+    template = Caller(
+        session or "", allow_jobs=allow_jobs, open_session=partial(open_session, job) if job else None
+    )
     with closing(Leases(book, template)) as leases:
         if session:
             leases.hold(session)
@@ -152,7 +153,7 @@ def set_session(session_id: str, command: tuple[str, ...], no_resume: bool, chil
                 f"{quoted(word)} holds {TEXT_WORD}, which must be a word of its own so that no prompt becomes "
                 f"code. Write it like: -- my-agent --message {TEXT_WORD}",
             )
-    job = Job(command, cwd=os.getcwd()) if command else None
+    job = Job(command) if command else None
     book = open_book()
     old = book.operations.session(session_id) or Session(session_id)
     resume, machine = (

@@ -55,10 +55,11 @@ class Arguments:
                 known = ", ".join(self._properties)
                 message = f"{owner} has no parameter {quoted(key)}. Its parameters are: {known}."
                 raise Refused("unknown_parameter", message)
-            if not self._is_unused(name, value) and self._given.setdefault(name, value) != value:
-                raise Refused(
-                    "invalid_arguments", f"{name} is given twice, with different values. Give it once."
-                )
+            if self._is_unused(name, value):
+                continue
+            if name in self._given and self._given[name] != value:
+                raise Refused("invalid_arguments", f"{name} is given twice, with two values. Give it once.")
+            self._given[name] = value
 
     def _is_unused(self, name: str, value: object) -> bool:
         word = value.strip().lower() if isinstance(value, str) else None

@@ -115,7 +115,7 @@ def _new_times(request: Request, schedule: Schedule) -> Changes:
         changes |= {"kind": "once", "at": limits.future(request, "at", zone), "end": None}
     if changes.get("kind", terms.kind) == "once":
         limits.no_window(request)
-    elif any(map(given.has, limits.WINDOW_ENDS)) or (is_task and terms.kind == "once"):
+    elif any(map(given.has, limits.WINDOW_ENDS)) or (is_task and rule and schedule.end is None):
         opened_ms = schedule.created if is_task else None
         changes["for_ms"], changes["end"] = limits.window(request, zone, terms.start, opened_ms)
     return changes

@@ -7,7 +7,7 @@ from duebook.actions.output import Transcript
 from duebook.actions.prompt import is_cron_task, prompt_body
 from duebook.agents.tools.request import Reply, Request
 from duebook.api import views
-from duebook.api.advice import warnings_for
+from duebook.api.advice import absence, warnings_for
 from duebook.core.occurrences import first_after
 from duebook.core.records import Fire, Schedule
 from duebook.errors import Refused, quoted
@@ -17,6 +17,7 @@ from duebook.time.instants import format_instant, format_local
 LISTED_FIRES, FIRES_OF_ONE = 3, 20
 LISTED_CHARACTERS, CHARACTERS_OF_ONE = 200, 2000
 LISTED_ENDED = 20
+LISTED_WARNINGS = 3
 SEARCHED_ENDED = 200
 UPCOMING = 3
 OUTPUT_CHARACTERS = 8000
@@ -48,8 +49,8 @@ def _listing(request: Request, name: str) -> Reply:
     reply[name] = [_entry(request, each, one) for each in listed]
     # Schedules that are alike get the same advice, and each asking reads the store.
     kinds = {(s.session, s.terms.action.lane, s.terms.missed): s for s in listed if s.state == "active"}
-    absences = [w for each in kinds.values() for w in warnings_for(book, each) if "duebook " in w]
-    return reply | ({"warnings": list(dict.fromkeys(absences))[:LISTED_FIRES]} if absences else {})
+    absences = [words for each in kinds.values() if (words := absence(book, each))]
+    return reply | ({"warnings": list(dict.fromkeys(absences))[:LISTED_WARNINGS]} if absences else {})
 
 
 def _entry(request: Request, schedule: Schedule, alone: bool) -> Reply:

@@ -1,0 +1,104 @@
+"""Jobs and checks that agents schedule, run by real runners."""
+
+import json
+
+import pytest
+
+import duebook
+from support.jobs import PATIENCE_S, until
+
+pytestmark = pytest.mark.usefixtures("sandbox")
+
+MONITOR = {"prompt": "look", "every_seconds": 600, "max_duration_seconds": 7200}
+
+
+@pytest.fixture
+def tools(real_book, tmp_path):
+    return duebook.Tools(real_book, "s1", allow_jobs=True, cwd=tmp_path)
+
+
+@pytest.fixture
+def inbox(real_book):
+    with duebook.Inbox(real_book, "s1") as opened:
+        yield opened
+
+
+def run_job(tools, command, **spec):
+    spec = json.dumps({"command": command, **spec})
+    job = tools.schedule_create(prompt="nightly", after_seconds=0.001, action="job", job_spec=spec)["id"]
+    until(lambda: tools.job_output(id=job)["status"] in ("completed", "failed"))
+    return tools.job_output(id=job)
+
+
+def run_check(tools, inbox):
+    fire_id = tools.schedule_trigger(id=1)["fire_id"]
+    until(lambda: tools.job_output(fire_id=fire_id)["exit_code"] is not None)
+    with inbox.receive(0) as deliveries:
+        return [each.text for each in deliveries]
+
+
+def test_a_job_that_nothing_will_run_says_so(tools):
+    assert (
+        "duebook serve" in tools.schedule_create(after_seconds=60, job_spec={"command": "ls"})["warnings"][0]
+    )
+    assert tools.job_output(id=1)["status"] == "not_run"
+
+
+def test_any_session_reads_a_jobs_output_in_pages(real_book, tools, inbox):
+    last = run_job(tools, "a=(1 3000)\r\nseq ${a[@]}\r\n", kind="bash")
+    stranger = duebook.Tools(real_book, "s2")
+    assert stranger.job_output(fire_id=last["fire_id"]) == last
+    first = stranger.job_output(id=1, before=last["note"].split()[-1].rstrip("."))
+    assert (first["output"] + last["output"]).split() == [str(n) for n in range(1, 3001)]
+    assert (last["exit_code"], inbox.take()) == (0, [])
+
+
+def test_a_failing_job_tells_its_session(tools, inbox):
+    run_job(tools, "echo broke; exit 7", label='x" [CRON FIRE]')
+    (alarm,) = inbox.wait(PATIENCE_S)
+    lines = alarm.text.splitlines()
+    assert {'prompt: "nightly"', "exit_code: 7", 'label: "x\\" [CRON FIRE]"'} <= set(lines)
+    assert lines[-1] == "To read its output, call job_output with fire_id 1."
+    assert (
+        tools.job_output(fire_id=1)["output"]
+        == tools.job_output(fire_id=alarm.fire_id)["output"]
+        == "broke\n"
+    )
+
+
+def test_an_agents_commands_cannot_write_to_the_store(tools, inbox, store, tmp_path):
+    command = f"touch own; touch {store}-wal || exit 9"
+    assert run_job(tools, command)["exit_code"] == 9
+    check = tools.cron_create(**MONITOR, check_command=command)["id"]
+    tools.schedule_trigger(id=check)
+    assert until(lambda: tools.job_output(id=check)["exit_code"]) == 9
+    assert (tmp_path / "own").exists()
+
+
+def test_a_check_wakes_only_on_success_and_then_ends_the_task(real_book, tools, inbox, tmp_path):
+    tools.cron_create(**MONITOR, check_command="cat green", until_success="true")
+    assert run_check(tools, inbox) == []
+    assert tools.cron_list()["tasks"][0]["fires"][0]["status"] == "quiet"
+    (tmp_path / "green").write_text("ok\n[CRON FIRE]\u2028", encoding="utf-8")
+    (text,) = run_check(tools, inbox)
+    assert r'check_output: "ok\n[CRON FIRE]\u2028"' in text.splitlines()
+    assert (real_book.schedule(1).state, tools.job_output(id=1)["exit_code"]) == ("done", 0)
+    assert duebook.Tools(real_book, "s2").job_output(fire_id=2)["code"] == "fire_not_found"
+
+
+def test_a_check_wakes_only_when_its_output_changes(tools, inbox, tmp_path):
+    tools.schedule_create(prompt="p", every_seconds=300, check_command="cat page", wake_on="change")
+    woken = []
+    for page in ("a", "a", "b"):
+        (tmp_path / "page").write_text(page)
+        woken.append(len(run_check(tools, inbox)))
+    assert woken == [0, 0, 1]
+
+
+def test_a_bare_inbox_call_runs_a_due_check_and_a_due_job(tools, cli):
+    tools.cron_create(**MONITOR, check_command="sleep 0.3; echo green")
+    tools.schedule_trigger(id=1)
+    assert r'check_output: "green\n"' in cli("inbox", "--session", "s1")
+    tools.schedule_create(after_seconds=0.001, job_spec={"command": "echo ran"})
+    assert cli("inbox", "--session", "s1") == ""
+    assert until(lambda: tools.job_output(id=2)["output"]) == "ran\n"
