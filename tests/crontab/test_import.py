@@ -157,3 +157,5 @@ def test_a_file_that_cannot_be_read_or_is_huge_is_refused(cli, tmp_path):
     assert "No such file" in cli.refused("import", "absent")
     assert "directory" in cli.refused("import", ".")
     assert "too large" in cli.refused("import", "huge")
+    (tmp_path / "wide").write_text(f"A={'x' * 100_000}\n" + BACKUP * 500)
+    assert "too large" in cli.refused("import", "wide")

@@ -22,6 +22,7 @@ from duebook.errors import Refused, quoted
 from duebook.time.describe import cron_warnings
 
 PIPE = "piped crontab"
+MAX_STORED_SETTINGS_CHARS = 20_000_000
 
 # Cron's own path comes first, so that a line finds the programs that it found under cron.
 PATH = "/usr/bin:/bin:/usr/local/bin:/usr/sbin:/sbin:/usr/local/sbin"
@@ -46,6 +47,10 @@ class Import:
     def __init__(self, book: Book, crontab: Crontab, source: str | None, zone: Callable[[], str]) -> None:
         self._book, self._crontab, self._zone, self._user = book, crontab, zone, current_user()
         self._prefix = f"crontab:{digest(f'{self._user}@{offered_machine(book.operations.store)}')}/"
+        settings = (len(name) + len(value) for entry in crontab.entries for name, value in entry.env.items())
+        if sum(settings) > MAX_STORED_SETTINGS_CHARS:
+            limit = f"Each line keeps its settings, and together they pass {MAX_STORED_SETTINGS_CHARS:,} characters."
+            raise Refused("invalid_crontab", f"The crontab is too large. {limit} Move long ones into a file.")
         stored = book.declared(self._prefix)
         self._keys = {schedule.key for schedule in stored}
         commands = {entry.command for entry in crontab.entries}

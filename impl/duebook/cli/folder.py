@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import redirect_stdout
+from contextvars import Context
 from typing import Any
 
 import click
@@ -28,7 +29,7 @@ def run(folder: str, task_name: str, arguments: str | None) -> None:
     given = _object(arguments)
     with redirect_stdout(sys.stderr if wants_json() else sys.stdout):  # what a task prints is not its result
         task = Folder(folder, parts=("tasks",)).task(task_name.strip())
-        outcome = DirectCall(task, payload_of(task, given, "--arguments")).run(task)
+        outcome = Context().run(DirectCall(task, payload_of(task, given, "--arguments")).run, task)
     if outcome.error is not None:
         note(outcome.error)
         sys.exit(130 if outcome.error.endswith("\nKeyboardInterrupt") else 1)
