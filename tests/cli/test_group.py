@@ -48,6 +48,7 @@ def test_store_and_json_work_before_and_after_the_command(cli):
         ("serve --queue a=none", "--queue"),
         ("serve --concurrency 0", "--concurrency"),
         ("serve --log-level loud", "--log-level"),
+        ("check --store mistyped.db", "does not exist"),
         ("history --keep 5", "--keep"),
     ],
     ids=lambda text: text[:30],

@@ -205,7 +205,8 @@ def edit(schedule_id: str, clear: tuple[str, ...], **typed: Any) -> None:
             raise Refused("invalid_policy", f"{flag(name)} is both given and cleared. Do one of them.")
     book = open_book()
     old, now_ms = book.schedule(schedule_id), book.operations.now()
-    if old.record.terms.kind == UNREADABLE:
+    shown = old.to_json()
+    if shown["action"] == UNREADABLE or not isinstance(shown.get("arguments", {}), dict):
         raise Refused(UNREADABLE, f"Schedule {old.id} is unreadable. Delete it and add it again.")
     zone = chosen_zone(given.get("tz", old.zone))
     work = WorkOptions(given, old.record, cleared)
