@@ -115,12 +115,12 @@ def _used(typed: Mapping[str, Any]) -> dict[str, Any]:
     given = {}
     for name, value in typed.items():
         if isinstance(value, tuple) and name != "command":
-            value = tuple(dict.fromkeys(each for each in value if each.strip()))
-            if len(value) > 1 and name != "env":
-                both = " and ".join(map(quoted, value[:2]))
+            texts = [each for each in value if each.strip()]
+            if name != "env" and len(distinct := list(dict.fromkeys(texts))) > 1:
+                both = " and ".join(map(quoted, distinct[:2]))
                 raise Refused("repeated_option", f"{flag(name)} was given as both {both}. Give it once.")
-            value = value if name == "env" else next(iter(value), None)
-        if value is not None and value != ():
+            value = tuple(texts) if name == "env" else next(iter(texts), None)
+        if value not in (None, ()):
             given[name] = value
     return given
 
