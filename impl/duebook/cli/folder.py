@@ -4,13 +4,11 @@ import json
 import sys
 from contextlib import redirect_stdout
 from contextvars import Context
-from typing import Any
 
 import click
 
-from duebook.cli.options import wants_json
+from duebook.cli.options import json_object, wants_json
 from duebook.cli.printing import note, print_json, say
-from duebook.errors import Refused, quoted
 
 
 @click.command()
@@ -26,7 +24,7 @@ def run(folder: str, task_name: str, arguments: str | None) -> None:
     from duebook.api.folder_reading import Folder
     from duebook.api.work import payload_of
 
-    given = _object(arguments)
+    given = json_object(arguments, "--arguments") if arguments and arguments.strip() else None
     with redirect_stdout(sys.stderr if wants_json() else sys.stdout):  # what a task prints is not its result
         task = Folder(folder, parts=("tasks",)).task(task_name.strip())
         outcome = Context().run(DirectCall(task, payload_of(task, given, "--arguments")).run, task)
@@ -38,13 +36,3 @@ def run(folder: str, task_name: str, arguments: str | None) -> None:
         print_json(result)
     elif result is not None:
         say(result if isinstance(result, str) else json.dumps(result, indent=2, ensure_ascii=False))
-
-
-def _object(text: str | None) -> Any:
-    try:
-        return json.loads(text) if text and text.strip() else None
-    except (ValueError, RecursionError) as problem:
-        form = """Write an object, such as '{"account_id": "a1"}'."""
-        raise Refused(
-            "invalid_arguments", f"--arguments {quoted(text)} is not JSON: {problem}. {form}"
-        ) from None
