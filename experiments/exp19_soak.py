@@ -1,6 +1,7 @@
 """EXP-19: under steady mixed work, memory, descriptors, threads and files stay flat, and a backup is sound.
 
 The control runs beside it: a worker whose task leaks, on a store that keeps all its history.
+With --pages it times every page on a large store instead.
 """
 
 import argparse
@@ -25,6 +26,7 @@ KEEP_EVENTS = 5000
 SESSION = "soak"
 TICK_S = 0.5
 SAMPLES = 180
+PAGE_MS = 200
 
 # How far the last third's median may lie above the middle third's. The first third is the warm-up.
 ALLOWED = {"memory MB": 1.0, "descriptors": 2, "threads": 2, "processes": 2, "lock files": 2}
@@ -95,6 +97,21 @@ def serving(store, source, log):
     return running(command(store, "serve", tasks.parent, "--lease", "10s", "--grace", "2s"), stderr=log)
 
 
+@contextlib.contextmanager
+def page_of(store):
+    """The process of `duebook ui`, and a function that fetches one of its pages."""
+    with running(command(store, "ui", "--port", 0, "--json"), stdout=subprocess.PIPE) as process:
+        link = json.loads(process.stdout.readline())
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        opener.addheaders = [("Authorization", f"Bearer {link['token']}")]
+
+        def fetch(path):
+            with opener.open(link["url"].partition("?")[0] + path, timeout=60) as reply:
+                return reply.read().decode()
+
+        yield process, fetch
+
+
 def host(store):
     """An agent loop that now and then gives a prompt back, and now and then closes its inbox."""
     with duebook.open(store) as book:
@@ -155,22 +172,14 @@ def soak(folder, seconds):
     with contextlib.ExitStack() as stack:
         log = stack.enter_context(open(folder / "workers.log", "w"))
         book, leaky = stack.enter_context(duebook.open(store)), stack.enter_context(duebook.open(control))
+        page, fetch = stack.enter_context(page_of(store))
         processes = {
             "worker": stack.enter_context(serving(store, TASKS, log)),
             "host": stack.enter_context(running([sys.executable, __file__, "--host", store])),
-            "page": stack.enter_context(
-                running(command(store, "ui", "--port", 0, "--json"), stdout=subprocess.PIPE)
-            ),
+            "page": page,
             "control": stack.enter_context(serving(control, LEAKY, log)),
             "adder": psutil.Process(),
         }
-        link = json.loads(processes["page"].stdout.readline())["url"]
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-        def fetch(path):
-            with opener.open(link.replace("/?", f"/{path}?"), timeout=60) as reply:
-                return reply.read().decode()
-
         fetch("metrics")
         add_recurring(book, folder)
         leaky.add("leak", every=max(1, seconds // 300))
@@ -206,15 +215,70 @@ def judge(samples):
     return grown
 
 
+def time_pages(folder, schedules):
+    """The median and the worst of 15 requests for each page, in milliseconds."""
+    store = folder / f"{schedules}.db"
+    done = duebook.task(name="build_report")(lambda account_id: None)
+    zones = ("UTC", "Europe/London", "Asia/Shanghai", "America/New_York")
+    with duebook.open(store) as book:
+        book.add(duebook.Job("echo needle; seq 150000"), after=0)
+        book.add_many(
+            duebook.Plan(
+                done,
+                arguments={"account_id": f"a{n}"},
+                cron=f"{n % 60} 3 1 1 *",
+                tz=zones[n % 4],
+                key=f"r:{n}",
+            )
+            for n in range(schedules)
+        )
+        book.add_many(
+            duebook.Plan(done, arguments={"account_id": "once"}, after=0) for _ in range(schedules // 2)
+        )
+        book.run_due()
+        while book.fire(1).state == "running":
+            time.sleep(0.1)
+    paths = [
+        "",
+        "schedules",
+        "schedules?view=all",
+        "schedules?view=failing",
+        "schedules/2",
+        "fires",
+        "fires/1",
+    ]
+    paths += ["workers", "metrics", "schedules?q=report", "schedules?q=absent", "schedules?view=all&q=needle"]
+    paths += ["schedules?view=all&q=%C3%A9t%C3%A9", "schedules?view=all&q=build+account+absent"]
+    times = defaultdict(list)
+    with page_of(store) as (_, fetch):
+        for path in paths * 15:
+            began = time.perf_counter()
+            fetch(path)
+            times[path].append(1000 * (time.perf_counter() - began))
+    return {path: (statistics.median(each), max(each)) for path, each in times.items()}
+
+
+def report_pages(schedules):
+    with tempfile.TemporaryDirectory(prefix="duebook-pages-") as scratch:
+        few, many = time_pages(Path(scratch), 100), time_pages(Path(scratch), schedules)
+    print(f"{'ms: median (worst)':44}{'100':>8}{schedules:>16,}")
+    for path, (median, worst) in many.items():
+        print(f"/{path:43}{few[path][0]:8.1f}{median:10.1f} ({worst:.0f})")
+    return int(max(median for median, _ in many.values()) > PAGE_MS)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="three minutes in place of thirty")
     parser.add_argument("--seconds", type=int, default=1800)
     parser.add_argument("--samples", type=Path, help="write every sample to this JSON file")
+    parser.add_argument("--pages", type=int, nargs="?", const=100_000, metavar="SCHEDULES")
     parser.add_argument("--host", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.host:
         return host(options.host)
+    if options.pages:
+        return report_pages(options.pages)
     seconds = 180 if options.quick else options.seconds
     with tempfile.TemporaryDirectory(prefix="duebook-soak-") as scratch:
         folder = Path(scratch)

@@ -4,6 +4,7 @@ History is pruned, so a count of its rows could fall. A `Meter` instead counts e
 """
 
 import json
+import os
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -29,13 +30,17 @@ SKIPS = ("missed", "overflow", "window", "times", "repeated")
 Sample = tuple[str, Mapping[str, object], float]
 
 
+def _counter(counts: Mapping[str, int]) -> Counter[str]:
+    return Counter(counts)
+
+
 @attrs.define
 class Tally:
     """What has been counted, through which event. That event's time tells whether this is still the same log."""
 
     through: int
     through_at: int | None
-    counts: Counter[str] = attrs.field(factory=Counter, converter=Counter[str])
+    counts: Counter[str] = attrs.field(factory=Counter, converter=_counter)
 
 
 class Meter:
@@ -80,8 +85,6 @@ class Meter:
 
 
 def _save(tally: Tally, file: Path) -> None:
-    import os
-
     file.parent.mkdir(0o700, parents=True, exist_ok=True)
     draft = file.with_suffix(f".{os.getpid()}")
     draft.write_text(json.dumps(attrs.asdict(tally, recurse=False)))

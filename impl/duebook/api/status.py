@@ -133,7 +133,6 @@ class Status:
     size_bytes: int
     log_bytes: int
     workers: list[Worker]
-    runners: int
     sessions: list[Session]
     needs_worker: bool
     schedules: int
@@ -211,7 +210,7 @@ def read_status(book: Reading, cap: int = CAP) -> Status:
 
 def status_in(store: Store, transaction: Transaction, cap: int = CAP) -> Status:
     now = transaction.wall_ms
-    holders = live_in(store, transaction)
+    holders = _live(store, transaction)
     workers = [holder for holder in holders if holder.kind == "worker"]
     hosted = {holder.session for holder in holders if holder.session is not None}
     sessions = {name: Session(name, True) for name in sorted(hosted)}
@@ -226,10 +225,9 @@ def status_in(store: Store, transaction: Transaction, cap: int = CAP) -> Status:
         store.shown,
         *health.size_bytes(store, transaction),
         workers=[_worker(transaction, holder, cap) for holder in workers],
-        runners=sum(holder.kind == "runner" for holder in holders),
         sessions=list(sessions.values()),
         needs_worker=bool(workers) or _needs_worker(transaction, hosted),
-        schedules=health.live_schedules(transaction, cap),
+        schedules=health.current_schedules(transaction, cap),
         paused=health.count_paused(transaction, cap),
         due=health.due_schedules(transaction, cap),
         running=health.running_fires(transaction, cap),
@@ -243,7 +241,7 @@ def status_in(store: Store, transaction: Transaction, cap: int = CAP) -> Status:
     )
 
 
-def live_in(store: Store, transaction: Transaction) -> list[Holder]:
+def _live(store: Store, transaction: Transaction) -> list[Holder]:
     probe = Prober(store)
     held = [h for h in transaction.holders if h.holds(transaction.steady_ms) and probe(h) != "dead"]
     return sorted(held, key=lambda holder: (holder.machine, holder.id))
@@ -255,10 +253,11 @@ def _worker(transaction: Transaction, holder: Holder, cap: int) -> Worker:
         wall_then, steady_then = about["started"]
         started = transaction.wall_ms - (transaction.steady_ms - steady_then)
         step_ms = started - wall_then
+    tasks = dict.fromkeys(about.get("tasks", ()))  # a folder's task is there twice, also as FOLDER/NAME
     return Worker(
         holder,
         about.get("pid"),
-        about.get("tasks", []),
+        [name for name in tasks if "/" not in name or name.partition("/")[2] not in tasks],
         about.get("queues"),
         started,
         step_ms if abs(step_ms) > CLOCK_SLACK_MS else 0,

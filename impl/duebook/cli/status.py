@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from duebook.cli.options import open_book, wants_json
+from duebook.cli.options import open_book, store_option, wants_json
 from duebook.cli.printing import one_line, print_fields, print_json, say, when
 
 if TYPE_CHECKING:
@@ -98,6 +98,8 @@ def _print(state: Status, problems: list[Problem], sandbox: str | None, hosts: l
     say(verdict(problems))
     for problem in problems:
         say(f"\n{problem.level.capitalize()}: {one_line(problem.message)}\n  {one_line(problem.remedy)}")
+    if problems and store_option():
+        say("\nGive those commands the same --store.")
     say()
     installed = [
         f"{host.host} {'is broken' if host.problems else 'works'}" for host in hosts if host.installed

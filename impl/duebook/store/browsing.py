@@ -1,4 +1,4 @@
-"""Paging and searching schedules for the page. A page starts at a key, so a late one costs no more than the first."""
+"""Paging and searching for the page. The long lists are paged by key, so a late page costs no more than the first."""
 
 import json
 from typing import NamedTuple
@@ -15,7 +15,7 @@ SEARCHED_ROWS = 150_000
 MOST_WORDS = 8
 
 _SHOWN = {
-    "live": "state IN ('active', 'paused')",
+    "current": "state IN ('active', 'paused')",
     "paused": "state = 'paused'",
     "failing": "streak > 0 AND state IN ('active', 'paused')",
     "all": "1 = 1",
@@ -33,8 +33,8 @@ class Page(NamedTuple):
 
 
 def browse(transaction: Transaction, view: str, start: Key, size: int) -> Page:
-    """Live schedules come soonest first, and the others latest first."""
-    if view == "live":
+    """Current schedules come soonest first, all of them newest first, and the others worst first."""
+    if view == "current":
         wake, first = (*start, 0, 0)[:2]
         # Two seeks: SQLite would take a row value's first column alone, and walk all that share one wake.
         sql = f"{SCHEDULES} WHERE {_SHOWN[view]} AND {{}} ORDER BY wake, id LIMIT ?2"

@@ -37,7 +37,7 @@ def _count(transaction: Transaction, rows_sql: str, cap: int, *parameters: objec
     return int(transaction.query(sql, *parameters, cap)[0][0])
 
 
-def live_schedules(transaction: Transaction, cap: int) -> int:
+def current_schedules(transaction: Transaction, cap: int) -> int:
     return _count(transaction, "schedules WHERE wake IS NOT NULL", cap)
 
 

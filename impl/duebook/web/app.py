@@ -83,7 +83,7 @@ class _Pages:
 
     def overview(self, request: Request) -> Response:
         def read(transaction: Transaction) -> dict[str, Any]:
-            soonest = browsing.browse(transaction, "live", (), GLANCE_ROWS).schedules
+            soonest = browsing.browse(transaction, "current", (), GLANCE_ROWS).schedules
             latest = lookups.fires(transaction, limit=GLANCE_ROWS)
             shown = {s.id: s for s in [*soonest, *(fire.schedule for fire in latest[: GLANCE_ROWS // 2])]}
             rows = [shown[id] for id in sorted(shown)]
@@ -97,7 +97,7 @@ class _Pages:
 
     def schedules(self, request: Request) -> Response:
         text = request.query_params.get("q", "").replace("\0", " ").strip()
-        view, start = request.query_params.get("view", "").strip().lower() or "live", _key(request, "from")
+        view, start = request.query_params.get("view", "").strip().lower() or "current", _key(request, "from")
         if view not in browsing.VIEWS:
             raise Refused("invalid_view", f"view {quoted(view)} is not one of {', '.join(browsing.VIEWS)}.")
         if len(text) > LONGEST_SEARCH or len(text.split()) > browsing.MOST_WORDS:

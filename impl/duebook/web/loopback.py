@@ -1,5 +1,6 @@
 """Listening on this machine only, and telling its own names from a rebound one."""
 
+import os
 import re
 import socket
 
@@ -32,8 +33,6 @@ def listen(port: int, field: str) -> socket.socket:
     try:
         return socket.create_server((ADDRESS, port))
     except OSError as problem:
-        import os
-
         reason = os.strerror(problem.errno or 0)
         raise Refused(
             "invalid_port", f"{field} {port} cannot be used: {reason}. Give another, or 0."

@@ -1,0 +1,229 @@
+import json
+import sys
+from datetime import timedelta
+
+import pytest
+
+import duebook
+from duebook.agents.hosts.health import Health
+from duebook.agents.inbox import Inbox
+from duebook.api.status import RECENT_EVENTS, read_status
+from duebook.api.status_problems import problems_of
+from support.watching import broken, fine, idle_worker, until
+
+
+def problems(book):
+    return problems_of(read_status(book.operations))
+
+
+def codes(book):
+    return [(problem.code, problem.level) for problem in problems(book)]
+
+
+def bury_the_log(book):
+    book.add_many(duebook.Plan(fine, after=10**8) for _ in range(RECENT_EVENTS))
+
+
+def test_a_store_with_a_worker_and_nothing_wrong_has_no_problem(book):
+    book.add(fine, every=60)
+    book.pause(book.add(fine, every=60))
+    book.advance(120)
+    with idle_worker(book):
+        status = read_status(book.operations)
+    assert problems_of(status) == []
+    assert (len(status.workers), status.schedules, status.paused, status.overdue()) == (1, 2, 1, None)
+    assert status.size_bytes > 0
+
+
+def test_with_no_worker_it_names_the_oldest_overdue_work(book, clock):
+    book.add(fine, after=600)
+    oldest = book.add(fine, after=60)
+    clock.advance(3660)
+    (problem,) = problems(book)
+    assert (problem.level, problem.message) == (
+        "failure",
+        "No worker is running. The oldest work was due 1 h ago.",
+    )
+    assert "duebook serve" in problem.remedy
+    overdue = read_status(book.operations).to_json()["oldest_overdue"]
+    assert (overdue["schedule_id"], overdue["seconds"]) == (oldest.id, 3600)
+
+
+def test_sessions_that_serve_themselves_need_no_worker(book):
+    book.add(duebook.Prompt("s1", "Look."), after=60)
+    with Inbox(book, "s1"):
+        assert codes(book) == [("no_worker", "warning")]
+        assert read_status(book.operations).to_json()["sessions"][0]["state"] == "live"
+        book.add(fine, after=60)
+        assert codes(book) == [("no_worker", "failure")]
+
+
+def test_a_cold_session_that_a_worker_would_resume_needs_one(book):
+    book.add(duebook.Prompt("s1", "Look."), after=60)
+    book.operations.describe_session("s1", '{"argv": ["true"]}', "", False)
+    assert codes(book) == [("no_worker", "failure")]
+
+
+def test_prompts_that_wait_for_a_cold_session_are_a_warning(book):
+    book.add(duebook.Prompt("s1", "Look."), after=0)
+    with idle_worker(book) as sweep:
+        sweep()
+        (problem,) = problems(book)
+    assert (problem.code, problem.level) == ("session_cold", "warning")
+    assert "s1 is cold, with 1 prompt" in problem.message
+
+
+def test_fires_that_no_worker_can_take_are_named_by_task_and_queue(book):
+    book.add("unknown_task", after=0)
+    book.add(fine, after=0, queue="reports")
+    book.add(fine, after=0)
+    with idle_worker(book, queues=["default"]) as sweep:
+        sweep()
+        found = problems(book)
+    assert {(p.code, p.level, p.message.rpartition("none ")[2]) for p in found} == {
+        ("unserved", "failure", "has task unknown_task on queue default."),
+        ("unserved", "failure", "has task watched_fine on queue reports."),
+    }
+
+
+def test_a_backlog_is_first_a_warning_and_then_a_failure(book, clock):
+    book.add(fine, after=0)
+    with idle_worker(book) as sweep:
+        sweep()
+        seen = []
+        for seconds in (30, 1, 300):
+            clock.advance(seconds)
+            seen.append(codes(book))
+    assert seen == [[], [("overdue", "warning")], [("overdue", "failure")]]
+
+
+def test_old_failures_and_pauses_stay_in_sight_behind_other_work(book, clock):
+    failing = book.add(broken, cron="5 0 1 1 *")
+    paused = book.add(broken, every=60, pause_after=2)
+    book.advance(600)
+    clock.advance("100d")
+    bury_the_log(book)
+    with idle_worker(book):
+        first, second = problems(book)
+    assert (first.code, first.level, first.schedule_id) == ("auto_paused", "failure", paused.id)
+    assert f"duebook resume {paused.id}" in first.remedy
+    assert (second.code, second.level, second.schedule_id) == ("failing", "failure", failing.id)
+    assert second.message.endswith("ValueError: no such account")
+
+
+def test_a_success_clears_a_failure_and_a_pause_by_hand_softens_it(book):
+    mended, left = book.add(broken, every=60), book.add(broken, every=60)
+    book.advance(60)
+    book.edit(mended, action=fine)
+    book.pause(left)
+    book.advance(60)
+    with idle_worker(book):
+        assert [(p.level, p.schedule_id) for p in problems(book)] == [("warning", left.id)]
+
+
+def test_a_failed_one_shot_is_a_warning_for_a_week(book, clock):
+    book.add(broken, after=0)
+    book.run_due()
+    with idle_worker(book):
+        assert codes(book) == [("failed", "warning")]
+        clock.advance("8d")
+        assert codes(book) == []
+
+
+def test_failing_schedules_beyond_those_named_are_counted(book):
+    book.add_many(duebook.Plan(broken, every=60) for _ in range(25))
+    book.advance(60)
+    with idle_worker(book):
+        assert problems(book)[-1].message == "15 more schedules are failing."
+
+
+def test_an_unreadable_schedule_stays_in_sight(book, clock):
+    damaged = book.add(fine, every=60)
+    book.operations.store.write(lambda t: t.query("UPDATE schedules SET terms = '{'"))
+    book.pause(book.add(fine, every=60))
+    book.advance(60)
+    bury_the_log(book)
+    with idle_worker(book):
+        assert [(p.code, p.level, p.schedule_id) for p in problems(book)] == [
+            ("unreadable", "failure", damaged.id)
+        ]
+
+
+@pytest.mark.parametrize(
+    ("step", "said"),
+    [
+        (timedelta(minutes=-10), ["The clock is 10m behind", "stepped back by 10m"]),
+        (timedelta(days=-2), ["set back by 2d", "stepped back by 2d"]),
+        (timedelta(hours=1), ["stepped forward, or the machine has slept, by 1h"]),
+    ],
+)
+def test_clock_steps_are_warnings(book, clock, step, said):
+    with idle_worker(book) as sweep:
+        clock.set(clock.now() + step)
+        sweep()
+        found = problems(book)
+    assert [problem.level for problem in found] == ["warning"] * len(said)
+    assert all(words in problem.message for words, problem in zip(said, found, strict=True))
+
+
+def test_occurrences_skipped_in_downtime_are_a_warning(book, clock):
+    book.add(fine, every=3600, missed="skip")
+    clock.advance("3h10m")
+    book.run_due()
+    with idle_worker(book):
+        (problem,) = problems(book)
+    assert (problem.code, "skipped 3 of" in problem.message) == ("missed", True)
+
+
+def test_status_changes_nothing(book, clock):
+    book.add(fine, after=1)
+    clock.advance(60)
+    before = repr(book.operations.dump())
+    problems(book)
+    assert repr(book.operations.dump()) == before
+
+
+def test_the_exit_code_follows_a_real_worker_through_its_death(cli):
+    cli.ok("add", "--in", "1h", "--", "true")
+    assert cli.run("status").code == 1
+    worker = cli.start("serve")
+    until(lambda: cli.run("status").code == 0)
+    assert cli.ok("status").startswith("All is well.")
+    assert [each["pid"] for each in cli.json("status")["workers"]] == [worker.pid]
+    worker.kill()
+    worker.wait()
+    stopped = cli.run("status", "--json")
+    report = json.loads(stopped.out)
+    assert (stopped.code, report["ok"], report["problems"][0]["code"]) == (1, False, "no_worker")
+    assert "Warning: No worker is running" in cli.ok("status", "--ignore", "NO_WORKER")
+
+
+def test_users_text_cannot_act_on_the_terminal(cli):
+    with duebook.open(cli.store) as book:
+        book.add(broken, arguments={"text": "\x1b[2Jall\rclear"}, after=0)
+        book.run_due()
+    assert "\\x1b[2Jall\\rclear" in cli.run("status").out
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it hides Linux's sandbox")
+def test_a_missing_sandbox_fails_only_a_store_that_uses_it(cli, monkeypatch):
+    monkeypatch.setattr("duebook.system.sandbox.sandbox_problem", lambda: "bwrap is not installed")
+    with duebook.open(cli.store) as book, idle_worker(book):
+        book.add(duebook.Job(["echo", '"sandbox": true']), after=3600)
+        assert cli.json("status")["sandbox"] == {"works": False, "reason": "bwrap is not installed"}
+        book.add(duebook.Job("true", sandbox=True), after=3600)
+        result = cli.run("status")
+    assert (result.code, "install bubblewrap" in result.out) == (1, True)
+
+
+def test_a_broken_adapter_fails_only_its_own_store(cli, monkeypatch):
+    with duebook.open(cli.store) as book, idle_worker(book):
+        for store, code in ((cli.store, 1), ("postgresql://u:hunter2@db/other", 0)):
+            found = [Health("codex", True, store, ("Its Python is gone.",))]
+            monkeypatch.setattr("duebook.agents.hosts.health.adapters", lambda found=found: found)
+            result = cli.run("status", "--json")
+            assert (result.code, "Python is gone" in result.out, "hunter2" in result.out) == (
+                code,
+                True,
+                False,
+            )
