@@ -67,7 +67,7 @@ def _settings(fire: Fire) -> dict[str, str]:
         "DUEBOOK_SCHEDULE_ID": str(fire.schedule.id),
         "DUEBOOK_ATTEMPT": str(fire.attempt),
         "DUEBOOK_DUE_AT": format_instant(fire.due),
-        "DUEBOOK_COALESCED": str(fire.count),
+        "DUEBOOK_COALESCED": str(max(fire.count, 1)),
     }
     if fire.cause is not None:
         settings["DUEBOOK_FAILED_FIRE_ID"] = str(fire.cause)
