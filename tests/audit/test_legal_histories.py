@@ -2,7 +2,9 @@
 
 from collections import Counter
 
+import duebook
 from duebook.book import audit, audit_log
+from duebook.core.records import Holder
 from duebook_fuzz.campaign import fuzz
 from duebook_fuzz.product import Product
 
@@ -32,3 +34,15 @@ def test_no_legal_history_has_a_breach(monkeypatch):
 
 def test_no_legal_history_on_postgres_has_a_breach(postgres_server):
     assert audited(range(1), 80, postgres_server.url)["made"]
+
+
+def test_pruning_inside_one_commands_events_is_no_breach(tmp_path):
+    """The skip of the timely overflow is logged before the fire for the older, missed occurrences."""
+    clock = duebook.ManualClock()
+    with duebook.open(tmp_path / "duebook.db", clock=clock) as book:
+        book.operations.configure(catch_up=2, keep_events=4, prune_batch=1)
+        book.add("report", every=1, overlap="allow")
+        clock.advance("1m")
+        book.operations.step(Holder("w"), 60_000, probe=lambda holder: "unknown", sweep=1)
+        assert [event["kind"] for event in book.events(1)] == ["made"] * 3
+        assert audit.audit(book.operations) == []

@@ -270,7 +270,6 @@ class _Trail:
     def finish(self, whole: bool, fires: int, ended_fires: int) -> Iterator[Finding]:
         """`whole` says that none of the trail has been pruned."""
         name = f"Schedule {self._schedule.id}"
-        self._same_terms &= whole  # pruning may have taken some of the oldest moment's spans
         for rule, problem in self._account():
             if whole or rule != "I4":  # pruning can take some of the oldest command's spans, leaving a gap
                 yield rule, f"{name}: {problem}."

@@ -89,7 +89,7 @@ class _TakesCommand(click.Command):
         """The rest of an unquoted value, as in `--at tomorrow 9am -- ls`, must not become the command."""
         after = len(args) - args.index("--") - 1 if "--" in args else None
         rest = super().parse_args(ctx, args)
-        words = ctx.params.get("command") or ()
+        words = list(ctx.params.get("command") or ())
         if after is not None and len(words) > after and not ctx.resilient_parsing:
             raise Refused(
                 "invalid_command",
