@@ -251,7 +251,7 @@ def time_pages(folder, schedules):
     paths += ["schedules?view=all&q=%C3%A9t%C3%A9", "schedules?view=all&q=build+account+absent"]
     times = defaultdict(list)
     with page_of(store) as (_, fetch):
-        for path in paths * 15:
+        for path in (path for path in paths for _ in range(15)):
             began = time.perf_counter()
             fetch(path)
             times[path].append(1000 * (time.perf_counter() - began))

@@ -42,7 +42,9 @@ def test_search_finds_text_as_people_type_it(page, monkeypatch):
     book = page.book
     job = book.add(duebook.Job(["rsync", "-a", "100%_done"]), after=60).id
     prompt = book.add(duebook.Prompt("s1", 'Check the "Été" 报告 in C:\\work'), after=60).id
-    task = book.add(broken, every=10, key="Überweisung:7", label="Nightly sync").id
+    task = book.add(
+        broken, arguments={"text": "Ñandú"}, every=10, key="Überweisung:7", label="Nightly sync"
+    ).id
     book.add_many(duebook.Plan(fine, after=60) for _ in range(9))
     book.advance(10)
     monkeypatch.setattr(browsing, "SEARCHED_ROWS", 5)
@@ -54,6 +56,7 @@ def test_search_finds_text_as_people_type_it(page, monkeypatch):
         "été": [prompt],
         '"Été" c:\\work': [prompt],
         "überweisung": [task],
+        "ñandú": [task],
         "sync": [task, job],
         f"#{prompt}": [prompt],
         "' OR 1=1 --\0": [],

@@ -1,6 +1,7 @@
 """Paging and searching for the page. The long lists are paged by key, so a late page costs no more than the first."""
 
 import json
+import re
 from typing import NamedTuple
 
 from duebook.core.change import by_id
@@ -10,10 +11,11 @@ from duebook.store.health import IN_TROUBLE
 from duebook.store.queries import FIRES, SCHEDULES
 from duebook.store.transaction import Transaction
 
-SEARCHED_ROWS = 150_000
+SEARCHED_ROWS = 120_000
 """No index serves a search, so one request reads at most this many ids, and the next goes on from there."""
 MOST_WORDS = 8
 
+_SEARCHED = ("payload", "terms", "key", "owner")
 _SHOWN = {
     "current": "state IN ('active', 'paused')",
     "paused": "state = 'paused'",
@@ -57,21 +59,31 @@ def browse(transaction: Transaction, view: str, start: Key, size: int) -> Page:
 
 def search(transaction: Transaction, view: str, text: str, start: Key, size: int, *, postgres: bool) -> Page:
     """Newest first, the schedules in whose terms, payload, key or owner each word of `text` is found."""
-    like, conditions, patterns = "ILIKE" if postgres else "LIKE", [_SHOWN[view]], list[str]()
+    conditions, patterns = [_SHOWN[view]], list[str]()
     for word in text.split()[:MOST_WORDS]:
-        places = []
-        for columns, spellings in _spellings(word).items():
-            for spelling in spellings:
-                patterns.append("%" + spelling.replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%")
-                places += [f"{column} {like} ?{len(patterns) + 3} ESCAPE '!'" for column in columns]
-        conditions.append(f"({' OR '.join(places)})")
+        first = len(patterns) + 4  # after the parameters of `_newest`
+        patterns += _patterns(word)
+        marks = [f"?{number}" for number in range(first, len(patterns) + 4)]
+        if postgres:  # its ILIKE would lower the text again for each pattern
+            conditions.append(
+                f"lower(concat_ws(' ', {', '.join(_SEARCHED)})) LIKE ANY (ARRAY[{', '.join(marks)}])"
+            )
+        else:
+            places = [
+                f"{column} LIKE {mark} ESCAPE '\\'"
+                for mark, pattern in zip(marks, patterns[first - 4 :], strict=True)
+                for column in _SEARCHED
+                if pattern.isascii() or column != "terms"  # the longest, and all ASCII
+            ]
+            conditions.append(f"({' OR '.join(places)})")
     return _newest(transaction, " AND ".join(conditions), patterns, start, size, SEARCHED_ROWS)
 
 
-def _spellings(word: str) -> dict[tuple[str, ...], list[str]]:
-    """The stores ignore the case of ASCII letters only, and JSON has others as escapes."""
-    cases = [word] if word.isascii() else sorted({word, word.lower(), word.upper(), word.capitalize()})
-    return {("payload", "terms"): [json.dumps(case)[1:-1] for case in cases], ("key", "owner"): cases}
+def _patterns(word: str) -> list[str]:
+    """The stores ignore the case of ASCII letters only. A key holds other letters as they are, and JSON as escapes."""
+    cases = {word, word.lower(), word.upper(), word.capitalize()}
+    spellings = {text.encode().lower().decode() for case in cases for text in (case, json.dumps(case)[1:-1])}
+    return ["%" + re.sub(r"[\\%_]", r"\\\g<0>", spelling) + "%" for spelling in sorted(spellings)]
 
 
 def _newest(

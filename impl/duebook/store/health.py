@@ -162,7 +162,7 @@ def settled_through(transaction: Transaction, after: int, last: int) -> int:
     """The last event up to which the log is final. Writers that work side by side commit ids out of order."""
     ((past_gap,),) = transaction.query(
         """SELECT min(id) FROM events AS later WHERE id > ?1 + 1 AND abs(at - ?2) < ?3
-            AND NOT EXISTS (SELECT 1 FROM events WHERE id = later.id - 1)""",
+            AND (SELECT id FROM events WHERE id = later.id - 1) IS NULL""",
         after,
         transaction.wall_ms,
         UNCOMMITTED_MS,
