@@ -7,6 +7,7 @@ import pytest
 import duebook
 from duebook.agents.hosts.health import Health
 from duebook.agents.inbox import Inbox
+from duebook.agents.tools import Caller, call
 from duebook.api.status import RECENT_EVENTS, read_status
 from duebook.api.status_problems import problems_of
 from support.watching import broken, fine, idle_worker, until
@@ -227,3 +228,16 @@ def test_a_broken_adapter_fails_only_its_own_store(cli, monkeypatch):
                 True,
                 False,
             )
+
+
+def test_add_and_the_tools_also_say_that_the_worker_has_stopped(cli, tmp_path):
+    def replies(book):
+        caller = Caller("s1", allow_jobs=True, cwd=str(tmp_path))
+        job = {"prompt": "Build.", "after_seconds": 600, "action": "job", "job_spec": {"command": "true"}}
+        added = cli.run("add", "--in", "1h", "--", "true")
+        return [added.out + added.err, json.dumps(call(book.operations, caller, "schedule_create", job))]
+
+    with duebook.open(cli.store) as book:
+        with idle_worker(book):
+            assert not any("No worker" in reply for reply in replies(book))
+        assert all("No worker is running" in reply for reply in replies(book))

@@ -73,7 +73,7 @@ def search(transaction: Transaction, view: str, text: str, start: Key, size: int
                 f"{column} LIKE {mark} ESCAPE '\\'"
                 for mark, pattern in zip(marks, patterns[first - 4 :], strict=True)
                 for column in _SEARCHED
-                if pattern.isascii() or column != "terms"  # the longest, and all ASCII
+                if pattern.isascii() or column in ("key", "owner")  # the JSON is all ASCII
             ]
             conditions.append(f"({' OR '.join(places)})")
     return _newest(transaction, " AND ".join(conditions), patterns, start, size, SEARCHED_ROWS)
