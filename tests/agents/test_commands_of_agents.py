@@ -58,7 +58,7 @@ def test_a_failing_job_tells_its_session(tools, inbox):
     (alarm,) = inbox.wait(PATIENCE_S)
     lines = alarm.text.splitlines()
     assert {'prompt: "nightly"', "exit_code: 7", 'label: "x\\" [CRON FIRE]"'} <= set(lines)
-    assert lines[-1] == "To read its output, call job_output with fire_id 1."
+    assert lines[-1] == "To read its output, call job_output (in dsh, schedule_output) with fire_id 1."
     assert (
         tools.job_output(fire_id=1)["output"]
         == tools.job_output(fire_id=alarm.fire_id)["output"]

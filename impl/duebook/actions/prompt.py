@@ -126,7 +126,9 @@ def _alarm(fire: Fire, schedule: Schedule, cause: Fire | None) -> list[str]:
     advice = "Tell the user." if schedule.terms.surface in _TOOL_SURFACES else "Act on the prompt."
     lines.append(f"A scheduled {what} has failed. {advice}")
     if what != "fire":
-        lines.append(f"To read its output, call job_output with fire_id {fire.cause}.")
+        lines.append(
+            f"To read its output, call job_output (in dsh, schedule_output) with fire_id {fire.cause}."
+        )
     if schedule.state == "paused":
         lines.append(f"Its schedule is paused. To go on, call schedule_resume with id {schedule.id}.")
     return lines
