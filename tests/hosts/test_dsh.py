@@ -1,5 +1,6 @@
 """Real dsh, after `duebook setup dsh`, against a scripted model server."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -69,3 +70,15 @@ def test_a_headless_run_ends_and_leaves_its_session_resumable(stage):
 
 def test_the_plugin_restarts_a_killed_bridge(stage, window):
     scenarios.adapter_comes_back_after_a_kill(stage, window)
+
+
+def test_jobs_follow_the_operators_latest_word_without_a_restart(stage, window):
+    def refusal():
+        _, call = stage.create_call(check_command="true")
+        return json.loads(stage.result_after(stage.say(window, call))).get("code")
+
+    assert refusal() == "jobs_not_allowed"
+    stage.host.setup("--hung-after", "1s", "--allow-jobs")
+    assert refusal() is None
+    stage.host.setup("--hung-after", "1s")
+    assert refusal() == "jobs_not_allowed"

@@ -86,13 +86,30 @@ def test_a_waiter_wakes_the_session_only_after_its_turn(host, ending):
     host.tell("UserPromptSubmit")
     if ending == "interrupt":
         host.write_state("busy")
-    waiter, fire = host.start("UserPromptSubmit", "wait"), host.fire("later")
+    fire, waiter = host.fire("later"), host.start("UserPromptSubmit", "wait")
     with pytest.raises(subprocess.TimeoutExpired):
         waiter.wait(1)
     host.tell("Stop") if ending == "Stop" else host.write_state("idle")
     assert '"later"' in waiter.communicate(timeout=60)[1]
     assert waiter.returncode == 2
+    assert host.book.fire(fire).state == "running"
+    host.tell("UserPromptSubmit")
     wait_for(lambda: host.book.fire(fire).state == "delivered")
+
+
+def test_a_wake_that_began_no_turn_is_not_delivered(host):
+    fire = host.fire("later")
+    assert host.start("SessionStart", "wait").wait(60) == 2
+    host.tell("SessionEnd")
+    wait_for(lambda: host.book.fire(fire).state == "waiting")
+
+
+def test_steers_that_overfill_a_hook_come_at_the_next_step(host):
+    host.tell("UserPromptSubmit")
+    for letter in "ab":
+        host.fire(letter * 6000, "steer")
+    first, second = (host.tell("PostToolUse")["additionalContext"] for _ in range(2))
+    assert ("a" * 6000 in first, "bbb" in first, "b" * 6000 in second) == (True, False, True)
 
 
 def test_a_prompt_that_the_hook_could_not_print_comes_again(host):
@@ -124,8 +141,13 @@ def test_a_killed_host_leaves_its_session_cold_and_resumable(host):
     assert not host.book.session("s").stopped
 
 
+def test_no_waiter_holds_up_a_piped_run_that_scheduled_nothing(host):
+    assert host.start("Stop", "wait").wait(60) == 0
+
+
 @pytest.mark.parametrize("host", [["-p"]], indirect=True)
 def test_no_waiter_holds_up_a_run_that_ends_with_its_turn(host):
+    host.fire("later")
     assert host.start("SessionStart", "wait").wait(60) == 0
 
 
@@ -168,3 +190,14 @@ def test_the_hook_imports_nothing_heavy():
     show = "import sys, duebook.agents.hosts.hook; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", show], capture_output=True, text=True, check=True).stdout
     assert {"apsw", "attrs", "click", "mcp", "psutil", "subprocess"}.isdisjoint(loaded.split())
+
+
+def test_the_attendant_leaves_a_store_that_setup_has_replaced(host, tmp_path):
+    host.tell("SessionStart")
+    assert host.live() == {"s"}
+    moved = Adapter("claude-code", host.adapter.folder, str(tmp_path / "other.db"))
+    install.apply(moved, install.changes(moved))
+    wait_for(lambda: not host.live())
+    host.tell("SessionStart")
+    with contextlib.closing(moved.open_book()) as book:
+        assert [holder.session for holder in live_holders(book)] == ["s"]

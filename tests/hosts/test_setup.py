@@ -156,6 +156,7 @@ def test_the_server_joins_a_toml_table_in_any_style(home, text):
     setup("codex")
     settings = tomllib.loads(files(home)[".codex/config.toml"])
     assert settings["mcp_servers"].pop("duebook")["command"] == sys.executable
+    assert settings.pop("mcp_optional_startup_grace_ms") > 1000
     assert settings == tomllib.loads(text)
 
 

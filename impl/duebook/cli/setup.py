@@ -62,7 +62,7 @@ def setup(host: str, allow_jobs: bool, hung_after: str | None, dry_run: bool, re
         say(f"Removed the {host} adapter. Its sessions' schedules are kept: see duebook list.")
     else:
         say(f"Installed the {host} adapter for {_shown(adapter.store)}. {_NEXT[host]}")
-        say("Closed sessions are resumed by a worker: see duebook service, or run duebook serve.")
+        say("Closed sessions are resumed by a worker: run duebook serve, or duebook service --install.")
 
 
 def _host(typed: str) -> str:

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 import uuid
 from pathlib import Path
 from types import MappingProxyType
@@ -58,18 +59,31 @@ class Dsh(Host):
         return Call("subagent", {"description": "Help", "prompt": words})
 
     def open(self, session=None):
-        return DshWindow(self, session)
+        return DshWindow(self, session, "sdk")
 
     def once(self, words):
         return self.island.run(self.program(), "--profile", "headless", words)
 
 
-class DshWindow:
-    """dsh's `sdk` profile, spoken to in JSON-RPC."""
+class DshWeb(Dsh):
+    """Opening it again only starts the server: nobody opens the conversation."""
 
-    def __init__(self, host, session):
+    def open(self, session=None):
+        patch = self.island.home / "remote.yml"
+        patch.write_text(
+            json.dumps(
+                [{"insert": [{"id": "remote", "name": str(Path(__file__).with_name("web_remote.mjs"))}]}]
+            )
+        )
+        return DshWindow(self, None, "web", "--patch", patch, "--no-open", "--port", "0")
+
+
+class DshWindow:
+    """A dsh process, spoken to in JSON-RPC."""
+
+    def __init__(self, host, session, *profile):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        self.process = host.island.start(host.program(), "--profile", "sdk", **pipes)
+        self.process = host.island.start(host.program(), "--profile", *profile, **pipes)
         self.session = session or f"session-{uuid.uuid4()}"
         self._replies = {}
         threading.Thread(target=self._read, daemon=True).start()
@@ -84,7 +98,7 @@ class DshWindow:
 
     def _read(self):
         with self.process.stdout:
-            for message in map(json.loads, self.process.stdout):
+            for message in (json.loads(line) for line in self.process.stdout if line.startswith("{")):
                 self._replies[message.get("id")] = message
 
     def _ask(self, method, **params):
@@ -123,12 +137,45 @@ class ClaudeCode(Host):
 
     def open(self, session=None):
         which = ["--resume", session] if session else []
+        before = self._connections()
         window = Terminal(self.island, self.program(), "--permission-mode", "manual", *which)
         window.expect("manual mode on")
+        # It takes prompts before its MCP servers are up.
+        wait_for(lambda: self._connections() > before)
         return window
+
+    def _connections(self):
+        logs = self.island.home.glob(".cache/claude-cli-nodejs/*/mcp-logs-duebook/*")
+        return sum(log.read_text().count("Successfully connected") for log in logs)
 
     def once(self, words):
         return self.island.run(self.program(), "--print", words)
+
+
+class ClaudeStream(ClaudeCode):
+    """As editors and the Agent SDK run it."""
+
+    def open(self, session=None):
+        which = ["--resume", session] if session else []
+        before = self._connections()
+        formats = ["--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "text": True}
+        window = ClaudePipe(self.island.start(self.program(), *formats, *which, **pipes))
+        wait_for(lambda: self._connections() > before)
+        return window
+
+
+class ClaudePipe:
+    def __init__(self, process):
+        self.process = process
+
+    def enter(self, words):
+        message = {"type": "user", "message": {"role": "user", "content": words}}
+        print(json.dumps(message), file=self.process.stdin, flush=True)
+
+    def close(self):
+        self.process.stdin.close()
+        self.process.wait(60)
 
 
 class Codex(Host):
@@ -170,6 +217,7 @@ trust_level = "trusted"
         window = Terminal(self.island, self.program(), *self.options, *which)
         if not is_trusted:
             window.expect("Trust all and continue")
+            time.sleep(2)  # It drops keys that come just as a dialog opens.
             window.enter("2" if self.trusts_hooks else "3")
         window.expect("scripted default")
         return window

@@ -107,6 +107,9 @@ def idle_follow_up(stage, window):
     their_words, _, theirs = stage.create(bystander)
     words, prompt, schedule = stage.create(window)
     assert schedule.session != theirs.session
+    assert "Schedule a prompt that comes back" in str(stage.model.conversation(words)), (
+        "the skill is not offered"
+    )
     fire = stage.book.trigger(schedule.id)
     assert moves(stage.arrival(prompt, fire.id), words) == ["call", "answer"]
     assert (stage.book.fire(fire.id).way, stage.book.fire(fire.id).attempt) == ("handover", 1)
@@ -147,8 +150,11 @@ def resume_when_cold(stage, _):
     words, prompt, schedule = stage.create(window)
     stage.close(window, schedule.session)
     assert not stage.book.session(schedule.session).stopped
+    report = {"task_id": schedule.id, "fire_id": stage.book.dump().last_ids[1] + 1, "status": "completed"}
+    stage.model.script_for(prompt, Call("cron_report", report))
     fire = stage.book.trigger(schedule.id)
     assert words in str(stage.arrival(prompt, fire.id))
+    wait_for(lambda: stage.book.fire(fire.id).report)
     assert stage.book.fire(fire.id).way == ("handover" if stage.host.lingers else "resume")
 
 

@@ -22,12 +22,15 @@ from duebook.agents.hosts.line import address, receive, send
 from duebook.agents.hosts.live import POLL_S, LiveSession, log
 from duebook.agents.hosts.resume import queue_command
 from duebook.book.operations import Operations
+from duebook.errors import Refused
 
 _STEPS = {"PostToolUse", "PostToolUseFailure"}
 _TURN_GOES_ON = {"UserPromptSubmit", *_STEPS}
 _TURN_ENDS = {"Stop", "StopFailure", "Interrupt"}
 _OPENS = {"SessionStart", "ToolCall"}
 
+_STEP_BYTES = 10_000
+"""Claude Code moves what a hook says beyond this into a file."""
 _RECEIPT_S = 30
 _WAKE_S = 30
 """A host that was woken counts as busy for this long, or until a hook says how it is."""
@@ -40,6 +43,11 @@ def _is_alive(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
+
+
+def _is_piped(options: list[str]) -> bool:
+    """Editors and the Agent SDK send Claude Code its turns through a pipe."""
+    return "--input-format stream-json" in " ".join(options).replace("=", " ")
 
 
 def _tell(line: socket.socket, text: str) -> bool:
@@ -101,15 +109,30 @@ class Conversation:
 class ClaudeConversation(Conversation):
     def __init__(self, book: Operations, launch: Launch, host: psutil.Process, name: str) -> None:
         super().__init__(book, launch, host, name)
+        self._book = book
+        self._is_piped = _is_piped(host.cmdline())
         self._waiters: list[socket.socket] = []
+        self._news = threading.Event()
         self._lock = threading.Lock()
+
+    def hear(self, event: str) -> None:
+        super().hear(event)
+        if event in _TURN_GOES_ON:
+            self._news.set()
 
     def park(self, waiter: socket.socket) -> None:
         """Keep the newest, whose timeout is furthest off."""
-        (self._swap if self.can_wake else _dismiss)(waiter)
+        # When its input ends, a piped host stays 30 s for a waiter. Spare those that scheduled nothing.
+        is_wanted = self.can_wake and (not self._is_piped or self._expects_a_prompt())
+        (self._swap if is_wanted else _dismiss)(waiter)
+
+    def _expects_a_prompt(self) -> bool:
+        """A schedule that has ended may still owe its notice."""
+        return bool(self._book.schedules(session=self.session.id, ended=True, limit=1))
 
     def close(self) -> None:
         self._swap(None)
+        self._news.set()
         super().close()
 
     def _swap(self, waiter: socket.socket | None) -> None:
@@ -119,9 +142,12 @@ class ClaudeConversation(Conversation):
             _dismiss(line)
 
     def ends_with_its_turn(self, options: list[str]) -> bool:
-        if "--input-format stream-json" in " ".join(options).replace("=", " "):
+        if _is_piped(options):
             return False
-        return "-p" in options or "--print" in options or not self.host.terminal()
+        is_print = (
+            "-p" in options or "--print" in options or os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli"
+        )
+        return is_print or not self.host.terminal()
 
     def is_idle(self) -> bool:
         state = claude_state.state_of(self.launch.adapter.folder.parent, self.host.pid)
@@ -138,16 +164,29 @@ class ClaudeConversation(Conversation):
             if not self._waiters:
                 return False
             waiter = self._waiters.pop()
+            self._news.clear()
+        # A host that is on its way out reads a waiter's text and drops it. Only a turn shows that it was taken.
         with waiter:
-            return _tell(waiter, text)
+            return _tell(waiter, text) and self._news.wait(_RECEIPT_S) and not self.woken_until
 
 
 class CodexConversation(Conversation):
+    _was_interrupted = False
+
+    def hear(self, event: str) -> None:
+        super().hear(event)
+        if event == "UserPromptSubmit":
+            self._was_interrupted = False
+        elif event == "Interrupt":
+            # Codex now holds its queue until the user's next turn. Fires that wait here can still coalesce.
+            self._was_interrupted = True
+
     def ends_with_its_turn(self, options: list[str]) -> bool:
         return not {"exec", "e", "review"}.isdisjoint(options)
 
     def is_idle(self) -> bool:
-        return self.busy_since is None or time.time() - self.busy_since > _SILENCE_S
+        is_quiet = self.busy_since is None or time.time() - self.busy_since > _SILENCE_S
+        return is_quiet and not self._was_interrupted
 
     def wake(self, text: str) -> bool:
         command = queue_command(list(self.launch.program), self.name, text)
@@ -166,7 +205,7 @@ class Attendant:
     def serve(self, listener: socket.socket) -> None:
         listener.settimeout(POLL_S)
         try:
-            while _is_alive(self._host) and os.path.exists(address(self._host.pid)):
+            while _is_alive(self._host) and self._is_current():
                 with contextlib.suppress(TimeoutError):
                     threading.Thread(target=self._answer, args=(listener.accept()[0],), daemon=True).start()
                 for conversation in list(self._open.values()):
@@ -178,6 +217,15 @@ class Attendant:
             for name in list(self._open):
                 self._end(name)
 
+    def _is_current(self) -> bool:
+        """Codex's background server outlives a restart of its window, and so may outlive a run of setup."""
+        try:
+            return Adapter.read(self._adapter.folder).store == self._adapter.store and os.path.exists(
+                address(self._host.pid)
+            )
+        except Refused:
+            return False
+
     def _answer(self, line: socket.socket) -> None:
         try:
             request = receive(line)
@@ -188,7 +236,7 @@ class Attendant:
                     return conversation.park(line)
                 conversation.hear(request["event"])
                 if request["event"] in _STEPS:
-                    conversation.session.hand_over("step", lambda text: _tell(line, text))
+                    conversation.session.hand_over("step", lambda text: _tell(line, text), _STEP_BYTES)
                 elif request["event"] in _OPENS:
                     conversation.session.join()
         except Exception as error:

@@ -121,6 +121,8 @@ class Bridge:
                 for t in tools.TOOLS
             ]
             self._say({"id": heard["id"], "tools": listed})
+        elif event == "can_load":
+            threading.Thread(target=self._load_awaited, args=(heard["archived"],), daemon=True).start()
         elif event == "receipt":
             if receipt := self._receipts.get(heard["id"]):
                 receipt.put(bool(heard.get("handed_over")))
@@ -129,8 +131,16 @@ class Bridge:
                 threading.Thread(target=closed.session.close).start()
         else:
             conversation = self._note(heard)
-            if event in ("step", "call"):
-                threading.Thread(target=self._answer, args=(heard, conversation), daemon=True).start()
+            if answer := {"step": self._step, "call": self._call}.get(event):
+                threading.Thread(target=answer, args=(heard, conversation), daemon=True).start()
+
+    def _load_awaited(self, archived: list[str]) -> None:
+        """Only the web server can open its conversations, so it keeps open those with prompts to come."""
+        for session in self.book.sessions():
+            if not (session.resume or session.id in archived) and self.book.schedules(
+                session=session.id, limit=1
+            ):
+                self._say({"load": session.id})  # dsh passes over one that is not its own.
 
     def _note(self, heard: Message) -> Conversation | None:
         """None for a child, which owns nothing."""
@@ -147,21 +157,24 @@ class Bridge:
             conversation.tools_began.pop(heard["id"], None)
         return conversation
 
-    def _answer(self, heard: Message, conversation: Conversation | None) -> None:
+    def _step(self, heard: Message, conversation: Conversation | None) -> None:
         reply = {"id": heard["id"]}
         try:
-            if heard["event"] == "call":
-                session = conversation.session.id if conversation else heard["header"]["id"]
-                who = self.launch(heard["header"]).caller(self.book, session, child=not conversation)
-                result = tools.call(
-                    self.book, who, _OWN_NAMES.get(heard["tool"], heard["tool"]), heard["input"]
-                )
-                reply["result"] = tools.reply_text(result)
-            elif conversation:
+            if conversation:
                 conversation.session.hand_over("step", lambda text: self.deliver({**reply, "text": text}))
-        except Exception as error:
-            log.warning("duebook: %r", error)
+        except Exception as problem:
+            log.warning("duebook: %s", problem)
         self._say(reply)  # After a delivery the plugin no longer waits for this, and drops it.
+
+    def _call(self, heard: Message, conversation: Conversation | None) -> None:
+        header, name = heard["header"], _OWN_NAMES.get(heard["tool"]) or heard["tool"]
+        try:
+            session = conversation.session.id if conversation else header["id"]
+            caller = self.launch(header).caller(self.book, session, child=not conversation)
+            reply = tools.call(self.book, caller, name, heard["input"])
+        except Exception as problem:
+            reply = tools.refusal(problem)
+        self._say({"id": heard["id"], "result": tools.reply_text(reply)})
 
 
 def main(folder: str) -> None:

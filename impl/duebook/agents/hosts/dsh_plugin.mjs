@@ -8,7 +8,8 @@ export const inject = ['agents', 'sessions', 'tools']
 
 export async function apply(ctx, { bridge: [program, ...args] }) {
   const replies = new Map()
-  let bridge, restart, disposed
+  let bridge, restart, disposed, registered
+  let failures = 0
 
   const tell = (message) => bridge?.stdin.write(JSON.stringify(message) + '\n')
   const about = (agent) => ({ header: agent.session.header, status: agent.status })
@@ -42,6 +43,7 @@ export async function apply(ctx, { bridge: [program, ...args] }) {
     })
 
   function hear(said) {
+    if (said.load) return ctx.get('sessionController')?.resolveAgent(said.load).catch(() => {})
     if (said.conversation) {
       const agent = ctx.agents.get(said.conversation)
       return receipt(said.id, agent, follow(agent, said))
@@ -49,6 +51,17 @@ export async function apply(ctx, { bridge: [program, ...args] }) {
     replies.get(said.id)?.(said)
     replies.delete(said.id)
   }
+
+  const register = (tool) =>
+    ctx.tools.register({
+      ...tool,
+      output: { schema: { type: 'string' }, render: (_, text) => [{ type: 'text', text }] },
+      async execute(input, { agent }) {
+        const { result } = await ask('call', { tool: tool.name, input, ...about(agent) }, 120_000)
+        if (!result) throw new Error('Duebook did not answer. List the schedules before you try again.')
+        return result
+      },
+    })
 
   async function start() {
     // Detached, so that Ctrl-C does not reach it. It leaves when its input closes.
@@ -58,14 +71,15 @@ export async function apply(ctx, { bridge: [program, ...args] }) {
     bridge.on('close', () => {
       bridge = undefined
       for (const id of [...replies.keys()]) hear({ id })
+      if (!disposed) restart = setTimeout(start, 1000 * 2 ** Math.min(failures++, 8)).unref()
     })
     createInterface({ input: bridge.stdout }).on('line', (line) => hear(JSON.parse(line)))
     const { execPath, argv } = process
     const { tools } = await ask('hello', { execPath, argv, profile: ctx.get('profileContext')?.name }, 25_000)
-    if (!tools) return []
-    bridge?.on('close', () => disposed || (restart = setTimeout(start, 1000).unref()))
+    if (!tools || disposed) return bridge?.kill()
+    failures = 0
+    registered ??= tools.map(register)
     for (const agent of ctx.agents.list()) tell({ event: 'status', ...about(agent) })
-    return tools
   }
 
   ctx.effect(() => () => {
@@ -93,15 +107,8 @@ export async function apply(ctx, { bridge: [program, ...args] }) {
     }
   })
 
-  for (const tool of await start()) {
-    ctx.tools.register({
-      ...tool,
-      output: { schema: { type: 'string' }, render: (_, text) => [{ type: 'text', text }] },
-      async execute(input, { agent }) {
-        const { result } = await ask('call', { tool: tool.name, input, ...about(agent) }, 120_000)
-        if (!result) throw new Error('Duebook did not answer. List the schedules before you try again.')
-        return result
-      },
-    })
-  }
+  await start()
+  ctx.inject(['sessionController', 'workspaceRegistry'], ({ workspaceRegistry }) => {
+    tell({ event: 'can_load', archived: workspaceRegistry.archivedSessionIds })
+  })
 }

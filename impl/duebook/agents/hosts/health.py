@@ -1,7 +1,10 @@
 """Whether each host's adapter is installed, and would work."""
 
+import json
 import os
+import re
 import shutil
+import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -52,12 +55,16 @@ def _problems(adapter: Adapter) -> list[str]:
         found.append(
             "Codex does not trust its hooks yet, so nothing is steered. Trust them in Codex's /hooks."
         )
+    if adapter.host == "claude-code" and not found and _has_hooks_off(adapter.folder.parent):
+        found.append("Claude Code's hooks are off. Take disableAllHooks out of its settings.json.")
     return found
 
 
-def _start_failure(adapter: Adapter) -> str | None:
-    import subprocess
+def _has_hooks_off(home: Path) -> bool:
+    return bool(json.loads((home / "settings.json").read_bytes()).get("disableAllHooks"))
 
+
+def _start_failure(adapter: Adapter) -> str | None:
     needed = ["duebook"] if adapter.host == "dsh" else ["duebook", "mcp"]
     find = f"import importlib.util as u; print(*[n for n in {needed} if not u.find_spec(n)])"
     tried = subprocess.run([adapter.python, "-P", "-c", find], capture_output=True, text=True)
@@ -71,9 +78,6 @@ def _start_failure(adapter: Adapter) -> str | None:
 
 
 def _has_untrusted_hooks(home: Path) -> bool:
-    import json
-    import re
-
     from duebook.agents.hosts.install import is_ours
 
     trusted = tomllib.loads((home / "config.toml").read_text("utf-8-sig")).get("hooks", {}).get("state", {})

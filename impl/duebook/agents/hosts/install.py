@@ -26,6 +26,8 @@ UNASKED_TOOLS = ("cron_list", "cron_report", "cron_delete", "schedule_list", "sc
 _HERE = Path(__file__).parent
 _OURS = f"{__package__}."
 _HOOK_TIMEOUT_S = 30
+_CODEX_GRACE = "mcp_optional_startup_grace_ms"
+_CODEX_GRACE_MS = 10_001  # odd, so that --remove can tell it from a value that the user chose
 _WAITER_TIMEOUT_S = 2_000_000  # 23 days; a JavaScript timer overflows at 24.8
 
 
@@ -108,7 +110,11 @@ def _codex(adapter: Adapter, wanted: bool) -> Iterator[Change]:
 
     def edit(settings: Settings) -> None:
         _set_server(settings, "mcp_servers", adapter, wanted)
+        if not wanted and settings.get(_CODEX_GRACE) == _CODEX_GRACE_MS:
+            del settings[_CODEX_GRACE]
         if wanted:
+            # By default a first turn goes without the tools of a server that takes a second to start.
+            settings.setdefault(_CODEX_GRACE, _CODEX_GRACE_MS)
             server = settings["mcp_servers"][NAME]
             # Codex gives a server only the variables that it names.
             with _part(server, "env_vars", []) as passed:

@@ -18,6 +18,7 @@ from duebook.agents.hosts.adapter import DEDICATED, HOMES, NEW, Adapter
 from duebook.agents.tools import DEDICATED_PREFIX, Caller
 from duebook.book.operations import Operations
 from duebook.book.presence import machine_name
+from duebook.errors import Refused
 
 
 @attrs.frozen
@@ -38,10 +39,18 @@ class Launch:
         return book.describe_session(session, resume, machine_name(), False).id
 
     def caller(self, book: Operations, session: str, child: bool) -> Caller:
+        """By the record as it is now, so that jobs are off as soon as the operator turns them off."""
+        current = Adapter.read(self.adapter.folder)
+        if current.store != self.adapter.store:
+            raise Refused(
+                "store_changed",
+                "Duebook has been set up with another store. Ask the user to restart the host.",
+            )
+
         def open_session() -> str:
             return self.describe(book, f"{DEDICATED_PREFIX}{uuid.uuid4()}", NEW)
 
-        return Caller(session, child, self.adapter.allow_jobs, self.cwd, open_session)
+        return Caller(session, child, current.allow_jobs, self.cwd, open_session)
 
     def _command(self, conversation: str, dedicated: str) -> str:
         """Of the environment only places are stored, never credentials. An empty value stands for unset."""

@@ -19,7 +19,7 @@ def connect(folder: str, host_pid: int) -> socket.socket:
     """Starts the attendant if there is none. This leaves the process in the adapter's `run` folder."""
     run = os.path.join(folder, "run")
     if not os.path.isdir(run):
-        os.stat(folder)  # An adapter that was removed stays removed.
+        os.stat(os.path.join(folder, "adapter.json"))  # An adapter that was removed stays removed.
         os.makedirs(run, mode=0o700, exist_ok=True)
     os.chdir(run)
     return _dial(host_pid) or _start(folder, host_pid)

@@ -4,7 +4,9 @@ import logging
 import threading
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 
+from duebook.actions.command import MAX_WORD_BYTES
 from duebook.agents.hosts.launch import Launch, session_of
 from duebook.agents.inbox import Inbox
 from duebook.book.operations import Operations
@@ -49,14 +51,18 @@ class LiveSession:
                 self._is_described = True
             return self._inbox
 
-    def hand_over(self, boundary: str, deliver: Deliver) -> None:
+    def hand_over(self, boundary: str, deliver: Deliver, most_bytes: int = MAX_WORD_BYTES) -> None:
+        """As one text, the oldest prompt and as many more as fit. By default it fits a program's argument."""
         with self._lock:
             if (inbox := self.join()) and (deliveries := inbox.take(boundary)):
-                taken = False
+                sizes = accumulate(len(delivery.text.encode()) + 2 for delivery in deliveries)
+                fitting, taken = max(1, sum(size <= most_bytes for size in sizes)), 0
                 try:
-                    taken = deliver("\n\n".join(delivery.text for delivery in deliveries))
+                    if deliver("\n\n".join(delivery.text for delivery in deliveries[:fitting])):
+                        taken = fitting
                 finally:
-                    (inbox.acknowledge if taken else inbox.give_back)(deliveries)
+                    inbox.acknowledge(deliveries[:taken])
+                    inbox.give_back(deliveries[taken:])
 
     def close(self) -> None:
         """The session turns cold."""

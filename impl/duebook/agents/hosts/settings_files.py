@@ -88,7 +88,9 @@ def toml_file(path: Path, edit: Callable[[Settings], None]) -> Change:
         if (wanted := settings.unwrap()) == original:
             return text
         # tomlkit puts a table among dotted keys where it would swallow the keys that follow.
-        for written in (tomlkit.dumps(settings), f"{text}\n{tomlkit.dumps(_added(original, wanted))}"):
+        added = _added(original, wanted)
+        keys = {key: added.pop(key) for key in list(added) if not isinstance(added[key], dict)}
+        for written in (tomlkit.dumps(settings), f"{tomlkit.dumps(keys)}{text}\n{tomlkit.dumps(added)}"):
             if tomlkit.parse(written).unwrap() == wanted:
                 return written.rstrip("\n") + "\n"
         raise ValueError("its tables are laid out in a way that setup cannot add to")
