@@ -114,7 +114,11 @@ class Attempt:
         frames = problem.__traceback__
         while frames is not None and frames.tb_frame.f_code.co_filename == __file__:
             frames = frames.tb_next
-        return self.failed("".join(traceback.format_exception(type(problem), problem, frames)))
+        try:
+            lines = traceback.format_exception(type(problem), problem, frames)
+        except Exception:  # some exceptions raise when they are asked for an attribute that they lack
+            lines = [*traceback.format_tb(frames), _described(problem)]
+        return self.failed("".join(lines))
 
     def failed(self, error: str) -> Outcome:
         storable = error[-MAX_ERROR:].replace("\0", "\\x00").encode(errors="backslashreplace").decode()
@@ -163,14 +167,23 @@ def call_directly(task: Task[..., Any], call: Callable[[], R]) -> R:
     return cast(R, awaited(result)) if isinstance(result, CoroutineType) else result
 
 
+def _described(value: object) -> str:
+    import reprlib
+
+    brief = reprlib.Repr()
+    brief.maxother = 200
+    try:
+        return brief.repr(value)
+    except Exception:  # an integer of thousands of digits
+        return f"<a huge {type(value).__name__}>"
+
+
 def result_text(result: object) -> str:
     """The work is done, so a result that cannot be kept as it is does not fail the fire and run it again."""
     try:
         text = _encode(result)
     except Exception:
-        import reprlib
-
-        text = _encode(reprlib.repr(result))
+        text = _encode(_described(result))
     if len(text) > MAX_RESULT_BYTES:
         log.warning("A task's result of %d bytes was not kept. The most is %d.", len(text), MAX_RESULT_BYTES)
         return _encode(f"[a result of {len(text):,} bytes was not kept; the most is {MAX_RESULT_BYTES:,}]")

@@ -151,7 +151,7 @@ def _handle(request: bytes, reply: Callable[[bytes], None]) -> None:
             tree = Tree()
             book = Operations(_persist(lambda: open_store(order["location"])))
             stack.callback(book.close)
-            presence = Presence(book.store, "runner", fire=fire_id)
+            presence = _persist(lambda: Presence(book.store, "runner", fire=fire_id))
             stack.callback(presence.close)
             fire = _persist(lambda: _adopt(book, presence.holder, lease_ms, fire_id, attempt))
         except Exception as error:

@@ -226,8 +226,9 @@ class Inbox:
             _require_open(self._book, self.session)
             if self._unsure:
                 held = self._book.held_by(worker.holder.id)
-                strays = [(f.id, f.attempt) for f in held if f.way == "handover" and f.id not in self._out]
-                self._unsettled += [Outcome(*stray, "returned") for stray in strays]
+                taken = {(fire.id, fire.attempt) for fire in held if fire.way == "handover"}
+                strays = taken - {(each.fire_id, each.attempt) for each in self._out.values()}
+                self._unsettled += [Outcome(*stray, "returned") for stray in sorted(strays)]
                 self._unsure = False
             self._settle(worker, [], "ok")
             if wait_ms := self._book.peek(worker.holder, probe=worker.probe, boundary=boundary):

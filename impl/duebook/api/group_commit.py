@@ -14,10 +14,11 @@ _INTERRUPTED = "The thread that was committing this schedule was interrupted. Ad
 
 
 class _Request:
-    __slots__ = ("done", "plan", "reply")
+    __slots__ = ("done", "plan", "reply", "thread")
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
+        self.thread = threading.get_ident()
         self.reply: Added | BaseException | None = None  # still None when woken means: lead the next commit
         self.done = threading.Lock()
         self.done.acquire()
@@ -40,6 +41,10 @@ class GroupCommit:
         if self._pid != os.getpid():  # a fork leaves the leader behind
             self._reset()
         request = _Request(plan)
+        if (leader := self._leader) is not None and leader.thread == request.thread:
+            return self._add([plan])[
+                0
+            ]  # a signal handler, which would wait for the add that it has interrupted
         try:
             with self._lock:
                 self._waiting.append(request)

@@ -8,6 +8,7 @@ from typing import Any
 
 from duebook.book.reading import Reading
 from duebook.core.records import Holder
+from duebook.errors import StoreError, StoreUnavailable
 from duebook.store.base import Store
 from duebook.system import locks
 
@@ -38,7 +39,13 @@ class Presence:
     ) -> None:
         described = json.dumps({"pid": os.getpid(), **about})
         self.holder = Holder(os.urandom(6).hex(), kind, session, machine_name(), port, described)
-        self._lock = locks.HolderLock(store.lock_folder, self.holder.id)
+        try:
+            self._lock = locks.HolderLock(store.lock_folder, self.holder.id)
+        except OSError as problem:
+            message = f"A lock cannot be made in {store.lock_folder}: {problem.strerror}."
+            if problem.errno in locks.NO_ROOM:
+                raise StoreUnavailable("store_unavailable", message) from problem
+            raise StoreError("store_inaccessible", message) from problem
 
     def close(self) -> None:
         self._lock.close()

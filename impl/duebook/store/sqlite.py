@@ -13,7 +13,7 @@ import apsw
 
 from duebook.core.change import Change
 from duebook.core.records import Holder, Schedule
-from duebook.errors import StoreError
+from duebook.errors import StoreError, StoreUnavailable
 from duebook.store.doorbell import Doorbell, ring_ports
 from duebook.store.rows import Columns, Row, limits_from
 from duebook.store.sqlite_file import connect, translated
@@ -25,6 +25,10 @@ T = TypeVar("T")
 _ROWS_AT_ONCE = (128, 16, 4, 1)
 """Many rows to a statement is faster, and gives up the interpreter's lock less often: beside a task that computes,
 getting that lock back takes 5 ms each time. A few fixed sizes keep the statements prepared."""
+
+_INTERRUPTING = (
+    "This thread is already using the store. From a signal handler, hand the call to another thread."
+)
 
 
 def _values(columns: Columns, rows: int) -> str:
@@ -71,7 +75,9 @@ class SqliteTransaction(Transaction):
     def update(self, table: str, columns: Columns, values: Iterable[Row]) -> None:
         self._in_batches(_update, table, columns, values)
 
-    def _in_batches(self, sql: Callable[..., str], table: str, columns: Columns, values: Iterable[Row]) -> None:
+    def _in_batches(
+        self, sql: Callable[..., str], table: str, columns: Columns, values: Iterable[Row]
+    ) -> None:
         flat: list[Any] = reduce(iadd, values, [])
         done = 0
         for rows in _ROWS_AT_ONCE:
@@ -113,6 +119,7 @@ class _Line:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.connection: apsw.Connection | None = None
+        self.in_use = False
 
     def close(self) -> None:
         with self.lock:
@@ -145,7 +152,10 @@ class SqliteStore:
         with line.lock:
             if self._closed:
                 raise StoreError("store_closed", f"The store {self.shown} has been closed.")
+            if line.in_use:  # going on would roll back the transaction that this call has interrupted
+                raise StoreUnavailable("store_busy", _INTERRUPTING)
             try:
+                line.in_use = True
                 connection = line.connection = line.connection or connect(self.location)
                 try:
                     connection.execute(begin)
@@ -162,6 +172,8 @@ class SqliteStore:
             except OSError as problem:
                 message = f"The store {self.shown} cannot be opened: {problem.strerror}."
                 raise StoreError("store_inaccessible", message) from problem
+            finally:
+                line.in_use = False
 
     def announce(self, change: Change, sender: str | None) -> None:
         if ports := [

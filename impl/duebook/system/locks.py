@@ -4,6 +4,7 @@ The system drops a lock when its process ends, however it ends. A pid can be reu
 """
 
 import contextlib
+import errno
 import os
 import sys
 from typing import Literal
@@ -12,6 +13,8 @@ if sys.platform == "win32":
     from duebook.system.locks_windows import create_locked, is_locked, release
 else:
     from duebook.system.locks_posix import create_locked, is_locked, release
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class HolderLock:

@@ -16,6 +16,7 @@ import attrs
 import psutil
 
 from duebook.system import descendants, keeper
+from duebook.system.locks import NO_ROOM
 from duebook.system.start import Ending, Start
 
 assert sys.platform != "win32"
@@ -38,19 +39,22 @@ class Tree:
         os.close(output_sink)
 
     def take_turn(self, path: str) -> bool:
-        """False while an earlier tree lives."""
-        turn = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        with contextlib.suppress(BlockingIOError, FileNotFoundError):
-            fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # Its last owner may have removed the file after it was opened here.
-            if os.path.samestat(os.fstat(turn), os.stat(path)):
-                self._turn = path, turn
-        if self._turn is None:
-            os.close(turn)
-            return False
-        if earlier := os.read(turn, 2 * _MARK_BYTES).decode():
-            descendants.kill_all(lambda: descendants.marked(earlier))
-        os.pwrite(turn, self._mark.encode(), 0)
+        """False while an earlier tree lives, or the disk has no room for the turn's file."""
+        with contextlib.ExitStack() as unless_taken:
+            try:
+                turn = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+                unless_taken.callback(os.close, turn)
+                if not _lock(turn, path):
+                    return False
+                if earlier := os.read(turn, 2 * _MARK_BYTES).decode():
+                    descendants.kill_all(lambda: descendants.marked(earlier))
+                os.pwrite(turn, self._mark.encode(), 0)
+            except OSError as problem:
+                if problem.errno not in NO_ROOM:
+                    raise
+                return False
+            unless_taken.pop_all()
+        self._turn = path, turn
         return True
 
     def start(self, start: Start) -> None:
@@ -88,6 +92,14 @@ class Tree:
     def _orphans(self) -> list[psutil.Process]:
         descendants.reap()
         return descendants.find(self._mark)
+
+
+def _lock(turn: int, path: str) -> bool:
+    with contextlib.suppress(BlockingIOError, FileNotFoundError):
+        fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # Its last owner may have removed the file after it was opened here.
+        return os.path.samestat(os.fstat(turn), os.stat(path))
+    return False
 
 
 def _keep(runner: socket.socket, output_sink: int) -> NoReturn:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
@@ -91,4 +92,7 @@ def _run_until(loop: asyncio.AbstractEventLoop, closed: asyncio.Event) -> None:
     import asyncio
 
     with asyncio.Runner(loop_factory=lambda: loop) as runner:
-        runner.run(closed.wait())
+        while not closed.is_set():
+            # asyncio lets these out of the loop from any task that a task starts. Its parent gets them as well.
+            with suppress(SystemExit, KeyboardInterrupt):
+                runner.run(closed.wait())

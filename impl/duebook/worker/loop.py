@@ -62,7 +62,13 @@ class Worker:
         self._queues = None if queues is None else sorted(queues)
         self._grace_s = grace_s
         self._doorbell = Doorbell()
-        self._presence = Presence(book.store, "host" if session else "worker", session, self._doorbell.port)
+        try:
+            self._presence = Presence(
+                book.store, "host" if session else "worker", session, self._doorbell.port
+            )
+        except BaseException:
+            self._doorbell.close()
+            raise
         self.holder = self._presence.holder
         others = concurrency if queues is None else 0
         self._executor = Executor(book.store, lease_ms, others, queues or {}, self._doorbell.ring, loop)
@@ -176,11 +182,11 @@ class Worker:
             offer=offer,
         )
         self._unsure = False
-        self._renewed(began, stepped.accepted)
         if stepped.joined and self._joined:
             log.warning("This worker stalled past its lease. Its running tasks have passed to others.")
             self._executor.abandon_tasks()
             self._taken.clear()
+        self._renewed(began, stepped.accepted)  # only now, or a slot could begin a stale attempt
         self._joined, self._more = True, stepped.more
         self.probe.forget_released(stepped.released)
         self._size_sweep(stepped, monotonic() - began)

@@ -160,7 +160,9 @@ class Pool:
 
     def _finish(self, attempt: Attempt, task: Task[..., Any], called: float, outcome: Outcome) -> bool:
         if self.running.pop(attempt, False) is False:
-            return False
+            # A new thread may get this one's id, so this one stays until `give_up` has sent its interrupt.
+            with self._lock:
+                return False
         self._shared.outcomes.append(outcome)
         pace_s, took_s = self._shared.pace_s, monotonic() - called
         # A geometric mean, so that a rare slow run of a quick task does not shrink its batches.
@@ -173,10 +175,10 @@ class Pool:
         """End a running attempt from outside its slot, and free the slot."""
         with self._lock:
             interrupt = self.running.pop(attempt, False)
-        if interrupt is not False:
             if callable(interrupt):
                 with suppress(RuntimeError):  # its event loop has closed
                     interrupt()
+        if interrupt is not False:
             if outcome is not None:
                 self._shared.outcomes.append(outcome)
             self._refill()

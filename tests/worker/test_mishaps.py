@@ -1,0 +1,148 @@
+"""Rare turns that once hung an attempt, ended a worker or spoiled a commit."""
+
+import asyncio
+import errno
+import math
+import os
+import sys
+import threading
+
+import pytest
+
+import duebook
+from duebook.errors import StoreUnavailable
+from duebook.system import locks
+from duebook.worker import pool
+from support.jobs import PATIENCE_S, until
+
+
+@pytest.fixture
+def book(tmp_path):
+    with duebook.open(tmp_path / "duebook.db") as book:
+        yield book
+
+
+def no_room(*arguments):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def test_a_result_too_long_to_print_still_completes_its_fire(book):
+    @duebook.task(timeout=5, max_retries=0)
+    def factorial():
+        return math.factorial(3000)
+
+    with book.serving():
+        assert "huge int" in book.defer(factorial).result(PATIENCE_S)
+
+
+def test_an_exception_that_cannot_be_printed_still_fails_its_fire_at_once(book):
+    class ApiError(Exception):
+        def __getattr__(self, name):
+            return {}[name]
+
+    @duebook.task(timeout=5, max_retries=0)
+    def unprintable():
+        raise ApiError("the quota is spent")
+
+    with book.serving(), pytest.raises(duebook.NoResult, match="the quota is spent"):
+        book.defer(unprintable).result(PATIENCE_S)
+
+
+def test_an_exit_in_a_subtask_fails_its_task_and_spares_the_event_loop(book):
+    async def leave():
+        sys.exit(3)
+
+    @duebook.task(max_retries=0)
+    async def gathers():
+        await asyncio.gather(leave())
+
+    @duebook.task
+    async def follows():
+        return "ran"
+
+    with book.serving():
+        with pytest.raises(duebook.NoResult, match="SystemExit"):
+            book.defer(gathers).result(PATIENCE_S)
+        assert book.defer(follows).result(PATIENCE_S) == "ran"
+
+
+def test_a_thread_outlives_its_interrupt_so_that_no_other_inherits_it(book, monkeypatch):
+    timed_out, threads, was_alive = threading.Event(), [], []
+
+    @duebook.task(timeout=1, max_retries=0)
+    def ends_as_it_times_out():
+        threads.append(threading.current_thread())
+        timed_out.wait(PATIENCE_S)
+
+    def slow_interrupt(thread_id):
+        timed_out.set()
+        threads[0].join(0.3)
+        was_alive.append(threads[0].is_alive())
+
+    monkeypatch.setattr(pool, "interrupt_thread", slow_interrupt)
+    book.defer(ends_as_it_times_out)
+    book.run_due()
+    assert was_alive == [True]
+
+
+def test_a_call_from_a_signal_handler_spoils_no_commit_that_it_interrupts(book):
+    def interrupted(schedule):
+        with pytest.raises(StoreUnavailable, match="signal handler"):
+            book.add("other", after=60)
+        return {"times": 5}
+
+    schedule = book.add("report", every=60)
+    book.operations.edit(schedule.id, interrupted)
+    assert [each.record.terms.times for each in book.schedules()] == [5]
+
+
+def test_an_add_from_a_signal_handler_does_not_wait_for_the_add_that_it_interrupts(book, monkeypatch):
+    def interrupted(change, sender):
+        monkeypatch.undo()
+        book.add("inner", after=60)
+
+    monkeypatch.setattr(book.operations.store, "announce", interrupted)
+    adder = threading.Thread(target=book.add, args=("outer",), kwargs={"after": 60}, daemon=True)
+    adder.start()
+    adder.join(PATIENCE_S)
+    assert len(book.schedules()) == 2
+
+
+def test_a_worker_with_no_room_for_its_lock_says_so(book, monkeypatch):
+    monkeypatch.setattr(locks, "create_locked", no_room)
+    with pytest.raises(StoreUnavailable, match=os.strerror(errno.ENOSPC)):
+        book.run_due()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the turn is a POSIX lock")
+def test_a_job_waits_for_its_turn_while_the_disk_is_full(tmp_path, monkeypatch):
+    from duebook.system.tree_posix import Tree
+
+    tree = Tree.__new__(Tree)  # with no keeper, which would be a fork of the tests
+    tree._turn, tree._mark = None, "ab"
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "pwrite", no_room)
+        assert not tree.take_turn(str(tmp_path / "turn"))
+    assert tree.take_turn(str(tmp_path / "turn"))
+    os.close(tree._turn[1])
+
+
+def test_a_prompt_taken_again_by_a_step_whose_reply_is_lost_is_not_stranded(book, monkeypatch):
+    real, caller = book.operations.step, threading.current_thread()
+
+    def unanswered(*arguments, **options):
+        stepped = real(*arguments, **options)
+        if threading.current_thread() is caller:
+            raise StoreUnavailable("store_unavailable", "The line dropped.")
+        return stepped
+
+    book.add(duebook.Prompt("s1", "Look."), after=0)
+    with duebook.Inbox(book, "s1") as inbox:
+        (first,) = until(inbox.take)
+        book.operations.settle(
+            book.operations.fire(first.fire_id).holder, 1000, leave=True
+        )  # as if it had lapsed
+        with monkeypatch.context() as patch, pytest.raises(StoreUnavailable):
+            patch.setattr(book.operations, "step", unanswered)
+            inbox.take()
+        assert [each.fire_id for each in inbox.take()] == [first.fire_id]
