@@ -59,11 +59,15 @@ class Operations(Reading):
             lambda change: [each for page in planning.add(change, plans, scope) for each in page]
         )
 
-    def add_in_bulk(self, plans: Sequence[Plan]) -> list[int]:
-        """`add`, keeping only the ids in memory."""
-        return self._command(
-            lambda change: [s.id for page in planning.add(change, plans, None) for s, _ in page]
-        )
+    def add_in_bulk(self, plans: Sequence[Plan], deleting: Sequence[int] = ()) -> list[int]:
+        """`add`, keeping only the ids in memory. The schedules in `deleting` are deleted in the same commit."""
+
+        def command(change: Change) -> list[int]:
+            for schedule_id in sorted(deleting):
+                transitions.delete(change, change.schedule(schedule_id))
+            return [s.id for page in planning.add(change, plans, None) for s, _ in page]
+
+        return self._command(command)
 
     def edit(
         self, schedule_id: int, changes: dict[str, Any] | Callable[[Schedule], dict[str, Any]]
@@ -217,7 +221,10 @@ class Operations(Reading):
 
         def work(transaction: Transaction) -> tuple[None, Change]:
             change = Change(transaction)
-            if transaction.query(query)[0][0]:
+            ((seen,),) = transaction.query(query)
+            if seen >= version:  # a worker that started at the same moment has done it
+                return None, change
+            if seen:
                 clocks.rezone(change)
             transaction.query("UPDATE store SET zone_data = ?1", version)
             return None, change
