@@ -7,6 +7,7 @@ import inspect
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
@@ -41,6 +42,9 @@ class Task(Generic[P, R]):
         inner = inspect.unwrap(function)
         self.is_async = inspect.iscoroutinefunction(function)
         self.file = os.path.realpath(inner.__code__.co_filename) if hasattr(inner, "__code__") else ""
+        # Two methods, or two functions given one name, differ though they share a file.
+        alone = self.variable == self.name or "<locals>" in self.variable
+        self.place = self.file if alone else f"{self.variable} in {self.file}"
         folder = folder or name_of_folder_holding(self.file)
         self.action = attrs.evolve(action, target=f"{folder}/{self.name}") if folder else action
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -69,6 +73,18 @@ class Task(Generic[P, R]):
         """This task under the name that only that folder's workers answer to."""
         return Task(self.function, attrs.evolve(self.action, target=self.name), folder)
 
+    def redefines(self, other: Task[..., Any]) -> bool:
+        """Whether it is the same function, perhaps reloaded, and not another one of the same name."""
+        if self.function == other.function:
+            return True
+        typed_in = self.__module__ == other.__module__ == "__main__"  # each cell of a notebook is a file
+        return (
+            (self.file == other.file or typed_in)
+            and self.variable == other.variable
+            and self.name != "<lambda>"
+            and _captured(self.function) == _captured(other.function)
+        )
+
     def require_fit(self, arguments: Collection[str], field: str = "arguments") -> None:
         names = tuple(arguments)
         if names not in self._fitting:
@@ -79,6 +95,15 @@ class Task(Generic[P, R]):
                 raise Refused("invalid_arguments", message) from None
             if len(self._fitting) < 64:
                 self._fitting.add(names)
+
+
+def _captured(function: Callable[..., Any]) -> list[object]:
+    """The plain values that tell apart the functions that one factory makes."""
+    found = []
+    for cell in getattr(function, "__closure__", None) or ():
+        with suppress(ValueError):  # not assigned yet
+            found.append(cell.cell_contents)
+    return [value for value in found if isinstance(value, str | int | float)]
 
 
 @overload
@@ -123,7 +148,7 @@ def task(
         )
         made = Task(function.function if isinstance(function, Task) else function, action)
         for known_as in {made.name, made.action.target}:
-            _defined.setdefault(known_as, {})[made.file] = made
+            _defined.setdefault(known_as, {})[made.place] = made
             _chosen.pop(known_as, None)
         return made
 
@@ -133,8 +158,9 @@ def task(
 def refuse_unknown(given: Iterable[str], known: tuple[str, ...]) -> None:
     for name in given:
         if name not in known:
+            shown = name if name.isidentifier() and len(name) <= 80 else quoted(name)
             raise Refused(
-                "unknown_option", f"There is no option {name}. The options are: {', '.join(known)}."
+                "unknown_option", f"There is no option {shown}. The options are: {', '.join(known)}."
             )
 
 
@@ -149,7 +175,7 @@ def timeout_ms(timeout: object, field: str) -> int | None:
     return limit_ms
 
 
-_defined: dict[str, dict[str, Task[..., Any]]] = {}  # by name, then by file
+_defined: dict[str, dict[str, Task[..., Any]]] = {}  # by name, then by place
 _chosen: dict[str, Task[..., Any]] = {}
 
 
@@ -175,8 +201,8 @@ class TaskSet:
     def include(self, task: Task[..., Any]) -> None:
         name = task.action.target
         other = self._own.get(name)
-        if other is not None and other.file != task.file and name == task.name:
-            raise Refused("task_name_conflict", clash(task.name, [other.file, task.file]))
+        if other is not None and name == task.name and not task.redefines(other):
+            raise Refused("task_name_conflict", clash(task.name, [other.place, task.place]))
         self._own[name] = _chosen[name] = task
 
     def by_name(self) -> dict[str, Task[..., Any]]:
@@ -189,4 +215,5 @@ class TaskSet:
 
 
 def clash(name: str, files: list[str]) -> str:
-    return f"{' and '.join(files)} each have a task called {name}. Rename one with @duebook.task(name=...)."
+    owners = f"{files[0]} has more than one" if len(set(files)) == 1 else f"{' and '.join(files)} each have a"
+    return f"{owners} task called {name}. Rename one with @duebook.task(name=...)."
