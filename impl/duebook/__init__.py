@@ -47,6 +47,10 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version("duebook")
     for home, names in _HOMES.items():
         if name in names:
             found = globals()[name] = getattr(__import__(f"duebook.{home}", fromlist=[name]), name)

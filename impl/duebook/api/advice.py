@@ -11,7 +11,10 @@ NO_WORKER = "No worker is running, so this will not fire yet. Start one with: du
 
 def can_take(holder: Holder, lane: str, single_machine: bool) -> bool:
     """Whether a worker, by what it said of itself when it joined, serves a lane."""
-    about = json.loads(holder.about)
+    try:
+        about = dict(json.loads(holder.about))
+    except (ValueError, TypeError):
+        return False
     queues = about.get("queues")
     offer = Offer(
         dict.fromkeys(about.get("tasks", ()), 1),

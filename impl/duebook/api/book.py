@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -19,9 +19,10 @@ from duebook.api.plans import Plan
 from duebook.api.views import Fire, Schedule, event_json
 from duebook.api.work import Work
 from duebook.book.operations import Operations
+from duebook.book.paging import each_schedule
 from duebook.core import records, values
 from duebook.core.change import by_id, no_fire, no_schedule
-from duebook.errors import Refused, quoted
+from duebook.errors import Refused, StoreError, quoted
 from duebook.store import open_store
 from duebook.time.clock import Clock
 from duebook.time.durations import parse_duration
@@ -48,6 +49,13 @@ def open(location: str | os.PathLike[str] | None = None, *, clock: Clock | None 
     return Book(Operations(open_store(location, clock=clock)), clock)
 
 
+class _Servings(set["Serving"]):
+    """A book's workers, and what one that is still starting on another thread must know."""
+
+    stops = 0
+    closer: threading.Thread | None = None
+
+
 class Book:
     """Safe to share between threads, and to open before a fork. A call that changes anything returns after the
     change is on disk."""
@@ -59,7 +67,7 @@ class Book:
         self._owner: str | None = None
         self._adding = GroupCommit(operations.add)
         self._advise = partial(warnings_for, operations)
-        self._servings: set[Serving] = set()
+        self._servings = _Servings()
 
     def __repr__(self) -> str:
         return f"<Book {self.operations.store.shown}>"
@@ -72,6 +80,7 @@ class Book:
 
     def close(self) -> None:
         """Stop this book's workers, wait for them, and close the store."""
+        self._servings.closer = threading.current_thread()
         servings = list(self._servings)
         self.stop()
 
@@ -100,7 +109,7 @@ class Book:
 
         view = copy.copy(self)
         view.operations = enlisted(self.operations, connection)
-        view._adding, view._servings = GroupCommit(view.operations.add), set()
+        view._adding, view._servings = GroupCommit(view.operations.add), _Servings()
         return view
 
     def now(self) -> datetime:
@@ -171,9 +180,20 @@ class Book:
         self, *, all: bool = False, owner: str | None = None, key: str | None = None, limit: int | None = None
     ) -> list[Schedule]:
         """The active and paused ones, soonest first; with `all`, also the ended ones, newest first."""
+        return [
+            self._view(record)
+            for record in self.operations.schedules(**self._filters(all, owner, key, limit))
+        ]
+
+    def each_schedule(
+        self, *, all: bool = False, owner: str | None = None, key: str | None = None, limit: int | None = None
+    ) -> Iterator[Schedule]:
+        """`schedules`, read a page at a time."""
+        return map(self._view, each_schedule(self.operations, **self._filters(all, owner, key, limit)))
+
+    def _filters(self, ended: bool, owner: str | None, key: str | None, limit: int | None) -> dict[str, Any]:
         owner, key = values.optional_name(owner, "owner"), values.optional_name(key, "key")
-        found = self.operations.schedules(ended=all, owner=self._own(owner), key=key, limit=_limit(limit))
-        return [self._view(record) for record in found]
+        return {"ended": ended, "owner": self._own(owner), "key": key, "limit": _limit(limit)}
 
     def fire(self, fire: FireId) -> Fire:
         record = self.operations.fire(_number(fire, "fire"))
@@ -206,13 +226,25 @@ class Book:
         self, schedule: ScheduleId, /, *, fields: Mapping[str, str] | None = None, **options: Any
     ) -> Schedule:
         """Change what is named and keep the rest. None clears an option. `action=` gives other work."""
-        read = Options(options, EDIT_OPTIONS, fields)
-        for work in (options.get("action"), options.get("on_failure")):
-            if isinstance(work, Task):
-                self.tasks.include(work)
-        return self._view(
-            self.operations.edit(self._id(schedule), partial(read.changes, tasks=self.tasks.by_name()))
-        )
+        return self.edit_with(schedule, lambda old: options, fields)
+
+    def edit_with(
+        self,
+        schedule: ScheduleId,
+        options_for: Callable[[Schedule], Mapping[str, Any]],
+        fields: Mapping[str, str] | None = None,
+    ) -> Schedule:
+        """`edit` with options that depend on the schedule. It is locked meanwhile, so no other edit is lost."""
+
+        def changes(record: records.Schedule) -> dict[str, Any]:
+            options = options_for(self._view(record))
+            read = Options(options, EDIT_OPTIONS, fields)
+            for work in (options.get("action"), options.get("on_failure")):
+                if isinstance(work, Task):
+                    self.tasks.include(work)
+            return read.changes(record, self.tasks.by_name())
+
+        return self._view(self.operations.edit(self._id(schedule), changes))
 
     def pause(self, schedule: ScheduleId) -> Schedule:
         return self._view(self.operations.pause(self._id(schedule)))
@@ -265,13 +297,26 @@ class Book:
 
     def serve(self, folder: Folder | None = None, **options: Any) -> Any:
         """Run a worker until `stop`, `close`, SIGTERM or Ctrl-C. Inside an event loop, await the result."""
+        servings, stops = self._servings, self._servings.stops
+
+        def overtaken() -> bool:
+            return servings.stops != stops or servings.closer not in (None, threading.current_thread())
+
         from duebook.api.serving import running_loop
 
-        serving = self.serving(folder, **options)
-        return serving.run() if running_loop() is None else serving.run_async()
+        try:
+            serving = self.serving(folder, **options)
+            if overtaken():
+                serving.stop()
+            return serving.run() if running_loop() is None else serving.run_async()
+        except StoreError as problem:
+            if problem.code != "store_closed" or not overtaken():
+                raise
+            return None
 
     def stop(self) -> None:
         """Ask this book's workers to stop, without waiting. A task may call it."""
+        self._servings.stops += 1
         for serving in list(self._servings):
             serving.stop()
 

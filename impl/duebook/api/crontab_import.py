@@ -78,13 +78,15 @@ class Import:
         ]
         for line, plan in changed:
             plan.key = self._new_key(plan) if line.schedule is None else line.schedule.key
-        for (line, _), schedule_id in zip(changed, self._book.add_many(p for _, p in changed), strict=True):
+        plans: list[core.Plan] = [plan for _, plan in changed]
+        if not self._label.startswith(PIPE):  # from now on the file answers for what a pipe brought
+            kept = [line.schedule for line in self.lines if line.schedule and line.change == "unchanged"]
+            plans += [
+                s.record.plan.changed({"label": self._label}) for s in kept if _source(s).startswith(PIPE)
+            ]
+        ids = self._book.operations.add_in_bulk(plans, [schedule.id for schedule in self.cancelled])
+        for (line, _), schedule_id in zip(changed, ids, strict=False):
             line.schedule = self._book.schedule(schedule_id)
-        for schedule in self.cancelled:
-            self._book.delete(schedule)
-        for line in self.lines:
-            if line.schedule and _source(line.schedule).startswith(PIPE) and not self._label.startswith(PIPE):
-                self._book.edit(line.schedule, label=self._label)  # from now on the file answers for it
 
     def _new_key(self, plan: Plan) -> str:
         """From the line itself, so that two imports at once make one schedule."""

@@ -174,4 +174,6 @@ class Options:
         elif self.has("prompt"):
             text = prompt_text(self.given["prompt"], self.field("prompt"))
             changes["payload"] = json.dumps(json.loads(schedule.payload) | {"text": text})
+        if "timeout" in self.given and not self.has("timeout"):
+            action = attrs.evolve(action, timeout_ms=None)
         return changes | {"action": self.adjusted(action)}

@@ -13,7 +13,7 @@ from duebook.actions.attempt import in_fire
 from duebook.actions.task import Duration, TaskSet, refuse_unknown
 from duebook.book.operations import Operations
 from duebook.core import values
-from duebook.errors import Refused, quoted
+from duebook.errors import Refused, StoreError, quoted
 from duebook.time.durations import parse_duration
 from duebook.worker.loop import DEFAULT_CONCURRENCY, DEFAULT_GRACE_S, WhenIdle, Worker
 
@@ -192,5 +192,9 @@ class Serving:
 
     async def run_async(self) -> None:
         """Serve until stopped or cancelled."""
-        async with self:
-            await self._ended.wait()
+        try:
+            async with self:
+                await self._ended.wait()
+        except StoreError as problem:
+            if problem.code != "store_closed" or not self._stop_asked:  # closed before it could start
+                raise

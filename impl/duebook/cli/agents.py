@@ -188,7 +188,12 @@ def _live(book: Book) -> set[str | None]:
 
 def _described(record: Session, live: set[str | None]) -> dict[str, Any]:
     """The resume command's environment is left out: it may hold a secret."""
-    resume = None if record.resume is None else json.loads(record.resume)
+    from duebook.actions.command import Command
+
+    try:
+        resume = None if record.resume is None else Command.from_json(json.loads(record.resume)).to_json()
+    except (ValueError, Refused):
+        resume = {"argv": ["(unreadable)"], "cwd": None}
     return {
         "id": record.id,
         "state": "stopped" if record.stopped else "live" if record.id in live else "cold",

@@ -1,11 +1,13 @@
 """`duebook list`, `fires` and `events`."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import TypeVar
 
 import click
 
-from duebook.api.views import Fire, Schedule
+from duebook.api.views import Fire, Schedule, event_json
+from duebook.book.paging import each_event, each_fire
 from duebook.book.presence import live_holders
 from duebook.cli.options import complete_schedule, count, open_book, wants_json
 from duebook.cli.printing import (
@@ -64,7 +66,9 @@ def list_schedules(ended: bool, key: str | None, owner: str | None, limit: str |
             warn(["No worker is running. Start one with: duebook serve"])
 
     if wants_json():
-        print_json_list(schedule.to_json() for schedule in fetch(most))
+        print_json_list(
+            each.to_json() for each in book.each_schedule(all=ended, key=key, owner=owner, limit=most)
+        )
     else:
         advice = "Add one with duebook add." if ended else "See the ended ones with --all."
         _show_page(fetch, most, show, f"No schedules. {advice}")
@@ -93,6 +97,7 @@ def _rule(schedule: Schedule) -> str:
 def fires(schedule_id: str | None, limit: str | None) -> None:
     """List the fires of one schedule or of all, newest first."""
     most, book = count(limit, "--limit"), open_book()
+    number = None if schedule_id is None else book.schedule(schedule_id).id
 
     def show(page: list[Fire]) -> None:
         rows = [(f.id, f.schedule_id, f.state, brief_time(f.record.due), _took(f), _detail(f)) for f in page]
@@ -101,7 +106,7 @@ def fires(schedule_id: str | None, limit: str | None) -> None:
         )
 
     if wants_json():
-        print_json_list(fire.to_json() for fire in book.fires(schedule_id, limit=most))
+        print_json_list(Fire(each).to_json() for each in islice(each_fire(book.operations, number), most))
     else:
         _show_page(lambda n: book.fires(schedule_id, limit=n), most, show, "No fires.")
 
@@ -135,10 +140,10 @@ def events(schedule_id: str | None, limit: str | None) -> None:
     from duebook.core.records import Event
 
     most, book = count(limit, "--limit"), open_book()
-    if wants_json():
-        print_json_list(book.events(schedule_id, limit=most))
-        return
     number = None if schedule_id is None else book.schedule(schedule_id).id
+    if wants_json():
+        print_json_list(map(event_json, islice(each_event(book.operations, number), most)))
+        return
 
     def show(page: list[Event]) -> None:
         rows = [(brief_time(e.at), e.schedule, explain_event(e, local_zone())) for e in page]

@@ -7,6 +7,7 @@ import click
 
 from duebook.api.book import Book
 from duebook.api.plans import Plan
+from duebook.api.views import Schedule
 from duebook.cli.options import chosen_zone, count, open_book, schedule_argument
 from duebook.cli.replies import reply
 from duebook.cli.work import WorkOptions, flag
@@ -55,6 +56,7 @@ _CLEARABLE = (
     "for",
     "times",
     "jitter",
+    "timeout",
     "pause-after",
     "on-failure",
     "label",
@@ -204,16 +206,19 @@ def edit(schedule_id: str, clear: tuple[str, ...], **typed: Any) -> None:
         if name in cleared and name != "env":
             raise Refused("invalid_policy", f"{flag(name)} is both given and cleared. Do one of them.")
     book = open_book()
-    old, now_ms = book.schedule(schedule_id), book.operations.now()
-    shown = old.to_json()
-    if shown["action"] == UNREADABLE or not isinstance(shown.get("arguments", {}), dict):
-        raise Refused(UNREADABLE, f"Schedule {old.id} is unreadable. Delete it and add it again.")
-    zone = chosen_zone(given.get("tz", old.zone))
-    work = WorkOptions(given, old.record, cleared)
-    options = {
-        _API_NAMES.get(name, name): None for name in cleared if name not in ("env", "check", "machine")
-    }
-    changes = options | work.read() | _api_options(given, zone, now_ms)
-    _require_future(given, zone, now_ms)
-    schedule = book.edit(old, fields=_FIELDS, **changes)
-    reply(book, schedule, f"Changed schedule {schedule.id}.", work.warnings)
+    now_ms, warnings = book.operations.now(), list[str]()
+    unset = {_API_NAMES.get(name, name): None for name in cleared if name not in ("env", "check", "machine")}
+
+    def options_for(old: Schedule) -> dict[str, Any]:
+        shown = old.to_json()
+        if shown["action"] == UNREADABLE or not isinstance(shown.get("arguments", {}), dict):
+            raise Refused(UNREADABLE, f"Schedule {old.id} is unreadable. Delete it and add it again.")
+        zone = chosen_zone(given.get("tz", old.zone))
+        work = WorkOptions(given, old.record, cleared)
+        options = work.read() | unset | _api_options(given, zone, now_ms)
+        _require_future(given, zone, now_ms)
+        warnings[:] = work.warnings
+        return options
+
+    schedule = book.edit_with(schedule_id, options_for, _FIELDS)
+    reply(book, schedule, f"Changed schedule {schedule.id}.", warnings)

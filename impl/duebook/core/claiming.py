@@ -50,6 +50,10 @@ def claim(change: Change, holder: Holder, offer: Offer) -> list[Fire]:
         started.append(fire)
         if fire.losses and way == "task":
             holder.suspect = fire.id
+    if not started:  # fires whose schedules' rows were lost would head their lanes for ever
+        for _, fire_id, _ in chosen:
+            if fire_id not in fires:
+                change.rows.shelve_orphan(fire_id)
     return started
 
 

@@ -49,7 +49,7 @@ class Doorbell:
 
 
 def ring_ports(ports: Iterable[int]) -> None:
-    with suppress(OSError):
+    with suppress(OSError, OverflowError):  # a damaged row may hold no port at all
         sender = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
         try:
             for port in ports:

@@ -32,14 +32,24 @@ class _Where:
 
     def page(
         self, transaction: Transaction, select: str, order: str, limit: int | None, skip: int = 0
-    ) -> Any:
+    ) -> list[rows.Row]:
         where, n = " AND ".join(self.conditions), len(self.values)
         sql = f"{select} WHERE {where} ORDER BY {order} LIMIT ?{n + 1} OFFSET ?{n + 2}"
         return transaction.query(sql, *self.values, EVERYTHING if limit is None else limit, skip)
 
 
-def schedules(
+def schedules(transaction: Transaction, **filters: Any) -> list[Schedule]:
+    """See `_schedule_rows` for the filters and the order."""
+    return rows.schedules_from(_schedule_rows(transaction, SCHEDULES, **filters))
+
+
+def schedule_ids(transaction: Transaction, **filters: Any) -> list[int]:
+    return [found for (found,) in _schedule_rows(transaction, "SELECT id FROM schedules", **filters)]
+
+
+def _schedule_rows(
     transaction: Transaction,
+    select: str,
     *,
     ended: bool = False,
     owner: str | None = None,
@@ -48,7 +58,7 @@ def schedules(
     containing: str | None = None,
     limit: int | None = None,
     skip: int = 0,
-) -> list[Schedule]:
+) -> list[rows.Row]:
     """Those that have not ended, soonest first; or with `ended`, all of them, newest first.
 
     `session` selects a session's scope. `key` is looked up among `owner`'s keys. `containing` searches the
@@ -73,7 +83,7 @@ def schedules(
         where.add("lower(terms || payload || coalesce(key, '')) LIKE ? ESCAPE '!'", f"%{lowered}%")
     # `+ 0` keeps the planner from walking the whole wake index for a few rows.
     order = "id DESC" if ended else "wake + 0, id" if narrow else "wake, id"
-    return rows.schedules_from(where.page(transaction, SCHEDULES, order, limit, skip))
+    return where.page(transaction, select, order, limit, skip)
 
 
 def fires(
@@ -102,13 +112,13 @@ def events(transaction: Transaction, *, before: int | None = None, limit: int | 
     """Newest first."""
     where = _Where()
     where.add("id < ?", before)
-    return [rows.event_from(row) for row in where.page(transaction, _EVENTS, "id DESC", limit)]
+    return [rows.listed_event_from(row) for row in where.page(transaction, _EVENTS, "id DESC", limit)]
 
 
 def trail(transaction: Transaction, from_event: int | None, limit: int | None = None) -> list[Event]:
     """One schedule's events, newest first, starting at the given one."""
     found = transaction.query(_TRAIL, from_event or 0, EVERYTHING if limit is None else limit)
-    return [rows.event_from(row) for row in found][:limit]
+    return [rows.listed_event_from(row) for row in found][:limit]
 
 
 def sessions(transaction: Transaction) -> list[Session]:

@@ -37,6 +37,8 @@ class Queries:
     ready = "SELECT ready, id FROM fires WHERE lane = ?1 AND ready <= ?2 ORDER BY ready, id LIMIT ?3"
     held_by = "SELECT id FROM fires WHERE lane = ?1"
     fire_of = "SELECT id FROM fires WHERE occurrence = ?2 AND schedule_id = ?1"
+    shelve_orphan = """UPDATE fires SET lane = NULL
+        WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM schedules WHERE schedules.id = schedule_id)"""
     withdraw = "UPDATE fires SET occurrence = NULL WHERE id = ?1"
 
     holders = f"SELECT {HOLDER.listed} FROM holders"

@@ -72,6 +72,14 @@ def event_from(row: Row) -> Event:
     return Event(id, at, kind, schedule, fire, attempt, reason=reason, **span | json.loads(rare or "{}"))
 
 
+def listed_event_from(row: Row) -> Event:
+    """A damaged event must not hide the others."""
+    try:
+        return event_from(row)
+    except (ValueError, TypeError):
+        return event_from((*row[:-1], None))._replace(error="The rest of this event is unreadable.")
+
+
 @lru_cache(maxsize=16)
 def limits_from(text: str) -> Limits:
     return Limits(**json.loads(text))

@@ -4,6 +4,7 @@ import json
 import os
 import threading
 import weakref
+import zlib
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, reduce
 from operator import iadd
@@ -16,7 +17,7 @@ from duebook.core.records import Holder, Schedule
 from duebook.errors import StoreError, StoreUnavailable
 from duebook.store.doorbell import Doorbell, ring_ports
 from duebook.store.rows import Columns, Row, limits_from
-from duebook.store.sqlite_file import connect, translated
+from duebook.store.sqlite_file import connect, file_identity, fold_log, translated
 from duebook.store.transaction import Transaction
 from duebook.time.clock import Clock, SystemClock
 
@@ -49,10 +50,18 @@ def _update(table: str, columns: Columns, rows: int) -> str:
     return f"UPDATE OR FAIL {table} SET {updates} FROM ({_values(columns, rows)}) WHERE id = column1"
 
 
+def _decoded(value: Any) -> Any:
+    """Damaged text is given up whole: with only its bad bytes replaced, a command would run changed."""
+    try:
+        return value.decode() if isinstance(value, bytes) else value
+    except UnicodeDecodeError:
+        return f"(damaged {zlib.crc32(value):08x})"
+
+
 class SqliteTransaction(Transaction):
     def __init__(self, connection: apsw.Connection, clock: Clock) -> None:
         self.connection = connection
-        self._cursor = cursor = connection.cursor()
+        self._cursor = connection.cursor()
         found = self.query("SELECT mark, last_schedule, last_fire, last_event, limits FROM store")
         try:
             ((self.mark_ms, *self._last_ids, limits),) = found
@@ -60,11 +69,21 @@ class SqliteTransaction(Transaction):
         except (ValueError, TypeError):
             raise apsw.CorruptError("its header row is unreadable") from None
         self._stored = [self.mark_ms, *self._last_ids]
-        self.holders = [Holder(*row) for row in cursor.execute(self.sql.holders)]
+        self.holders = [Holder(*row) for row in self.query(self.sql.holders)]
         self.wall_ms, self.steady_ms = clock.read()  # C1
 
     def query(self, sql: str, *parameters: Any) -> list[Row]:
-        return self._cursor.execute(sql, parameters).fetchall()
+        try:
+            return self._cursor.execute(sql, parameters).fetchall()
+        except UnicodeDecodeError:
+            return self._query_damaged(sql, parameters)
+
+    def _query_damaged(self, sql: str, parameters: Row) -> list[Row]:
+        """One value that is not UTF-8 fails a whole result, so read the text as bytes and decode each alone."""
+        names = [f"c{number}" for number in range(len(self._cursor.get_description()))]
+        as_bytes = ", ".join(f"iif(typeof({name}) = 'text', CAST({name} AS BLOB), {name})" for name in names)
+        wrapped = f"WITH damaged ({', '.join(names)}) AS ({sql}) SELECT {as_bytes} FROM damaged"
+        return [tuple(map(_decoded, row)) for row in self._cursor.execute(wrapped, parameters)]
 
     def id_list(self, values: Collection[int] | Collection[str]) -> str:
         return json.dumps(list(values))
@@ -138,9 +157,11 @@ class SqliteStore:
         # Readers have their own connection, so that they never wait for a commit.
         self._writer, self._reader = _Line(), _Line()
         self._closed = False
+        self._file: tuple[int, int] | None = None
         with _fork_lock:
             _lines.update((self._writer, self._reader))
         self.read(lambda transaction: None)  # refuse a bad file now
+        self._file = file_identity(self.location)
 
     def write(self, work: Callable[[Transaction], T], holder: str | None = None) -> T:
         return self._run(self._writer, "BEGIN IMMEDIATE", work)
@@ -156,6 +177,7 @@ class SqliteStore:
                 raise StoreUnavailable("store_busy", _INTERRUPTING)
             try:
                 line.in_use = True
+                self._require_same_file(line)
                 connection = line.connection = line.connection or connect(self.location)
                 try:
                     connection.execute(begin)
@@ -174,6 +196,17 @@ class SqliteStore:
                 raise StoreError("store_inaccessible", message) from problem
             finally:
                 line.in_use = False
+
+    def _require_same_file(self, line: _Line) -> None:
+        """SQLite would go on writing to a file that nobody else can open."""
+        if self._file not in (None, file_identity(self.location)):
+            if line.connection is not None:
+                fold_log(line.connection)
+            raise StoreError(
+                "store_replaced",
+                f"The store {self.shown} was deleted, moved or replaced while it was open. Start again to use "
+                "what is there now.",
+            )
 
     def announce(self, change: Change, sender: str | None) -> None:
         if ports := [

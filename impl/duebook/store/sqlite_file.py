@@ -1,8 +1,10 @@
 """Opening a SQLite store's file: private, durable, and left untouched unless it is ours."""
 
 import os
+import sys
 import threading
 import time
+from contextlib import suppress
 
 import apsw
 
@@ -77,7 +79,34 @@ def _create_private(path: str) -> None:
     with _creating:
         if not os.path.exists(path):
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+            _drop_stale_index(path)
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+
+
+def _drop_stale_index(path: str) -> None:
+    """Processes that still have a deleted store open would share its log's index with the new one, and ruin it."""
+    if sys.platform != "win32":  # where an open file cannot be deleted
+        import fcntl
+
+        with suppress(FileNotFoundError), open(path + "-shm", "rb") as index:
+            fcntl.flock(index, fcntl.LOCK_EX)  # or a second creator could delete the first one's new index
+            if os.fstat(index.fileno()).st_nlink and not os.path.exists(path):
+                os.unlink(index.name)
+
+
+def file_identity(path: str) -> tuple[int, int] | None:
+    try:
+        found = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return found.st_dev, found.st_ino
+
+
+def fold_log(connection: apsw.Connection) -> None:
+    """Empty the log into the file that it belongs to, so that it is not applied to another put in its place."""
+    connection.set_busy_timeout(1000)
+    with suppress(apsw.Error):
+        connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
 
 
 def _is_empty(connection: apsw.Connection, path: str) -> bool:

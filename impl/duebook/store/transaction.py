@@ -116,6 +116,10 @@ class Transaction(ABC):
     def ready(self, lane: str, limit: int) -> list[tuple[int, int]]:
         return self.query(self.sql.ready, lane, self.wall_ms, limit)
 
+    def shelve_orphan(self, fire: int) -> None:
+        """Take a fire out of its lane if its schedule's row is gone. The audit still reports it."""
+        self.execute(self.sql.shelve_orphan, fire)
+
     def held_by(self, holder: str) -> list[int]:
         return [fire_id for (fire_id,) in self.query(self.sql.held_by, "@" + holder)]
 
@@ -132,7 +136,7 @@ class Transaction(ABC):
 
     def prune(self, through_event: int) -> None:
         for statement in self.sql.prune:
-            self.execute(statement, through_event)
+            self.query(statement, through_event)
 
     def save(self, change: Change, event_rows: list[Row]) -> None:
         # Before the new schedules, since a key may pass from an old schedule to a new one.

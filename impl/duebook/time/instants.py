@@ -62,8 +62,11 @@ def from_datetime(dt: datetime, field: str) -> int:
 
 def to_datetime(ms: int, zone: str = "UTC") -> datetime:
     """The instant as an aware datetime in the zone."""
-    moment = _EPOCH + _MILLISECOND * ms
-    return moment if zone == "UTC" else moment.astimezone(zone_info(zone))
+    try:
+        moment = _EPOCH + _MILLISECOND * ms
+        return moment if zone == "UTC" else moment.astimezone(zone_info(zone))
+    except OverflowError:  # from a damaged row, which must not hide the rest of a listing
+        return to_datetime(MAX_INSTANT_MS if ms > 0 else 0, zone)
 
 
 def format_instant(ms: int) -> str:

@@ -5,6 +5,7 @@ import os
 import pkgutil
 import re
 import time
+from datetime import tzinfo
 from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -80,6 +81,8 @@ class _PackagedZone(ZoneInfo):
 
 def parse_zone(text: object, field: str = "tz") -> str:
     """The zone's name as IANA spells it."""
+    if isinstance(text, tzinfo):
+        text = str(text)
     if isinstance(text, str) and len(text) <= _MAX_NAME_CHARS:
         key = re.sub(r"_?/_?", "/", "_".join(text.lower().split()))
         if _UTC_NAMES.fullmatch(key):
