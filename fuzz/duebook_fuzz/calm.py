@@ -16,13 +16,20 @@ def calm_down(state: State, last: Move, play: Callable[[Move], tuple[State, Json
     that may have one do everything that they are given. `play` makes a move and returns its result.
     """
     silence_ms = max((holder.until - holder.granted for holder in state.holders), default=0)
-    wall = max([state.mark, last.wall] + [fire.ready for fire in state.fires if fire.state in OPEN])
+    all_ready = max([state.mark] + [fire.ready for fire in state.fires if fire.state in OPEN])
     waited_ms = 0
 
     def send(process: str, command: Json) -> Json:
         nonlocal state
         state, reply = play(
-            Move(process, command, wall, last.steady + waited_ms, last.now + waited_ms, last.boot)
+            Move(
+                process,
+                command,
+                last.wall + waited_ms,
+                last.steady + waited_ms,
+                last.now + waited_ms,
+                last.boot,
+            )
         )
         return reply or {}
 
@@ -30,7 +37,7 @@ def calm_down(state: State, last: Move, play: Callable[[Move], tuple[State, Json
     tag = f"calm.{state.last_event}"
     worker = {"command": "step", "holder": tag, "lease_ms": LEASE_MS, "sweep": 1_000_000}
     # A reboot can put the steady clock just below an old grant, so the silence lasts two leases.
-    for waited_ms in (0, silence_ms, 2 * silence_ms):  # noqa: B007 (`send` reads it)
+    for waited_ms in (0, silence_ms, max(2 * silence_ms, all_ready - last.wall)):  # noqa: B007 (`send` reads it)
         send("worker0", worker)
     hosted = [session.id for session in state.sessions if not session.stopped and not session.child]
     hosts = [worker | {"holder": f"{tag}.{id}", "session": id, "boundary": "idle"} for id in hosted]

@@ -7,6 +7,8 @@ from duebook_model.draft import Marks
 from duebook_model.transitions import FIRE_MOVES, SCHEDULE_MOVES
 
 _RULE = r"[A-Z]\d+"
+ABOUT_THE_CALLER = {"C1", "C2", "G3"}
+"""These say where the model's inputs come from, so they are no branch of it. Seeded defects test the first two."""
 
 
 def expected_marks() -> set[str]:
@@ -19,6 +21,16 @@ def expected_marks() -> set[str]:
     marks |= {f"{rule} {code}" for rule, code in re.findall(r'\.refuse\("(.*?)", "(.*?)"', source)}
     marks |= {f"schedule {old} > {new}" for old, new in SCHEDULE_MOVES}
     return marks | {f"fire {old} > {new}" for old, new in FIRE_MOVES}
+
+
+def rule_counts(specification: str, marks: Marks) -> dict[str, int]:
+    """How often each numbered rule in the text of SPEC.md was reached."""
+    rules = re.findall(rf"^- \*\*({_RULE})\*\*", specification, re.MULTILINE)
+    return {
+        rule: sum(count for mark, count in marks.items() if mark.split()[0] == rule)
+        for rule in rules
+        if rule not in ABOUT_THE_CALLER
+    }
 
 
 def unreached(marks: Marks) -> list[str]:

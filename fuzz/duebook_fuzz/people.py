@@ -1,10 +1,12 @@
 """The commands of users: mostly sensible, often on a boundary, now and then wrong."""
 
+from datetime import UTC, datetime, timedelta
 from random import Random
 from typing import Any
 
 from duebook_fuzz.trace import Json
-from duebook_fuzz.weather import DAY_MS, ZONES, Weather
+from duebook_fuzz.weather import DAY_MS, THEMES, ZONES, Weather, clock_changes
+from duebook_fuzz.yardstick import zone_info
 from duebook_model import State, to_json
 from duebook_model.records import LAST_INSTANT, Schedule
 
@@ -59,7 +61,7 @@ class People:
         plans = [self._plan(state, wall) for _ in range(rng.choice((1, 1, 1, 1, 2, 3)))]
         if not self._uses("keys", 0.12):
             return {"command": "add", "plans": plans, "scope": None}
-        scope = {"owner": rng.choice(OWNERS), "prefix": rng.choice(("", "app:", "a_p", "%"))}
+        scope = {"owner": rng.choice(OWNERS), "prefix": rng.choice(("", "", "app:", "app:a", "a_p", "%"))}
         return {"command": "add", "plans": plans[rng.randrange(2) :], "scope": scope}
 
     def edit(self, state: State, wall: int) -> Json:
@@ -73,7 +75,8 @@ class People:
         return {"command": "resume", "id": self._schedule(state, "paused")[0]}
 
     def trigger(self, state: State, wall: int) -> Json:
-        return {"command": "trigger", "id": self._schedule(state)[0]}
+        opening = [each.id for each in state.schedules if abs((each.plan.start or 0) - wall) <= 1]
+        return {"command": "trigger", "id": opening[0] if opening else self._schedule(state)[0]}
 
     def delete(self, state: State, wall: int) -> Json:
         return {"command": "delete", "id": self._schedule(state, self.rng.choice(("active", "paused")))[0]}
@@ -110,6 +113,8 @@ class People:
         )
 
     def _uses(self, feature: str, chance: float) -> bool:
+        if feature in THEMES[self.weather.theme].features:
+            chance **= 0.35
         return feature in self.weather.features and self.rng.random() < chance
 
     def _errs(self) -> bool:
@@ -130,6 +135,9 @@ class People:
         if not state.schedules or self._errs():
             return rng.randint(0, state.last_schedule + 1), None
         fitting = [schedule for schedule in state.schedules if schedule.state == wanted]
+        if rng.random() < 0.4:
+            busy = {fire.schedule for fire in state.fires if fire.state == "running"}
+            fitting = [schedule for schedule in fitting if schedule.id in busy] or fitting
         schedule = rng.choice(fitting if fitting and rng.random() < 0.85 else state.schedules)
         return schedule.id, schedule
 
@@ -140,6 +148,8 @@ class People:
 
     def _rule(self, wall: int) -> Json:
         rng, unit_ms = self.rng, self.weather.unit_ms
+        if self._uses("cron", 0.08):
+            return self._at_clock_change(wall)
         if self._uses("cron", 0.45 if unit_ms >= 20_000 else 0.1):
             crons = RARE_CRONS if rng.random() < (0.6 if unit_ms > 60_000 else 0.25) else FREQUENT_CRONS
             zone = self.weather.zone if rng.random() < 0.9 else rng.choice(ZONES)
@@ -149,6 +159,16 @@ class People:
         if rng.random() < 0.5:
             return {"kind": "once", "at": self._instant(wall, 10)}
         return {"kind": "once", "after_ms": rng.choice((0, self._length_ms(3), self._length_ms(10)))}
+
+    def _at_clock_change(self, wall: int) -> Json:
+        """A fixed time at an edge of a coming gap or fold, or inside it: daily, or on that day of the year."""
+        rng, zone = self.rng, self.weather.zone
+        change_ms = rng.choice(sorted(clock_changes(zone), key=lambda at: (at < wall - DAY_MS, at))[:3])
+        offset = datetime.fromtimestamp(change_ms / 1000 - rng.randrange(2), zone_info(zone)).utcoffset()
+        local = datetime.fromtimestamp(change_ms / 1000, UTC) + (offset or timedelta())
+        local += timedelta(minutes=rng.choice((-15, -1, 0, 1, 15)))
+        days = "* *" if abs(change_ms - wall) < DAY_MS else f"{local.day} {local.month}"
+        return {"kind": "cron", "cron": f"{local.minute} {local.hour} {days} *", "zone": zone}
 
     def _action(self, session: str | None, checked: bool = False) -> Json:
         rng = self.rng
@@ -180,10 +200,15 @@ class People:
             "overlap": rng.choice(("coalesce", "coalesce", "allow")),
             "creator": creator,
         }
-        if self._uses("windows", 0.2):
+        if self._uses("windows", 0.15):
             plan["start"] = self._instant(wall, 5)
         if self._uses("windows", 0.5):
             plan |= rng.choice(({"end": self._instant(wall, 30)}, {"for_ms": self._length_ms(30)}))
+        if (step_ms := plan["rule"].get("every_ms") or plan["rule"].get("after_ms")) and self._uses(
+            "windows", 0.2
+        ):
+            # The window ends on an early occurrence, or a millisecond from it.
+            plan |= {"end": None, "for_ms": step_ms * rng.randint(1, 3) + rng.choice((-1, 0, 0, 1))}
         if rng.random() < 0.25:
             plan["times"] = rng.randint(1, 5)
         if self._uses("jitter", 0.4):
@@ -194,9 +219,9 @@ class People:
             plan["pause_after"] = rng.randint(1, 3)
         if self._uses("alarms", 0.5):
             plan["on_failure"] = self._action(rng.choice((None, session, creator)))
-        return plan | self._mistake(wall) if self._errs() else plan
+        return plan | self._mistake(wall) if self._errs() or rng.random() < 0.05 else plan
 
-    def _mistake(self, wall: int) -> Json:
+    def _mistake(self, wall: int, fields: tuple[str, ...] = (*EDITABLE, "start")) -> Json:
         rng = self.rng
         mistakes: tuple[Json, ...] = (
             {"rule": {"kind": "cron", "cron": rng.choice(BAD_CRONS), "zone": "UTC"}},
@@ -216,7 +241,7 @@ class People:
             {"action": self._action(self.some_session())},
             {"on_failure": self._action(self.some_session(), checked=rng.random() < 0.5)},
         )
-        return rng.choice(mistakes)
+        return rng.choice([mistake for mistake in mistakes if mistake.keys() <= set(fields)])
 
     def _plan(self, state: State, wall: int) -> Json:
         rng = self.rng
@@ -238,7 +263,9 @@ class People:
             return {"times": 2}
         source: dict[str, Any] = {"jitter_ms": 0}
         source |= self._fresh_plan(wall, schedule.plan.action.session, schedule.plan.creator)
-        if self.rng.random() < 0.15:
+        if self.rng.random() < 0.2:
             source = to_json(schedule.plan)
+        elif self._errs():
+            return self._mistake(wall, EDITABLE)
         names = self.rng.sample(("rule", "rule", *EDITABLE), self.rng.randint(1, 3))
         return {name: source.get(name) for name in names}

@@ -63,6 +63,7 @@ class Product(Subject):
         """With a PostgreSQL URL, the store is a new schema on that server. Otherwise it is a new file."""
         self._connections: dict[str, Connection] = {}
         self._snapshot = Snapshot()
+        self._with_output: set[int] = set()
         with ExitStack() as stack:
             self._location, locked = stack.enter_context(_schema(url) if url else _file())
             # The product pages through long lists. Under small limits its pages are small too, so that they turn.
@@ -104,6 +105,22 @@ class Product(Subject):
     def inspect(self, state: State) -> None:
         if self._snapshot.changed:
             check_derived(self._snapshot, state)
+            self._check_output(state)
+
+    def _check_output(self, state: State) -> None:
+        """Each job writes some output, which must last just as long as its fire."""
+        book = self._observer.book
+        for fire in state.fires:
+            if fire.way == "job" and fire.state == "running" and fire.id not in self._with_output:
+                book.append_output(fire.id, fire.attempt, 1, b"output")
+                self._with_output.add(fire.id)
+        if self._with_output:
+            self._with_output &= {fire.id for fire in state.fires}
+            found = book.store.read(lambda t: t.query("SELECT fire_id FROM output ORDER BY fire_id"))
+            if [id for (id,) in found] != sorted(self._with_output):
+                raise Failure(
+                    "derived", f"fires {sorted(self._with_output)} wrote output, and {found} have it"
+                )
 
     def audit(self) -> None:
         self._observer.clock.readings = self._clock.readings

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cache
 from random import Random
+from typing import NamedTuple
 
 import attrs
 from attrs import frozen
@@ -41,6 +42,27 @@ FEATURES = (
 )
 
 
+class Theme(NamedTuple):
+    """What a run dwells on. Some rules need several rare things at once, which even odds seldom give."""
+
+    features: tuple[str, ...] = ()
+    boosts: tuple[tuple[str, float], ...] = ()
+    crowd: int | None = None
+    failure_rate: float | None = None
+
+
+THEMES = {
+    "none": Theme(),
+    "keys": Theme(("keys",), (("add", 5), ("pause", 2)), crowd=6),
+    "checks": Theme(("prompts", "checks"), (("run", 3), ("edit", 2), ("trigger", 2)), crowd=2),
+    "windows": Theme(("windows", "alarms"), (("land", 2), ("trigger", 2))),
+    "failures": Theme(("alarms", "auto-pause"), (("resume", 3), ("pause", 4)), failure_rate=0.7),
+    "sessions": Theme(("prompts", "alarms"), (("session", 4), ("leave", 4), ("stop", 3), ("add", 2))),
+    "corrections": Theme((), (("land_on_threshold", 10), ("land", 2), ("step_wall", 2)), crowd=3),
+    "backlog": Theme(("queues",), (("tick", 1.5), ("work", 2)), crowd=7),
+}
+
+
 @frozen
 class Weather:
     limits: dict[str, int]
@@ -53,6 +75,7 @@ class Weather:
     crowd: int  # how many schedules users try to keep going
     failure_rate: float
     mishap_rate: float  # of crashes in a transaction, stale outcomes, lost replies and bad input
+    theme: str = "none"
 
 
 def draw_weather(
@@ -63,17 +86,24 @@ def draw_weather(
     zone = rng.choice(ZONES)
     drawn = {name: weight * rng.choice((0.3, 1, 1, 3)) for name, weight in weights.items()}
     drawn |= {name: 0 for name in faults if rng.random() < 0.3}
+    theme_name = rng.choice(("none", *THEMES))
+    theme = THEMES[theme_name]
+    drawn |= {name: weights[name] * boost for name, boost in theme.boosts}
+    limits = Limits() if rng.random() < 0.06 else _small_limits(rng, unit_ms)
+    if theme_name == "corrections":  # fires must still be in the history when their time comes round again
+        limits = attrs.evolve(limits, correction_ms=3 * unit_ms, keep_events=64)
     return Weather(
-        limits=attrs.asdict(Limits() if rng.random() < 0.06 else _small_limits(rng, unit_ms)),
+        limits=attrs.asdict(limits),
         weights=drawn,
-        features=frozenset(name for name in FEATURES if rng.random() < 0.7),
+        features=frozenset(name for name in FEATURES if name in theme.features or rng.random() < 0.7),
         clock_faults=clock_faults,
         zone=zone,
         start_ms=rng.choice(clock_changes(zone)) - rng.randrange(60) * unit_ms - rng.choice((0, 0, 137)),
         unit_ms=unit_ms,
-        crowd=rng.choice((1, 2, 3, 4, 6)),
-        failure_rate=rng.choice((0.05, 0.3, 0.7)),
+        crowd=theme.crowd or rng.choice((1, 2, 3, 4, 6)),
+        failure_rate=theme.failure_rate or rng.choice((0.05, 0.3, 0.7)),
         mishap_rate=rng.choice((0.005, 0.02, 0.08)),
+        theme=theme_name,
     )
 
 

@@ -10,7 +10,7 @@ from random import Random
 
 from duebook_fuzz.people import People
 from duebook_fuzz.processes import Process, draw_offer, draw_outcome
-from duebook_fuzz.simtime import HIGHEST_WALL, SimulatedTime, Skew
+from duebook_fuzz.simtime import HIGHEST_WALL, LOWEST_WALL, SimulatedTime, Skew
 from duebook_fuzz.trace import Json, Move
 from duebook_fuzz.weather import DAY_MS, YEAR_MS, clock_changes, draw_weather
 from duebook_model import State
@@ -62,8 +62,12 @@ class World:
         self._aim: int | None = None  # the wall reading that the next command is to get
         self._earlier = (0, 0)  # (now, boot) before the latest move
         self._notes: list[str] = []
+        self._retry: Move | None = None
 
     def next_move(self) -> Move:
+        if retry := self._retry:
+            self._retry = None
+            return self._move(self._processes[retry.process], retry.command)
         while not (move := self.happen(self.rng.choices(self._names, cum_weights=self._odds)[0])):
             pass
         return move
@@ -85,6 +89,7 @@ class World:
         elif reply is None:  # only the commit failed, so the process will send its outcomes again
             settling = {(outcome["fire"], outcome["attempt"]) for outcome in move.command.get("outcomes", ())}
             process.work += [work for work in self._attempts if (work["fire"], work["attempt"]) in settling]
+            self._retry = move if self.rng.random() < 0.6 else None
         elif "error" in reply:
             if reply["error"] in ("session_stopped", "stale_attempt") or process in self.runners:
                 process.holder = None
@@ -100,7 +105,10 @@ class World:
     def work(self) -> Move | None:
         if not (worker := self._awake(self.workers)):
             return None
-        return self._step(worker, {"sweep": self.rng.choice((0, 1, 1, 2, 50, 50, 50, 50))})
+        sweeps = (
+            (0, 1, 1, 2) if self.weather.theme in ("backlog", "windows") else (0, 1, 1, 2, 50, 50, 50, 50)
+        )
+        return self._step(worker, {"sweep": self.rng.choice(sweeps)})
 
     def host(self) -> Move | None:
         rng = self.rng
@@ -172,12 +180,16 @@ class World:
         going = [schedule for schedule in state.schedules if not schedule.ended]
         waiting = [fire for fire in state.fires if fire.state == "waiting"]
         dues = [due for due in map(next_due, going) if due is not None]
+        starts = [each.plan.start for each in going if each.plan.start is not None]
+        perishable = {each.id for each in going if each.plan.missed == "skip" and each.plan.action.session}
         kinds = [
             dues,
             [due + grace_ms for due in dues],
-            [edge for each in going for edge in (each.end, each.plan.start) if edge is not None],
+            starts,
+            [each.end for each in going if each.end is not None],
             [fire.ready for fire in waiting],
-            [fire.due + grace_ms + 1 for fire in waiting if fire.action.session],
+            [fire.due for fire in state.fires if fire.state != "waiting"],  # ahead only after a step back
+            [fire.due + grace_ms + 1 for fire in waiting if fire.schedule in perishable],
             [holder.sweep.seen + grace_ms for holder in state.holders if holder.sweep],
         ]
         wall = self.time.wall(Skew())
@@ -186,6 +198,8 @@ class World:
         ]:
             # The nearest is likeliest: a leap to a far one passes over all the others.
             self._aim = sorted(ahead)[int(len(ahead) * self.rng.random() ** 1.5)] + self._nudge()
+            if any(abs(start - self._aim) <= 1 for start in starts) and self.rng.random() < 0.5:
+                return self._use("trigger")
         # Left to chance, the next command would nearly always be a holder's.
         if self.rng.random() < 0.15:
             return self._use(self.rng.choice(("trigger", "trigger", "edit", "pause", "resume")))
@@ -215,8 +229,15 @@ class World:
         self._notes.append(f"the wall clock of {process.name} is now off by {process.skew.offset_ms:+,} ms")
 
     def land_on_threshold(self) -> None:
-        if self.state.mark:
-            self._aim = self.state.mark - self.state.limits.correction_ms + self._nudge()
+        """Step back to where a correction begins, or beyond it to an instant that a record holds."""
+        state = self.state
+        threshold = state.mark - state.limits.correction_ms
+        held = [fire.occurrence or fire.ready for fire in state.fires] + [
+            each.cursor for each in state.schedules
+        ]
+        beyond = [at for at in held if LOWEST_WALL < at < threshold]
+        if state.mark:
+            self._aim = self.rng.choice((threshold, self.rng.choice(beyond or [threshold]))) + self._nudge()
 
     def land_on_clock_change(self) -> None:
         before_ms = self.rng.choice((0, 0, 60_000, 1_800_000, 3_600_000, -1_800_000))
@@ -299,6 +320,9 @@ class World:
 
     def _outcomes(self, process: Process, chance: float) -> list[Json]:
         outcomes = process.outcomes(self.weather, self.rng, chance)
+        if (again := [work for work in process.work if work["attempt"] > 1]) and self.rng.random() < 0.2:
+            work = self.rng.choice(again)  # its attempt before comes back late
+            outcomes.append(draw_outcome(self.weather, self.rng, work | {"attempt": work["attempt"] - 1}))
         if self._attempts and self._mishap():
             stale = draw_outcome(self.weather, self.rng, self.rng.choice(self._attempts))
             outcomes.insert(self.rng.randint(0, len(outcomes)), stale)
@@ -343,7 +367,7 @@ class World:
         if self.weather.clock_faults and waited_ms and self._earlier[1] == time.boot and rng.random() < 0.1:
             # This process began to wait for the lock before the latest move, and a tick, went ahead of it.
             move.early = [move.wall - waited_ms, move.steady - waited_ms]
-        if rng.random() < self.weather.mishap_rate / 2:
+        if rng.random() < self.weather.mishap_rate * (2 if command.get("outcomes") else 0.5):
             move.crash_at_commit = rng.choice((1, 1, 2))
         move.peek = command["command"] == "step" and not command.get("outcomes") and rng.random() < 0.3
         move.reopen, process.reopen = process.reopen, False

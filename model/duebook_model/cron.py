@@ -134,6 +134,14 @@ def _plain_midnight(zone: ZoneInfo, day: int) -> int | None:
     return first[0] if first[0] == first[1] == last[0] - DAY_MS == last[1] - DAY_MS else None
 
 
+def near_clock_change(zone: str, instant: int) -> bool:
+    """Whether the offset changes within an hour of an instant. Only the count of rules reached asks."""
+    before, after = (
+        datetime.fromtimestamp(instant / 1000 + seconds, load_zone(zone)) for seconds in (-3600, 3600)
+    )
+    return before.utcoffset() != after.utcoffset()
+
+
 def _instants(cron: Cron, local_ms: int) -> tuple[int, ...]:
     """O7: what one matching local minute yields."""
     before, after = _readings(cron.zone, local_ms)

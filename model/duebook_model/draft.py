@@ -96,7 +96,9 @@ class Draft:
 
     def refuse(self, rule: str, code: str) -> NoReturn:
         if self.marks is not None:
-            self.marks = [f"{rule} {code}"]  # what a refused command reached before this had no effect
+            # What it reached before had no effect, but for a boundary of this rule, which may have decided it.
+            decisive = [mark for mark in self.marks[-1:] if mark.startswith(rule) and mark[-2] in "+-"]
+            self.marks = [*decisive, f"{rule} {code}"]
         raise RefusalError(code)
 
     def reach(self, mark: str) -> None:

@@ -2,7 +2,7 @@
 
 from attrs import evolve
 
-from duebook_model import sessions
+from duebook_model import cron, sessions
 from duebook_model.draft import Draft
 from duebook_model.occurrences import exhausted, newest, next_occurrence, offset_ms, span, used_up
 from duebook_model.records import Action, Fire, Schedule, Span
@@ -71,6 +71,8 @@ def _owed(d: Draft, schedule: Schedule) -> list[Span]:
     d.change_schedule(schedule.id, cursor=last)
     d.reach("O2 offset" if past < d.wall else "O2 no offset")
     d.reach(f"O1 {plan.rule.kind}")
+    if plan.rule.zone is not None:
+        d.reach("O7" if cron.near_clock_change(plan.rule.zone, last) else "O6")
     d.edge("A3 grace", d.since - d.limits.grace_ms - offset_ms(schedule) - last)
 
     def whole(low: int, high: int) -> list[Span]:
@@ -257,6 +259,7 @@ def end_if_finished(d: Draft, id: int) -> None:
     if schedule.ended or not exhausted(schedule) or any(fire.ordinary for fire in d.open_fires(id)):
         return
     d.reach("F7")
+    d.reach("O3 satisfied" if schedule.satisfied else "O3 once" if schedule.once else "O3 times")
     if schedule.once and schedule.outcome in ("missed", "failed", "cancelled"):
         end_schedule(d, id, schedule.outcome)
     else:

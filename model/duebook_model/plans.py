@@ -23,6 +23,8 @@ def _validate(d: Draft, plan: Plan) -> None:
     """V1."""
     rule, alarm = plan.rule, plan.on_failure
     check_cron(d, plan)
+    if rule.kind == "cron":
+        d.reach("O5")
     if rule.every_ms is not None and rule.every_ms < 1000:
         d.refuse("V1", "frequency_too_high")
     if plan.end is not None and plan.for_ms is not None:
