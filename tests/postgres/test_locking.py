@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 from duebook.core.plan import Action
+from duebook.store.postgres_queries import WriteQueries
 from duebook.store.rows import Columns
 from duebook.time.manual import ManualClock
 from support.stores import LEASE_MS, add, eventually, once, operations, step, together
@@ -49,6 +50,23 @@ def test_a_worker_passes_over_locked_work_and_waits_for_nobody(book):
     with held(book, lock, "rival"):
         assert sorted(book.fire(fire).schedule.id for fire, _ in step(book)) == [2, 4]
     assert sorted(book.fire(fire).schedule.id for fire, _ in step(book)) == [1, 3]
+
+
+def test_a_scan_keeps_no_lock_on_what_a_rival_commits_meanwhile(book, postgres_server):
+    book.add([once()] * 2)
+    stalling = WriteQueries.due_schedules.replace("WHERE wake", "WHERE pg_sleep(0.3) IS NOT NULL AND wake", 1)
+    asleep = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+
+    def scan(transaction):
+        transaction.query(stalling, transaction.wall_ms, 10)
+        free = "SELECT id FROM schedules WHERE id = 1 FOR UPDATE SKIP LOCKED"
+        return book.store.write(lambda other: other.query(free))
+
+    with ThreadPoolExecutor(1) as thread:
+        with held(book, lambda t: t.query("UPDATE schedules SET wake = wake + 1000000 WHERE id = 1")):
+            scanning = thread.submit(book.store.write, scan)
+            eventually(lambda: postgres_server.sql(asleep) or scanning.done())
+        assert scanning.result() == [(1,)]
 
 
 def test_a_holder_that_is_renewing_is_not_released(postgres_url):

@@ -68,3 +68,11 @@ def test_workers_users_and_enlisting_all_work_and_leave_nothing_in_the_sessions(
         (SELECT count(*) FROM pg_listening_channels())"""
     with psycopg.connect(pooler) as one, psycopg.connect(pooler) as other:
         assert one.execute(left).fetchall() == other.execute(left).fetchall() == [("on", 0, 0)]
+
+
+def test_enlisting_needs_no_second_session(pooler):
+    with duebook.open(in_new_schema(pooler)) as book:
+        with psycopg.connect(pooler) as one, psycopg.connect(pooler) as other:
+            other.execute("SELECT 1")
+            book.within(one).defer("work")
+        assert len(book.schedules()) == 1

@@ -90,7 +90,7 @@ class Server:
                 os.chown(path, who["user"], who["group"])
         options = "--no-sync --encoding=UTF8 --locale=C --username=tester --auth=md5 --pwfile=password"
         command = [programs() / "initdb", "-D", "data", *options.split()]
-        subprocess.run(command, cwd=self.folder, check=True, stdout=subprocess.DEVNULL, **unprivileged())
+        subprocess.run(command, cwd=self.folder, check=True, capture_output=True, **unprivileged())
 
     def start(self):
         import psycopg

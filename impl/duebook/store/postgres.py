@@ -62,7 +62,6 @@ class PostgresStore:
         self.clock = clock
         self.connections = Connections(self.address, create)
         self.lock_folder = _lock_folder()
-        self.identity: object = None  # of its database, as last compared with an application's connection
         self._up_ms = (0, 0)  # when this run of the server was first used, and its latest reading
         try:
             self.read(lambda transaction: None)  # refuse a bad store now

@@ -32,6 +32,9 @@ _COLUMNS = """
     FROM pg_namespace n JOIN pg_class c ON relnamespace = n.oid JOIN pg_attribute ON attrelid = c.oid
     WHERE nspname = ?1::name AND relkind NOT IN ('i', 'I') AND attnum > 0"""
 
+IDENTITY = "SELECT current_database()::text, extract(epoch FROM pg_postmaster_start_time())::text"
+"""Equal on two connections only if they are to the same database of the same server."""
+
 ColumnTypes = dict[tuple[str, str], int]
 
 
@@ -115,6 +118,7 @@ class Connections:
         self._address, self._create = address, create
         self._closed = False
         self.types: ColumnTypes = {}
+        self.identity: object = None
         self.forget()
         _pools.add(self)
 
@@ -134,6 +138,7 @@ class Connections:
         try:
             if is_new:
                 self.types = open_schema(wire, self._address, self._create)
+                self.identity = wire.query(IDENTITY)
                 is_new = False
             yield wire
         finally:

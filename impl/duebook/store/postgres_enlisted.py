@@ -13,6 +13,7 @@ from duebook.core.records import Holder
 from duebook.errors import Refused, StoreError
 from duebook.store.doorbell import Doorbell
 from duebook.store.postgres import PostgresStore
+from duebook.store.postgres_connections import IDENTITY
 from duebook.store.postgres_hints import hint_for
 from duebook.store.postgres_transaction import PLANNER_SETTINGS, Locks, WriteTransaction, settings_sql
 from duebook.store.postgres_wire import Conflict, Wire
@@ -28,7 +29,6 @@ MARK_SLACK_MS = 60_000
 _NAMES = ["search_path", *PLANNER_SETTINGS]
 _SAVE = "SELECT " + ", ".join(f"current_setting('{name}')" for name in _NAMES)
 _RESTORE = "SELECT " + ", ".join(f"set_config('{name}', ?{n}, true)" for n, name in enumerate(_NAMES, 1))
-_IDENTITY = "SELECT current_database()::text, extract(epoch FROM pg_postmaster_start_time())::text"
 
 
 class _EnlistedTransaction(WriteTransaction):
@@ -63,7 +63,7 @@ class EnlistedStore:
         wire.send("SAVEPOINT duebook")
         try:
             wire.send(_SAVE)
-            wire.send(_IDENTITY)
+            wire.send(IDENTITY)
             [saved], identity = wire.collect(2)
             self._require_same_database(identity)
             wire.send(settings_sql(PLANNER_SETTINGS), store.address.search_path)
@@ -84,9 +84,11 @@ class EnlistedStore:
         return result
 
     def _require_same_database(self, identity: object) -> None:
-        if identity != self.store.identity:
-            self.store.identity = self.store.read(lambda transaction: transaction.query(_IDENTITY))
-        if identity != self.store.identity:
+        """The store is asked only after a restart: behind a full pooler it would wait for our own transaction."""
+        connections = self.store.connections
+        if identity != connections.identity:
+            connections.identity = self.store.read(lambda transaction: transaction.query(IDENTITY))
+        if identity != connections.identity:
             raise _unfit(f"is to another server or database than the store {self.shown}")
 
     @contextmanager

@@ -9,6 +9,16 @@ from duebook.store.queries import ENDED_IN_PRUNED, FIRES, SCHEDULES, Queries
 _OLDEST_EVENT = "(SELECT id FROM events ORDER BY id LIMIT 1)"
 _IN_ORDER = "ORDER BY id + 0 FOR UPDATE"
 
+# SKIP LOCKED alone also locks the rows of a rival that commits during the scan, although they are no longer due, and
+# that rival must then wait to settle them. So pass over rows marked by a transaction that was unfinished when the
+# scan began: one that the snapshot lists, or one of the next few.
+_FREE = """(xmax = '0' OR xmax <> ALL(ARRAY(
+    SELECT rival::xid FROM (
+        SELECT pg_snapshot_xip(pg_current_snapshot())
+        UNION ALL
+        SELECT (pg_snapshot_xmax(pg_current_snapshot())::text::bigint + generate_series(0, 31))::text::xid8
+    ) unfinished (rival) WHERE rival <> pg_current_xact_id())))"""
+
 
 class ReadQueries(Queries):
     schedules = f"{SCHEDULES} WHERE id = ANY(?1)"
@@ -33,7 +43,9 @@ class WriteQueries(ReadQueries):
     """A schedule's row guards its fires, so it is locked in one statement and they are read in the next."""
 
     schedules = f"{ReadQueries.schedules} {_IN_ORDER}"
-    due_schedules = f"{Queries.due_schedules} FOR UPDATE SKIP LOCKED"
+    due_schedules = (
+        f"{SCHEDULES} WHERE wake <= ?1 AND {_FREE} ORDER BY wake, id LIMIT ?2 FOR UPDATE SKIP LOCKED"
+    )
     unarchived_schedules = f"{Queries.unarchived_schedules} FOR UPDATE"
     scope = f"{ReadQueries.scope} {_IN_ORDER}"
     keyed = f"{ReadQueries.keyed} {_IN_ORDER}"
@@ -44,8 +56,8 @@ class WriteQueries(ReadQueries):
     unchanged = f"""SELECT count(*) FROM (
         SELECT FROM schedules WHERE id = ANY(?1) AND last_event <= ?2 {_IN_ORDER}) locked"""
 
-    ready = """SELECT ready, id FROM fires,
-            LATERAL (SELECT FROM schedules WHERE id = schedule_id FOR UPDATE SKIP LOCKED) locked
+    ready = f"""SELECT ready, id FROM fires,
+            LATERAL (SELECT FROM schedules WHERE id = schedule_id AND {_FREE} FOR UPDATE SKIP LOCKED) locked
         WHERE lane = ?1 AND ready <= ?2 ORDER BY ready, id LIMIT ?3"""
 
     seize = "SELECT 1 FROM holders WHERE id = ?1 AND granted = ?2 AND until = ?3 FOR UPDATE SKIP LOCKED"
@@ -63,20 +75,19 @@ class WriteQueries(ReadQueries):
     raise_mark = """UPDATE marks SET mark = greatest(mark, ?1)
         WHERE slot = (SELECT slot FROM marks LIMIT 1 FOR UPDATE SKIP LOCKED)"""
 
+    # One statement, so that an old event which commits meanwhile is not deleted without what goes with it.
     # Its rows are the schedules that had to stay because they were locked.
-    prune_schedules = """
+    prune_together = f"""
         WITH doomed AS (
             SELECT id FROM schedules WHERE id = ANY(ARRAY(SELECT schedule_id FROM events WHERE id <= ?1))
                 AND wake IS NULL AND last_event <= ?1),
-        gone AS (
+        old_schedules AS (
             DELETE FROM schedules WHERE id = ANY(ARRAY(
                 SELECT id FROM schedules WHERE id = ANY(ARRAY(SELECT id FROM doomed))
                     AND last_event <= ?1 FOR UPDATE SKIP LOCKED))
-            RETURNING id)
-        SELECT id FROM doomed EXCEPT SELECT id FROM gone"""
-    prune = (
-        f"""DELETE FROM output WHERE EXISTS (SELECT 1 FROM output)
-            AND fire_id = ANY(ARRAY({ENDED_IN_PRUNED}))""",
-        f"DELETE FROM fires WHERE id = ANY(ARRAY({ENDED_IN_PRUNED}))",
-        "DELETE FROM events WHERE id <= ?1",
-    )
+            RETURNING id),
+        old_output AS (
+            DELETE FROM output WHERE EXISTS (SELECT 1 FROM output) AND fire_id = ANY(ARRAY({ENDED_IN_PRUNED}))),
+        old_fires AS (DELETE FROM fires WHERE id = ANY(ARRAY({ENDED_IN_PRUNED}))),
+        old_events AS (DELETE FROM events WHERE id <= ?1)
+        SELECT id FROM doomed EXCEPT SELECT id FROM old_schedules"""

@@ -238,10 +238,8 @@ class WriteTransaction(ReadTransaction):
         """Left for a later step if another worker is at it, or if a schedule that would go is locked."""
         if self.query("SELECT pg_try_advisory_xact_lock(?1)", self._address.lock_key("prune"))[0][0]:
             self.wire.send("SAVEPOINT pruning")
-            if self.query(self.sql.prune_schedules, through_event):
+            if self.query(self.sql.prune_together, through_event):
                 self.wire.send("ROLLBACK TO pruning")
-            else:
-                super().prune(through_event)
 
     def save(self, change: Change, event_rows: list[Row]) -> None:
         super().save(change, event_rows)
