@@ -180,7 +180,9 @@ def verdict(story, stage, window):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    hosts = {"dsh": Dsh} if parser.parse_args().quick else HOSTS
+    parser.add_argument("--host", action="append", choices=HOSTS, help="run only this column")
+    asked = parser.parse_args()
+    hosts = {name: HOSTS[name] for name in asked.host or (["dsh"] if asked.quick else HOSTS)}
     if absent := sorted({kind.name for kind in hosts.values() if not kind.program()}):
         sys.exit(f"Run .ci/install-hosts {' '.join(absent)}")
     cells, checks = {}, []

@@ -11,6 +11,7 @@ from duebook.agents.hosts.adapter import Adapter
 from duebook.book.presence import live_holders
 from hosts.rig.island import Island, wait_for
 from hosts.rig.model import Call
+from hosts.rig.terminal import Terminal
 
 
 @contextlib.contextmanager
@@ -32,6 +33,11 @@ class Stage:
     def say(self, window, *steps):
         words = self.model.script(*steps)
         window.enter(words)
+        if isinstance(window, Terminal):
+            try:
+                wait_for(lambda: self.model.conversation(words), 20)
+            except TimeoutError:  # On a loaded machine a host drops keys, or takes Enter for part of a paste.
+                window.enter(words)
         wait_for(lambda: self.model.conversation(words))
         return words
 
