@@ -2,13 +2,13 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from random import Random
 
 from attrs import define, field
 
 from duebook_fuzz.run import Opener, Run
-from duebook_fuzz.trace import Failure, Trace
+from duebook_fuzz.trace import Failure, Json, Trace
 from duebook_fuzz.world import World
 from duebook_model.draft import Marks
 
@@ -41,6 +41,7 @@ def fuzz(
     steps: float = float("inf"),
     seconds: float = float("inf"),
     clock_faults: bool = True,
+    allows: Callable[[Json], bool] = lambda command: True,
 ) -> Tally:
     """Run seed after seed, until a failure or until the seeds, the steps or the seconds are spent."""
     tally, started = Tally(), time.monotonic()
@@ -50,7 +51,8 @@ def fuzz(
             try:
                 for _ in range(int(min(run_steps, steps - tally.steps))):
                     move = world.next_move()
-                    world.observe(move, *run.play(move))
+                    if allows(move.command):
+                        world.observe(move, *run.play(move))
                     if len(run.state.events) > MOST_EVENTS or time.monotonic() - started > seconds:
                         break
                 run.finish()

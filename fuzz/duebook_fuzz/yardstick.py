@@ -4,6 +4,7 @@ Where they turn local times into instants, this watches the local clock, a quart
 cron daemon does. That is exact in zones whose offsets and changes fall on quarter hours.
 """
 
+import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import cache, lru_cache
@@ -84,6 +85,7 @@ def _matching_minutes(cron: str, local: datetime) -> list[int]:
 @cache
 def _fields(cron: str) -> tuple[list[set[int]], list[bool]]:
     """The values of each field, and whether it starts with a star."""
+    cron = re.sub(r"(?<![@a-z])([a-z]{3})[a-z]+", r"\1", cron.strip().lower())  # croniter wants short names
     expanded = croniter.expand(cron)[0]
     values = [set(range(60)) if "*" in each else {int(value) for value in each} for each in expanded]
     if cron.startswith("@"):

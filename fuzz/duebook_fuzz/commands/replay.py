@@ -18,13 +18,17 @@ from duebook_fuzz.trace import Trace
 @store_option
 def command(file: Path, store: str | None) -> None:
     """Play a saved trace on the product and the model, and print its timeline."""
-    try:
-        trace = Trace.load(file)
-    except (ValueError, TypeError, KeyError, AttributeError) as problem:
-        message = f"{file} is not a trace that `duebook-verify fuzz` saved ({problem!r})."
-        raise click.BadParameter(message, param_hint="FILE") from None
+    trace = load_trace(file)
     failure, played = replay(trace, partial(Product, url=store))
     click.echo(timeline(played if failure else trace, failure))
     if failure:
         sys.exit(1)
     click.echo("No divergence and no breach.")
+
+
+def load_trace(file: Path) -> Trace:
+    try:
+        return Trace.load(file)
+    except (ValueError, TypeError, KeyError, AttributeError) as problem:
+        message = f"{file} is not a trace that `duebook-verify fuzz` saved ({problem!r})."
+        raise click.BadParameter(message, param_hint="FILE") from None

@@ -1,0 +1,50 @@
+"""`duebook-verify vectors`."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from duebook_fuzz import vectors
+from duebook_fuzz.commands.replay import load_trace
+from duebook_fuzz.coverage import unreached
+from duebook_fuzz.diagram import redrawn
+from duebook_fuzz.port.levels import LEVELS
+from duebook_fuzz.trace import Failure
+from duebook_model.draft import Marks
+
+
+@click.command("vectors")
+@click.option("--write", is_flag=True, help="Bring the files up to date with the model.")
+@click.option(
+    "--add",
+    "added",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    multiple=True,
+    help="Make a vector of a trace that `fuzz` saved, named after its file. Implies --write.",
+)
+def command(write: bool, added: tuple[Path, ...]) -> None:
+    """Check that the test vectors and SPEC.md's diagrams say what the model says, and reach all its rules."""
+    traces = {level: vectors.load(level) for level in LEVELS}
+    for file in added:
+        trace = load_trace(file)
+        traces[vectors.level_for(trace)][file.stem] = trace
+    marks: Marks = Counter()
+    try:
+        texts = {vectors.path_of(level): vectors.render(level, traces[level], marks) for level in LEVELS}
+    except Failure as failure:
+        raise click.ClickException(f"The model fails on a vector. {failure}") from None
+    if (spec := vectors.FOLDER.parent / "SPEC.md").exists():
+        texts[spec] = redrawn(spec.read_text(encoding="utf-8"))
+    stale = [path for path, text in texts.items() if path.read_text(encoding="utf-8") != text]
+    for path in stale:
+        if write or added:
+            path.write_text(texts[path], encoding="utf-8", newline="\n")
+            click.echo(f"Wrote {path}.")
+        else:
+            click.echo(f"{path} differs from the model. If the model is right, run this with --write.")
+    click.echo(f"{vectors.FOLDER}: {', '.join(f'{len(traces[level])} {level}' for level in LEVELS)} vectors.")
+    if missing := unreached(marks):
+        click.echo(f"No vector reaches: {'; '.join(missing)}. Give a trace that does to --add.")
+    sys.exit(1 if missing or (stale and not (write or added)) else 0)

@@ -1,0 +1,122 @@
+"""Which rule a port breaks in the last move of a failing trace."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from itertools import zip_longest
+
+from duebook_fuzz import invariants
+from duebook_fuzz.run import Opener
+from duebook_fuzz.trace import Failure, Json, Move, Trace
+from duebook_model import Clocks, Limits, State, command_from_json, from_json, step, to_json
+from duebook_model.draft import Marks
+from duebook_model.transitions import EVENT_RULES
+
+# The rules that set each field, for a difference that no event shows.
+FIELD_RULES = {
+    "mark": "C3",
+    "anchor": "V2, U5",
+    "end": "V2, U5",
+    "cursor": "A1, A3, C4, C5, U2, U5, U6",
+    "made": "A6, C5",
+    "streak": "F6, U6",
+    "outcome": "A4, F6",
+    "digest": "T5, U5",
+    "satisfied": "T5",
+    "plan": "U3, U5",
+    "due": "F1, O2, C6",
+    "ready": "F1, T3, C6",
+    "count": "A6, O4",
+    "failures": "T3, T5",
+    "losses": "L5",
+    "result": "T1",
+    "granted": "L1",
+    "until": "L1",
+    "sweep": "W4, W5",
+    "more": "W3",
+    "accepted": "T1",
+    "started": "W6 to W9",
+}
+
+
+def blame(trace: Trace, failure: Failure, opener: Opener) -> list[str]:
+    """Lines that name the rules. The port plays the trace once more, unless it has stopped answering."""
+    *earlier, last = trace.moves
+    before = State(Limits(**trace.limits))
+    for move in earlier:
+        before = _after(before, move)[0]
+    marks: Marks = Counter()
+    after, reply = _after(before, last, marks)
+    rules = dict.fromkeys(rule[0] for mark in marks if (rule := re.match(r"[A-Z]\d+", mark)))
+    lines = [f"Rules that the last command reaches: {', '.join(rules)}."]
+    if failure.oracle not in ("reply", "state"):
+        return lines
+    with suppress(Failure):  # a port that does not do the same twice
+        port = opener(trace.limits)
+        answer = [port.apply(move) for move in trace.moves][-1]
+        found = port.state()
+        if last.crash_at_commit and answer is None:
+            return ["Rule broken: I11. A command commits whole, in one transaction, or not at all."]
+        if last.early:
+            lines.append("The command waited for the write lock: see C1.")
+        broken = _refusal(marks, reply, answer) or _event(after, found) or _field(failure)
+        lines[:0] = [f"Rule broken: {broken}", *_invariant(before, last, answer, found)]
+    return lines
+
+
+def _after(state: State, move: Move, marks: Marks | None = None) -> tuple[State, Json]:
+    after, reply = step(state, command_from_json(move.command), Clocks(move.wall, move.steady), marks)
+    return state if move.crash_at_commit == 1 else after, reply
+
+
+def _refusal(marks: Marks, reply: Json, answer: object) -> str | None:
+    refused = isinstance(answer, dict) and "error" in answer
+    if "error" in reply and answer != reply:
+        rule = next(mark.split()[0] for mark in marks if mark.endswith(reply["error"]))
+        return f"{rule}, which refuses this with {reply['error']}."
+    if "error" in reply:
+        return "G1. A refused command leaves the state as it was."
+    return (
+        "the model accepts this command. The table of errors names the rules for the port's code."
+        if refused
+        else None
+    )
+
+
+def _event(after: State, found: object) -> str | None:
+    events = found.get("events") if isinstance(found, dict) else None
+    if not isinstance(events, list) or not all(isinstance(event, dict) for event in events):
+        return None
+    if events and after.events and events[0].get("id") != after.events[0].id:
+        return "W10. History starts at another event."
+    for ours, theirs in zip_longest(to_json(after.events), events):
+        if ours != theirs:
+            sides = (("the model", ours), ("the port", theirs))
+            return "; ".join(f"{_logger(event)} in {side}" for side, event in sides if event) + "."
+    return None
+
+
+def _logger(event: Json) -> str:
+    kind, reason = str(event.get("kind")), str(event.get("reason"))
+    reasons = EVENT_RULES.get(kind, {})
+    if reason in reasons:
+        return f"{reasons[reason]}, for `{kind}` with reason `{reason}`"
+    return f"{reasons.get(None, 'no rule')}, for `{kind}`"
+
+
+def _field(failure: Failure) -> str:
+    path = failure.detail.split(" is ")[0]
+    for name in reversed(re.findall(r"\.(\w+)", path)):
+        if name in FIELD_RULES:
+            return f"{FIELD_RULES[name]}, for `{name}`."
+    return f"the form of `{path}`, in SPEC.md's tables."
+
+
+def _invariant(before: State, move: Move, answer: Json | None, found: Json) -> list[str]:
+    try:
+        invariants.check(before, move, answer or {}, from_json(State, found))
+    except Failure as failure:
+        return [f"Invariant broken: {failure}"]
+    except Exception:  # the port's state is too far from the specified form to be judged
+        return []
+    return []
