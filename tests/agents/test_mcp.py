@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -128,3 +129,13 @@ def test_only_protocol_is_printed_and_arguments_may_be_json_text(store, monkeypa
 def test_the_tools_need_no_sdk():
     script = "import sys, duebook; duebook.Tools.schemas(); duebook.Inbox; sys.exit('mcp' in sys.modules)"
     assert subprocess.call([sys.executable, "-c", script]) == 0
+
+
+def test_ctrl_c_ends_a_server_whose_input_stays_open(tmp_path):
+    command = [sys.executable, "-m", "duebook", "--store", tmp_path / "app.db", "mcp", "--session", "s1"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        server.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+        server.stdin.flush()
+        assert json.loads(server.stdout.readline())["id"] == 1
+        server.send_signal(signal.SIGINT)
+        assert server.wait(30) == -signal.SIGINT

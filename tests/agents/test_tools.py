@@ -230,3 +230,10 @@ def test_a_trigger_leaves_a_one_shot_armed_and_is_bounded(tools):
 def test_a_store_that_fails_gives_a_refusal(book, tools):
     book.close()
     assert tools.cron_list()["ok"] is False
+
+
+@pytest.mark.parametrize("rest", [{"max_duration_seconds": "7d"}, {"recurring": False}])
+def test_a_start_in_a_past_year_is_not_taken_for_now(tools, rest):
+    reply = tools.cron_create(prompt="p", cron="0 9 * * *", start_at="2029-03-05T00:00Z", **rest)
+    assert (reply["code"], "2030-01-01T00:00:00Z" in reply["error"]) == ("not_future", True)
+    assert tools.cron_create(prompt="p", cron="0 9 * * *", start_at="2029-12-31T23:00Z", **rest)["ok"]

@@ -220,3 +220,15 @@ def test_an_edit_of_a_prompt_or_a_task_changes_only_what_it_names(cli):
 def test_an_edit_reads_times_in_the_schedules_zone(cli):
     cli.ok("add", "--in", "1h", "--tz", "Asia/Tokyo", "--", "true")
     assert cli.json("edit", 1, "--at", "2090-01-01 09:00")["next_fire"] == "2090-01-01T00:00:00Z"
+
+
+def test_a_window_with_no_occurrence_is_refused_by_its_options(cli):
+    assert "--every '1h' with --for '30m': " in cli.refused(
+        "add", "--every", "1h", "--for", "30m", "--", "ls"
+    )
+    cli.ok("add", "--every", "1m", "--for", "30m", "--", "ls")
+    assert "--every '1h': " in cli.refused("edit", 1, "--every", "1h")
+
+
+def test_a_zone_inside_a_rule_is_not_called_a_sixth_field(cli):
+    assert "starts with a zone" in cli.refused("add", "--cron", "CRON_TZ=Asia/Tokyo 0 9 * * *", "--", "ls")

@@ -1,6 +1,8 @@
 """The agent tools over MCP's stdio transport. Importing this takes a second, so only a server does."""
 
 import json
+import signal
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import version
@@ -71,6 +73,9 @@ def serve(book: Operations, caller_of: CallerOf) -> None:
         async with stdio_server() as (reading, writing):
             await server.run(reading, writing, server.create_initialization_options())
 
+    # The SDK reads on a thread that no exception reaches. Ending at once is safe, as every change is on disk.
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     anyio.run(run)
 
 

@@ -1,6 +1,7 @@
 """`duebook add` and `duebook edit`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -149,6 +150,19 @@ def _require_future(given: Mapping[str, Any], zone: str, now_ms: int) -> None:
             raise Refused("not_future", message)
 
 
+@contextmanager
+def _naming_times(given: Mapping[str, Any]) -> Iterator[None]:
+    """Only the store can tell that a rule and a window do not meet, and it does not know what was typed."""
+    try:
+        yield
+    except Refused as problem:
+        if problem.code not in ("empty_window", "time_out_of_range") or "--" in problem.message:
+            raise
+        named = [name for name in ("in", "at", "every", "cron", "from", "for", "until") if name in given]
+        typed = " with ".join(f"{flag(name)} {quoted(given[name])}" for name in named)
+        raise Refused(problem.code, f"{typed}: {problem.message}") if typed else problem from None
+
+
 def _is_stored(book: Book, plan: Plan) -> bool:
     """Start-up scripts add the same key again long after its time."""
     same_key = book.schedules(all=True, key=plan.key) if plan.key else []
@@ -178,7 +192,8 @@ def add(**typed: Any) -> None:
     options |= _api_options(given, zone, now_ms) | {"tz": zone, "fields": _FIELDS}
     if not _is_stored(book, Plan(action, **options)):
         _require_future(given, zone, now_ms)
-    schedule = book.add(action, **options)
+    with _naming_times(given):
+        schedule = book.add(action, **options)
     heading = {"created": "Added", "edited": "Changed", "unchanged": "Already had"}[str(schedule.change)]
     reply(book, schedule, f"{heading} schedule {schedule.id}.", work.warnings, change=schedule.change)
 
@@ -220,5 +235,6 @@ def edit(schedule_id: str, clear: tuple[str, ...], **typed: Any) -> None:
         warnings[:] = work.warnings
         return options
 
-    schedule = book.edit_with(schedule_id, options_for, _FIELDS)
+    with _naming_times(given):
+        schedule = book.edit_with(schedule_id, options_for, _FIELDS)
     reply(book, schedule, f"Changed schedule {schedule.id}.", warnings)

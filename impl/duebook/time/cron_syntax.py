@@ -54,6 +54,10 @@ def five_fields(expression: str) -> list[str]:
         if fields[0].lower() == "@every":
             raise Misspelled("is an interval, not a cron rule. Use an interval, such as every 90m.")
         raise Misspelled(f"is not a known macro. Write five fields, or one of {', '.join(MACROS)}.")
+    if fields and fields[0].upper().startswith(("CRON_TZ=", "TZ=")):
+        raise Misspelled(
+            "starts with a zone. Write only the five fields, and give the zone as its own option."
+        )
     if len(fields) in (6, 7):
         raise Misspelled(f"has {len(fields)} fields, but there is none for seconds or years. {FORM}")
     if len(fields) != 5:

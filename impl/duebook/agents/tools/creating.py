@@ -16,6 +16,7 @@ from duebook.core.change import Change
 from duebook.errors import Refused, quoted
 from duebook.store.transaction import Transaction
 from duebook.time.cron import parse_cron
+from duebook.time.durations import DAY_MS
 from duebook.time.instants import to_datetime
 from duebook.time.zones import host_zone
 
@@ -90,6 +91,8 @@ def _cron_times(request: Request, zone: str) -> Options:
     rule = parse_cron(given.raw("cron"), zone) if is_cron else None
     every = None if is_cron else timedelta(milliseconds=limits.interval_ms(request, limits.CRON_FLOOR_S))
     start_ms = given.instant("start_at", zone, now_ms) if given.has("start_at") else None
+    if start_ms is not None and start_ms < now_ms - DAY_MS and not given.has("end_at"):
+        limits.future(request, "start_at", zone)  # most likely a wrong year; to start now would be to guess
     if given.flag("recurring", True):
         for_ms, end_ms = limits.window(request, zone, start_ms, now_ms)
         return {
