@@ -233,7 +233,8 @@ def time_pages(folder, schedules):
             for n in range(schedules)
         )
         book.add_many(
-            duebook.Plan(done, arguments={"account_id": "once"}, after=0) for _ in range(schedules // 2)
+            duebook.Plan(done, arguments={"account_id": "once"}, after=0)
+            for _ in range(min(schedules // 2, 50_000))
         )
         book.run_due()
         while book.fire(1).state == "running":
