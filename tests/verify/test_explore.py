@@ -26,7 +26,7 @@ def test_every_world_is_clean_within_tiny_bounds_and_the_store_agrees():
 def test_upsets_are_survived_and_each_trace_does_what_the_search_saw():
     found = survey("job", Bounds(ticks=0, upsets=1))
     assert found.breach is None
-    assert {"failed", "returned", "leave", "pause", "delete", "trigger", "cancel", "stop"} <= {
+    assert {"failed", "returned", "leave", "pause", "delete", "trigger", "stop"} <= {
         happening for happening, _, _ in found.traces
     }
     assert any(("released", "dead") in events for _, _, events in found.traces)

@@ -151,7 +151,7 @@ class Trials:
                 struck = True
                 raise error("injected")
 
-        story = f"{self.operations[point]} {point} failed ({failure})"
+        story = f"failure ({failure}) of {self.operations[point]} {point}"
         self.tally.counts["failures"] += 1
         with self._workload(before) as workload:
             for number, call in enumerate(workload.calls()):
@@ -192,7 +192,7 @@ class Trials:
         elif state not in allowed:
             self.tally.breaches.append(("lost" if state in self._states else "partial", story))
         elif state != allowed[0]:
-            self.tally.counts["cuts that kept a commit that was not acknowledged"] += 1
+            self.tally.counts[f"unacknowledged commits kept, after a {story.split()[0]}"] += 1
 
     def _reopen(self, files: dict[str, bytes]) -> tuple[Contents, list[str]]:
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:

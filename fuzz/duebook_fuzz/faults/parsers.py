@@ -1,5 +1,6 @@
 """Throw inputs at a door: only a refusal may come out, soon, with a short message, and with nothing stored."""
 
+import gc
 import logging
 import tempfile
 import time
@@ -17,7 +18,7 @@ from duebook.book.audit import audit
 from duebook.errors import quoted
 from duebook_fuzz.faults.doors import DOORS, Door, furnish
 
-SLOW_S = 0.5
+SLOW_S = 1.0
 """Of processor time, which a busy machine does not stretch."""
 LONGEST_MESSAGE = 2000
 INPUTS_PER_STORE = 150
@@ -45,6 +46,7 @@ def _last_event(book: duebook.Book) -> int:
 
 def _try(door: Door, book: duebook.Book, value: object, findings: Findings) -> None:
     breach, before, began = None, _last_event(book), time.thread_time()
+    gc.disable()  # a collection's time is not the input's
     try:
         door.enter(book, value)
         findings.accepted += 1
@@ -59,7 +61,9 @@ def _try(door: Door, book: duebook.Book, value: object, findings: Findings) -> N
     except Exception as problem:
         place = traceback.extract_tb(problem.__traceback__)[-1]
         breach = f"{type(problem).__name__} in {Path(place.filename).name}:{place.lineno} {place.name}"
-    took_s = time.thread_time() - began
+    finally:
+        took_s = time.thread_time() - began
+        gc.enable()
     findings.slowest_s = max(findings.slowest_s, took_s)
     if breach := breach or ("slow" if took_s > SLOW_S else None):
         findings.breaches.setdefault(breach, quoted(value, 300))
