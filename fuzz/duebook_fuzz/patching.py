@@ -55,7 +55,7 @@ def definition(target: str) -> ast.FunctionDef:
 def redefined(target: str, tree: ast.FunctionDef) -> Iterator[None]:
     """Give a function another body. Its code is swapped, so every module that has imported it sees the change."""
     found = resolve_name(target)
-    function: FunctionType = inspect.unwrap(found.fget if isinstance(found, property) else found)
+    function: FunctionType = inspect.unwrap(getattr(found, "fget", found))  # a property's getter
     original = function.__code__
     compiled = compile(ast.fix_missing_locations(ast.Module([tree], [])), original.co_filename, "exec")
     function.__code__ = next(

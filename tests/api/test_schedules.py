@@ -44,6 +44,19 @@ def test_a_week_passes_with_each_rule_firing_at_its_times(book):
     assert [s.id for s in book.schedules()] == [cron.id, every.id]
 
 
+@pytest.mark.parametrize("year", [2020, 2090])
+def test_jobs_keep_to_a_manual_clock_on_either_side_of_the_real_one(location, year):
+    start = datetime(year, 1, 1, tzinfo=UTC)
+    with duebook.open(location, clock=duebook.ManualClock(start)) as book:
+        book.add(duebook.Job("echo done"), every="1d")
+        book.advance("2d")
+        days = [start + timedelta(days=number) for number in (2, 1)]
+        assert [(fire.due_at, fire.ended_at, fire.state) for fire in book.fires()] == [
+            (each, each, "completed") for each in days
+        ]
+        assert "corrected" not in [event["kind"] for event in book.events()]
+
+
 def test_advance_includes_its_last_instant_and_no_later(book):
     schedule = book.add(echo, every=60)
     book.advance(59.999)

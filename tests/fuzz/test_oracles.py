@@ -37,7 +37,7 @@ def read_the_clock_before_the_lock(monkeypatch):
     write = SqliteStore.write
 
     def hasty_write(store, work, holder=None):
-        readings = store._clock.read()
+        readings = store.clock.read()
 
         def hasty_work(transaction):
             transaction.wall_ms, transaction.steady_ms = readings

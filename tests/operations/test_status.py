@@ -167,6 +167,13 @@ def test_clock_steps_are_warnings(book, clock, step, said):
     assert all(words in problem.message for words, problem in zip(said, found, strict=True))
 
 
+def test_a_correction_is_still_shown_after_much_other_work(book, clock):
+    book.add(fine, every=3600)
+    clock.set(clock.now() - timedelta(days=2))
+    bury_the_log(book)
+    assert ("clock_step", "warning") in codes(book)
+
+
 def test_occurrences_skipped_in_downtime_are_a_warning(book, clock):
     book.add(fine, every=3600, missed="skip")
     clock.advance("3h10m")

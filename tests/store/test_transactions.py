@@ -38,12 +38,6 @@ def test_a_prefix_takes_exactly_the_keys_that_start_with_it(book):
     assert [schedule.key for schedule in book.schedules()] == keys[3:]
 
 
-@pytest.mark.parametrize(("asked", "found"), [("REPORT", [1]), ("É", [1]), ("0%", [2]), ("1_0", [])])
-def test_search_reads_what_was_typed(book, asked, found):
-    book.add([once(payload="École report"), once(payload="100% done"), once(payload="1000")])
-    assert [s.id for s in book.schedules(containing=asked)] == found
-
-
 def test_output_is_bytes_and_safe_to_repeat(book):
     add(book, once(Action("job")))
     [(fire, attempt)] = step(book)

@@ -30,7 +30,7 @@ _seed("leases-on-wall-clock", "Leases are judged by the wall clock.",
       clock=True)
 _seed("clocks-before-lock", "The clocks are read before the write lock is taken.",
       ("store.sqlite:SqliteStore._run", "connection.execute(begin)",
-       "early = self._clock.read(); connection.execute(begin)"),
+       "early = self.clock.read(); connection.execute(begin)"),
       ("store.sqlite:SqliteStore._run", "result = work(transaction)",
        "transaction.wall_ms, transaction.steady_ms = early; result = work(transaction)"),
       clock=True)

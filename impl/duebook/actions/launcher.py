@@ -8,6 +8,9 @@ from collections.abc import Callable
 
 from duebook.actions.environment import is_postgres, without_password
 from duebook.system.detach import Detacher
+from duebook.time.clock import Clock
+
+OnExit = Callable[[int, int, str | None], None]
 
 _STARTING_AT_ONCE = 4
 """Runners that start together only fight over the store's lock, which slows all of them and the worker."""
@@ -19,11 +22,12 @@ class Launcher:
     `problem` says why the runner never adopted its fire. It is None if it did, or if the attempt was stale.
     """
 
-    def __init__(self, location: str, lease_ms: int, on_exit: Callable[[int, int, str | None], None]) -> None:
+    def __init__(self, location: str, lease_ms: int, on_exit: OnExit, clock: Clock | None = None) -> None:
         postgres = is_postgres(location)
         self._location = location if postgres else os.path.abspath(location)
         self._lease_ms = lease_ms
         self._on_exit = on_exit
+        self._clock = clock
         self._closed = False
         self._gate = threading.Semaphore(_STARTING_AT_ONCE)
         env = without_password(os.environ, location, os.environ)
@@ -36,6 +40,7 @@ class Launcher:
             "lease_ms": self._lease_ms,
             "fire_id": fire_id,
             "attempt": attempt,
+            "readings": self._clock and self._clock.read(),
             "environ": dict(os.environ),
         }
         arguments = (fire_id, attempt, json.dumps(request).encode())

@@ -19,6 +19,7 @@ from duebook.store import open_store
 from duebook.system import detach
 from duebook.system.start import Ending
 from duebook.system.tree import Tree
+from duebook.time.clock import StoppedClock
 
 T = TypeVar("T")
 
@@ -149,7 +150,8 @@ def _handle(request: bytes, reply: Callable[[bytes], None]) -> None:
     with contextlib.ExitStack() as stack:
         try:
             tree = Tree()
-            book = Operations(_persist(lambda: open_store(order["location"])))
+            clock = StoppedClock(*order["readings"]) if order["readings"] else None
+            book = Operations(_persist(lambda: open_store(order["location"], clock=clock)))
             stack.callback(book.close)
             presence = _persist(lambda: Presence(book.store, "runner", fire=fire_id))
             stack.callback(presence.close)

@@ -46,7 +46,7 @@ def open(location: str | os.PathLike[str] | None = None, *, clock: Clock | None 
         raise Refused(
             "invalid_clock", f"clock {quoted(clock)} must be a clock, such as duebook.ManualClock()."
         )
-    return Book(Operations(open_store(location, clock=clock)), clock)
+    return Book(Operations(open_store(location, clock=clock)))
 
 
 class _Servings(set["Serving"]):
@@ -60,10 +60,9 @@ class Book:
     """Safe to share between threads, and to open before a fork. A call that changes anything returns after the
     change is on disk."""
 
-    def __init__(self, operations: Operations, clock: Clock | None = None) -> None:
+    def __init__(self, operations: Operations) -> None:
         self.operations = operations
         self.tasks = TaskSet()
-        self._clock = clock
         self._owner: str | None = None
         self._adding = GroupCommit(operations.add)
         self._advise = partial(warnings_for, operations)
@@ -326,7 +325,7 @@ class Book:
 
     def advance(self, duration: Duration) -> None:
         """With a `ManualClock`: let this much time pass, running each fire at its time."""
-        clock = self._clock
+        clock = self.operations.store.clock
         if not isinstance(clock, ManualClock):
             raise Refused("no_manual_clock", "advance needs duebook.open(..., clock=duebook.ManualClock()).")
         target_ms = clock.wall_ms + parse_duration(duration, "duration")

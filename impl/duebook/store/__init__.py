@@ -32,7 +32,12 @@ def open_store(location: str | os.PathLike[str] | None = None, *, clock: Clock |
             raise StoreError("missing_extra", advice) from missing
         return PostgresStore(location, clock)
     # The rest of a URL may hold a password, so it is never echoed or made into a file's name.
-    if is_url or location == ":memory:" or re.search("[\0\ud800-\udfff]", location) or "password=" in location:
+    if (
+        is_url
+        or location == ":memory:"
+        or re.search("[\0\ud800-\udfff]", location)
+        or "password=" in location
+    ):
         given = f"a {scheme[:30]}:// URL" if is_url else "not a file's path"
         raise Refused("invalid_store", f"The store is {given}. Give a file's path or a postgresql:// URL.")
     from duebook.store.sqlite import SqliteStore

@@ -7,6 +7,7 @@ from duebook.core.change import Change
 from duebook.core.records import Holder
 from duebook.store.doorbell import Doorbell
 from duebook.store.transaction import Transaction
+from duebook.time.clock import Clock
 
 T = TypeVar("T")
 
@@ -20,6 +21,7 @@ class Store(Protocol):
     shown: str  # the same for people, with no password
     lock_folder: str  # where this machine's holders keep their OS locks
     single_machine: bool
+    clock: Clock | None  # given in place of the machine's clocks, or the server's
 
     def write(self, work: Callable[[Transaction], T], holder: str | None = None) -> T:
         """Run `work` in one transaction, and return once the commit is durable.

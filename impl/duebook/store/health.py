@@ -141,12 +141,13 @@ def last_failure(transaction: Transaction, schedule: int, depth: int) -> tuple[i
 
 
 def recent_mishaps(transaction: Transaction, depth: int, limit: int) -> list[Event]:
-    """Among the last `depth` events, the newest corrections, losses of attempts and skips for lateness."""
+    """The newest corrections; then, among the last `depth` events, losses of attempts and skips for lateness."""
     _, last = transaction.event_range() or (0, 0)
-    found = transaction.query(
-        f"""SELECT {rows.EVENT.listed} FROM events WHERE id > ?1
-            AND (kind IN ('corrected', 'lost') OR (kind = 'skipped' AND reason IN ('missed', 'overflow')))
-        ORDER BY kind = 'corrected' DESC, id DESC LIMIT ?2""",
+    events = f"SELECT {rows.EVENT.listed} FROM events"
+    found = transaction.query(f"{events} WHERE kind = 'corrected' ORDER BY id DESC LIMIT ?1", limit)
+    found += transaction.query(
+        f"""{events} WHERE id > ?1 AND (kind = 'lost' OR (kind = 'skipped' AND reason IN ('missed', 'overflow')))
+        ORDER BY id DESC LIMIT ?2""",
         last - depth,
         limit,
     )

@@ -30,12 +30,10 @@ class _Where:
             self.values.append(value)
             self.conditions.append(condition.replace("?", f"?{len(self.values)}"))
 
-    def page(
-        self, transaction: Transaction, select: str, order: str, limit: int | None, skip: int = 0
-    ) -> list[rows.Row]:
+    def page(self, transaction: Transaction, select: str, order: str, limit: int | None) -> list[rows.Row]:
         where, n = " AND ".join(self.conditions), len(self.values)
-        sql = f"{select} WHERE {where} ORDER BY {order} LIMIT ?{n + 1} OFFSET ?{n + 2}"
-        return transaction.query(sql, *self.values, EVERYTHING if limit is None else limit, skip)
+        sql = f"{select} WHERE {where} ORDER BY {order} LIMIT ?{n + 1}"
+        return transaction.query(sql, *self.values, EVERYTHING if limit is None else limit)
 
 
 def schedules(transaction: Transaction, **filters: Any) -> list[Schedule]:
@@ -55,14 +53,11 @@ def _schedule_rows(
     owner: str | None = None,
     session: str | None = None,
     key: str | None = None,
-    containing: str | None = None,
     limit: int | None = None,
-    skip: int = 0,
 ) -> list[rows.Row]:
     """Those that have not ended, soonest first; or with `ended`, all of them, newest first.
 
-    `session` selects a session's scope. `key` is looked up among `owner`'s keys. `containing` searches the
-    terms, payload and key, in any case, and so reads every row until the page is full.
+    `session` selects a session's scope. `key` is looked up among `owner`'s keys.
     """
     where = _Where()
     narrow = owner is not None or session is not None or key is not None
@@ -77,13 +72,9 @@ def _schedule_rows(
         live = "" if ended else " AND wake IS NOT NULL"
         scope = [f"SELECT id FROM schedules WHERE {column} = ?{live}" for column in ("session", "creator")]
         where.add(f"id IN ({' UNION '.join(scope)})", session)
-    if containing:
-        escaped = containing.replace("!", "!!").replace("%", "!%").replace("_", "!_")
-        lowered = escaped.encode().lower().decode()  # only ASCII, as both stores lower the columns
-        where.add("lower(terms || payload || coalesce(key, '')) LIKE ? ESCAPE '!'", f"%{lowered}%")
     # `+ 0` keeps the planner from walking the whole wake index for a few rows.
     order = "id DESC" if ended else "wake + 0, id" if narrow else "wake, id"
-    return where.page(transaction, select, order, limit, skip)
+    return where.page(transaction, select, order, limit)
 
 
 def fires(

@@ -44,6 +44,7 @@ class EnlistedStore:
     def __init__(self, store: PostgresStore, connection: Connection) -> None:
         self.store, self._connection = store, connection
         self.location, self.shown, self.lock_folder = store.location, store.shown, store.lock_folder
+        self.clock = store.clock
         # An asynchronous connection's lock belongs to its event loop.
         self._lock = connection.lock if isinstance(connection, psycopg.Connection) else threading.Lock()
 

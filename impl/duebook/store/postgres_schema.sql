@@ -106,6 +106,7 @@ CREATE TABLE events (
     reason text COLLATE "C",
     rare text COLLATE "C"
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
+CREATE INDEX events_corrected ON events (id) WHERE kind = 'corrected';
 
 CREATE TABLE holders (
     granted bigint NOT NULL,

@@ -153,7 +153,7 @@ class SqliteStore:
     def __init__(self, path: str, clock: Clock | None = None) -> None:
         self.location = self.shown = os.path.realpath(os.path.expanduser(path))
         self.lock_folder = self.location + "-holders"
-        self._clock = clock or SystemClock()
+        self.clock = clock
         # Readers have their own connection, so that they never wait for a commit.
         self._writer, self._reader = _Line(), _Line()
         self._closed = False
@@ -181,7 +181,7 @@ class SqliteStore:
                 connection = line.connection = line.connection or connect(self.location)
                 try:
                     connection.execute(begin)
-                    transaction = SqliteTransaction(connection, self._clock)
+                    transaction = SqliteTransaction(connection, self.clock or SystemClock())
                     result = work(transaction)
                     if line is self._writer:
                         transaction.commit()

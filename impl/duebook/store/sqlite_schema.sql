@@ -87,6 +87,7 @@ CREATE TABLE events (
     reason TEXT,
     rare TEXT
 ) STRICT;
+CREATE INDEX events_corrected ON events (id) WHERE kind = 'corrected';
 
 CREATE TABLE holders (
     id TEXT PRIMARY KEY,

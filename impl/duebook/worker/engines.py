@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import asyncio
 
-    from duebook.actions.launcher import Launcher
-
-OnExit = Callable[[int, int, str | None], None]
+    from duebook.actions.launcher import Launcher, OnExit
+    from duebook.store.base import Store
 
 
 class Interrupted(BaseException):
@@ -30,8 +29,8 @@ def interrupt_thread(thread_id: int) -> None:
 class Engines:
     """Each is started on first use. The threads are daemons, so a hung task cannot keep the process alive."""
 
-    def __init__(self, location: str, lease_ms: int, on_exit: OnExit, loop: asyncio.AbstractEventLoop | None):
-        self._launcher_arguments = location, lease_ms, on_exit
+    def __init__(self, store: Store, lease_ms: int, on_exit: OnExit, loop: asyncio.AbstractEventLoop | None):
+        self._launcher_arguments = store.location, lease_ms, on_exit, store.clock
         self._launcher: Launcher | None = None
         self._loop = loop
         self._own_loop: asyncio.Event | None = None

@@ -32,7 +32,7 @@ class Executor:
     ) -> None:
         self._machine = offered_machine(store)
         self._concurrency = concurrency
-        self._shared = Shared(Engines(store.location, lease_ms, self._runner_gone, loop), ring)
+        self._shared = Shared(Engines(store, lease_ms, self._runner_gone, loop), ring)
         self._pools = {queue: Pool(slots, self._shared) for queue, slots in queues.items()}
         self._tasks: Mapping[str, Task[..., Any]] = {}
         self._costs: dict[str, int] = {}
