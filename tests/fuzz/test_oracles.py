@@ -36,14 +36,14 @@ def failure_of(opener, seeds=30, **options):
 def read_the_clock_before_the_lock(monkeypatch):
     write = SqliteStore.write
 
-    def hasty_write(store, work, holder=None):
+    def hasty_write(store, work, *options):
         readings = store.clock.read()
 
         def hasty_work(transaction):
             transaction.wall_ms, transaction.steady_ms = readings
             return work(transaction)
 
-        return write(store, hasty_work, holder)
+        return write(store, hasty_work, *options)
 
     monkeypatch.setattr(SqliteStore, "write", hasty_write)
 

@@ -119,3 +119,10 @@ def test_copying_knows_every_column(book):
     for table in TABLES:
         found = book.store.read(lambda transaction, name=table.name: transaction.query(sql, name))
         assert {name for (name,) in found} == set(table.columns.names)
+
+
+def test_the_log_stays_short_under_many_small_commits(tmp_path):
+    with closing(operations(str(tmp_path / "small.db"))) as book:
+        for _ in range(800):  # over 3,000 pages in all
+            add(book, once())
+        assert (tmp_path / "small.db-wal").stat().st_size < 1100 * 4096

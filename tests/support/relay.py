@@ -14,6 +14,7 @@ class Relay:
     def __init__(self, server_port):
         self.fault = None
         self.on_fault = lambda: None
+        self._striking = threading.Lock()
         self._server_port = server_port
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
@@ -55,11 +56,13 @@ class Relay:
                 if self.fault == "unanswered" and b"COMMIT\0" in data:
                     return self._strike(client, server)
                 client.sendall(data)
-        return _cut(client)
+        with self._striking:  # the client learns nothing until `on_fault` has finished
+            return _cut(client)
 
     def _strike(self, *ends):
         self.fault = None
-        self.on_fault()
+        with self._striking:
+            self.on_fault()
         _cut(*ends)
 
 

@@ -129,7 +129,7 @@ def action_of(work: object) -> Action:
 
 
 def payload_of(work: Work, arguments: object, field: str = "arguments") -> str:
-    if isinstance(work, Job | Prompt):
+    if isinstance(work, (Job, Prompt)):  # a union would be made anew for each of a million plans
         if arguments:
             raise Refused("invalid_arguments", f"Only a task takes {field}.")
         return work.payload

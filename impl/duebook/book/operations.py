@@ -46,8 +46,10 @@ class Operations(Reading):
 
         return self._commit(work, holder)
 
-    def _commit(self, work: Callable[[Transaction], tuple[T, Change]], holder: str | None) -> T:
-        reply, change = self.store.write(work, holder)
+    def _commit(
+        self, work: Callable[[Transaction], tuple[T, Change]], holder: str | None, beside: bool = False
+    ) -> T:
+        reply, change = self.store.write(work, holder, beside)
         self.store.announce(change, holder)
         return reply
 
@@ -154,17 +156,37 @@ class Operations(Reading):
     def _reuse(
         self, transaction: Transaction, change: Change, holder: str, outcomes: Sequence[Outcome]
     ) -> None:
+        if not outcomes:
+            return
         kept, self._kept = self._kept, []  # used once: a step that fails leaves its records half changed
-        if kept and outcomes and kept[0].holder == holder and not change.last_event:
+        if kept and kept[0].holder == holder and not change.last_event:
             schedules = {fire.schedule: None for fire in kept[0].fires}
             if transaction.still_current(schedules, kept[0].last_event):
                 change.keep(schedules)
 
     def settle(
-        self, holder_id: str, lease_ms: int, outcomes: Sequence[Outcome] = (), *, leave: bool = False
+        self,
+        holder_id: str,
+        lease_ms: int,
+        outcomes: Sequence[Outcome] = (),
+        *,
+        leave: bool = False,
+        beside: bool = False,
     ) -> tuple[list[bool], bool]:
-        """Renew, settle, and perhaps leave. Returns which outcomes were accepted, and whether it was a holder."""
-        return self._command(lambda c: holders.settle(c, holder_id, lease_ms, outcomes, leave), holder_id)
+        """Renew, settle, and perhaps leave. Returns which outcomes were accepted, and whether it was a holder.
+
+        With `beside`, it need not wait for a step of the same holder.
+        """
+
+        def work(transaction: Transaction) -> tuple[tuple[list[bool], bool], Change]:
+            change = Change(transaction)
+            clocks.read_clock(change)
+            self._reuse(transaction, change, holder_id, outcomes)
+            reply = holders.settle(change, holder_id, lease_ms, outcomes, leave)
+            change.flush()
+            return reply, change
+
+        return self._commit(work, holder_id, beside)
 
     def adopt(self, me: Holder, lease_ms: int, fire_id: int, attempt: int) -> Fire:
         return self._command(lambda change: holders.adopt(change, me, lease_ms, fire_id, attempt), me.id)

@@ -23,11 +23,12 @@ class Store(Protocol):
     single_machine: bool
     clock: Clock | None  # given in place of the machine's clocks, or the server's
 
-    def write(self, work: Callable[[Transaction], T], holder: str | None = None) -> T:
+    def write(self, work: Callable[[Transaction], T], holder: str | None = None, beside: bool = False) -> T:
         """Run `work` in one transaction, and return once the commit is durable.
 
         The clocks are read after the lock, which covers `holder`'s record. `work` may be run again after a
-        deadlock, so it has no effect outside the transaction.
+        deadlock, so it has no effect outside the transaction. A holder's writes take turns, but a store with
+        many writers lets one that is `beside` the others overlap them.
         """
 
     def read(self, work: Callable[[Transaction], T]) -> T:

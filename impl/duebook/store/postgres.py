@@ -85,8 +85,8 @@ class PostgresStore:
                 finally:
                     _roll_back(wire)
 
-    def write(self, work: Callable[[Transaction], T], holder: str | None = None) -> T:
-        locks = Locks(holder)
+    def write(self, work: Callable[[Transaction], T], holder: str | None = None, beside: bool = False) -> T:
+        locks = Locks(holder, beside)
         deadline = time.monotonic() + PATIENCE_S
         conflicts, reconnections = 0, RECONNECTIONS
         results: list[T] = []

@@ -48,7 +48,7 @@ class EnlistedStore:
         # An asynchronous connection's lock belongs to its event loop.
         self._lock = connection.lock if isinstance(connection, psycopg.Connection) else threading.Lock()
 
-    def write(self, work: Callable[[Transaction], T], holder: str | None = None) -> T:
+    def write(self, work: Callable[[Transaction], T], holder: str | None = None, beside: bool = False) -> T:
         locks, tries = Locks(holder), TRIES
         while True:
             try:

@@ -54,8 +54,9 @@ def settings_sql(settings: dict[str, str]) -> str:
 class Locks:
     """What a write locks before it starts. A try that met an obstacle adds to it for the next."""
 
-    def __init__(self, holder: str | None) -> None:
+    def __init__(self, holder: str | None, beside: bool = False) -> None:
         self.holder = holder
+        self.beside = beside
         self.exclusive = False
         self.sessions: set[str] = set()
 
@@ -113,13 +114,14 @@ class WriteTransaction(ReadTransaction):
         gate = "pg_advisory_xact_lock" if locks.exclusive else "pg_advisory_xact_lock_shared"
         wire.send(f"SELECT {gate}(?1)", address.lock_key("gate"))
         if locks.holder is not None:
-            # A holder that has yet to join has no row to lock.
-            wire.send("SELECT pg_advisory_xact_lock(?1)", address.lock_key("holder/" + locks.holder))
-            wire.send("SELECT FROM holders WHERE id = ?1 FOR UPDATE", locks.holder)
+            if not locks.beside:  # its own turn
+                wire.send("SELECT pg_advisory_xact_lock(?1)", address.lock_key("holder/" + locks.holder))
+            wire.send("SELECT FROM holders WHERE id = ?1 FOR KEY SHARE", locks.holder)  # so nobody seizes it
         for session in sorted(locks.sessions):
             wire.send(self.sql.session, session)
         super().__init__(wire, clock)
         self._stored_mark_ms = self.mark_ms
+        self._stored_holders = {holder.id: rows.HOLDER.of(holder) for holder in self.holders}
 
     def execute(self, sql: str, *parameters: Any) -> None:
         self.wire.send(sql, *parameters)
@@ -244,6 +246,17 @@ class WriteTransaction(ReadTransaction):
     def save(self, change: Change, event_rows: list[Row]) -> None:
         super().save(change, event_rows)
         self.wire.push()
+
+    def save_holder(self, holder: Holder) -> None:
+        """Only what has changed, since a write beside this one may have changed the rest."""
+        old, new = self._stored_holders.get(holder.id), rows.HOLDER.of(holder)
+        self._stored_holders[holder.id] = new
+        if old is None:
+            super().save_holder(holder)
+        elif changed := {
+            n: now for n, was, now in zip(rows.HOLDER.names, old, new, strict=True) if was != now
+        }:
+            self.execute(Columns(" ".join(["id", *changed])).update("holders"), holder.id, *changed.values())
 
     def save_mark(self, slack_ms: int = 0) -> None:
         if self.mark_ms < self._stored_mark_ms:

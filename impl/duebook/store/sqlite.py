@@ -163,7 +163,7 @@ class SqliteStore:
         self.read(lambda transaction: None)  # refuse a bad file now
         self._file = file_identity(self.location)
 
-    def write(self, work: Callable[[Transaction], T], holder: str | None = None) -> T:
+    def write(self, work: Callable[[Transaction], T], holder: str | None = None, beside: bool = False) -> T:
         return self._run(self._writer, "BEGIN IMMEDIATE", work)
 
     def read(self, work: Callable[[Transaction], T]) -> T:

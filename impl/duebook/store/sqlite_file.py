@@ -50,6 +50,23 @@ class _Patience:
         return now < self._deadline
 
 
+class _Checkpoints:
+    """Small commits are quickest in a short log, which is soon overwritten in place. Large ones rewrite the same
+    pages again and again, and a longer log copies each of those once."""
+
+    SHORTEST, LONGEST, COMMITS = 1000, 7000, 64
+
+    def __init__(self) -> None:
+        self._pages = 0
+
+    def __call__(self, connection: apsw.Connection, name: str, pages: int) -> int:
+        grown, self._pages = pages - self._pages if pages > self._pages else pages, pages
+        if pages >= self.SHORTEST and pages >= min(self.COMMITS * grown, self.LONGEST):
+            with suppress(apsw.Error):  # the commit stands
+                connection.wal_checkpoint(name, apsw.SQLITE_CHECKPOINT_PASSIVE)
+        return apsw.SQLITE_OK
+
+
 def connect(path: str) -> apsw.Connection:
     _create_private(path)
     connection = apsw.Connection(path, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=200)
@@ -60,8 +77,9 @@ def connect(path: str) -> apsw.Connection:
         empty = _is_empty(connection, path)
         connection.execute(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 33554432;"
-            "PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 4000; PRAGMA temp_store = MEMORY"
+            "PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY"
         ).fetchall()
+        connection.set_wal_hook(_Checkpoints())
         if empty:
             os.chmod(path, 0o600)
         _use_wal(connection)

@@ -140,12 +140,18 @@ class Transaction(ABC):
 
     def save(self, change: Change, event_rows: list[Row]) -> None:
         # Before the new schedules, since a key may pass from an old schedule to a new one.
-        self._write(self.update, "schedules", rows.SCHEDULE_DEFINITION, change.redefined)
-        self._write(self.update, "schedules", rows.SCHEDULE_PROGRESS, change.changed_schedules)
-        self._write(self.insert, "schedules", rows.NEW_SCHEDULE, change.new_schedules)
-        self._write(self.update, "fires", rows.FIRE_PROGRESS, change.changed_fires)
-        self._write(self.insert, "fires", rows.NEW_FIRE, change.new_fires)
-        self._write(self.update, "fires", rows.FIRE_PROGRESS, [f for f in change.new_fires if f.lane is None])
+        if change.redefined:
+            self._write(self.update, "schedules", rows.SCHEDULE_DEFINITION, change.redefined)
+        if change.changed_schedules:
+            self._write(self.update, "schedules", rows.SCHEDULE_PROGRESS, change.changed_schedules)
+        if change.new_schedules:
+            self._write(self.insert, "schedules", rows.NEW_SCHEDULE, change.new_schedules)
+        if change.changed_fires:
+            self._write(self.update, "fires", rows.FIRE_PROGRESS, change.changed_fires)
+        if change.new_fires:
+            self._write(self.insert, "fires", rows.NEW_FIRE, change.new_fires)
+            if ended := [fire for fire in change.new_fires if fire.lane is None]:
+                self._write(self.update, "fires", rows.FIRE_PROGRESS, ended)
         for fire in change.withdrawn:
             self.execute(self.sql.withdraw, fire.id)
         if event_rows:
@@ -153,14 +159,16 @@ class Transaction(ABC):
         for holder_id in change.released:
             self.execute(self.sql.release, holder_id)
         for holder in change.changed_holders:
-            self.execute(_SAVE_HOLDER, *rows.HOLDER.of(holder))
+            self.save_holder(holder)
         for session in change.changed_sessions:
             self.execute(_SAVE_SESSION, *rows.SESSION.of(session))
 
+    def save_holder(self, holder: Holder) -> None:
+        self.execute(_SAVE_HOLDER, *rows.HOLDER.of(holder))
+
     @staticmethod
     def _write(write: Any, table: str, columns: Columns, records: Collection[Any]) -> None:
-        if records:
-            write(table, columns, map(columns.of, records))
+        write(table, columns, map(columns.of, records))
 
 
 _SAVE_HOLDER = rows.HOLDER.upsert("holders")

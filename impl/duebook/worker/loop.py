@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Callable, Mapping
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from duebook.store.doorbell import Doorbell
 from duebook.time.zones import zone_data_version
 from duebook.worker.executor import Executor
 from duebook.worker.pool import BATCH, QUICK_S
+from duebook.worker.stepping import SPLIT_FROM, side_by_side
 
 if TYPE_CHECKING:
     import asyncio
@@ -173,14 +175,16 @@ class Worker:
     def _step(self, offer: Offer) -> Stepped:
         self._doorbell.wait(0)  # this step will see whatever has rung so far
         began, self._unsure = monotonic(), True
-        stepped = self._book.step(
-            self.holder,
-            self.lease_ms,
-            probe=self.probe,
-            outcomes=self._outcomes,
-            sweep=self._sweep,
-            offer=offer,
+        book, outcomes = self._book, self._outcomes
+        step = partial(
+            book.step, self.holder, self.lease_ms, probe=self.probe, sweep=self._sweep, offer=offer
         )
+        if len(outcomes) < SPLIT_FROM or book.store.single_machine:
+            stepped = step(outcomes=outcomes)
+        else:
+            stepped = side_by_side(
+                lambda: book.settle(self.holder.id, self.lease_ms, outcomes, beside=True)[0], step
+            )
         self._unsure = False
         if stepped.joined and self._joined:
             log.warning("This worker stalled past its lease. Its running tasks have passed to others.")
