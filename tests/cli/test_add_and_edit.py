@@ -190,7 +190,8 @@ def test_an_edit_of_a_job_changes_only_what_it_names(cli):
     line = "add --every 1h --for 9d --times 5 --retries 2 --queue q --env A=1 --sandbox --label x --on-failure false"
     cli.ok(*line.split(), "--", "true")
     assert changed_by(cli, "-- ls -l") == {"command": ["ls", "-l"]}
-    assert changed_by(cli, "--no-sandbox --env B=2") == {"sandbox": False}
+    changed = changed_by(cli, "--no-sandbox --env B=2")
+    assert (changed.pop("on_failure")["sandbox"], changed) == (False, {"sandbox": False})
     assert changed_by(cli, "--clear until,times --clear on-failure") == dict.fromkeys(
         ["until", "times", "on_failure"]
     )
@@ -232,3 +233,24 @@ def test_a_window_with_no_occurrence_is_refused_by_its_options(cli):
 
 def test_a_zone_inside_a_rule_is_not_called_a_sixth_field(cli):
     assert "starts with a zone" in cli.refused("add", "--cron", "CRON_TZ=Asia/Tokyo 0 9 * * *", "--", "ls")
+
+
+@pytest.mark.parametrize("work", [["--", "ls"], ["--task", "report"]])
+def test_an_edit_of_how_commands_run_reaches_the_one_that_runs_on_failure(cli, tmp_path, work):
+    cli.ok("add", "--every", "1h", "--on-failure", "pwd", *work)
+    alarm = cli.json("edit", 1, "--sandbox", "--cwd", tmp_path.parent)["on_failure"]
+    assert (alarm["command"], alarm["sandbox"], alarm["cwd"]) == (["pwd"], True, str(tmp_path.parent))
+    assert cli.json("edit", 1, "--on-failure", "ls")["on_failure"] == alarm | {"command": ["ls"]}
+
+
+@pytest.mark.parametrize("command", ["~/bin/backup", '"./backup"'])
+def test_one_word_that_only_a_shell_can_read_goes_to_the_shell(cli, command):
+    assert cli.json("add", "--in", "1h", "--", command)["command"] == ["/bin/sh", "-c", command]
+
+
+def test_a_commands_own_option_without_the_dashes_gets_advice(cli):
+    assert "put -- before the command" in cli.refused("add", "--in", "1h", "ls", "-l")
+
+
+def test_a_time_that_cannot_be_read_is_answered_with_the_short_forms(cli):
+    assert "'tomorrow 9am'" in cli.refused("add", "--at", "in 5 minutes", "--", "ls")

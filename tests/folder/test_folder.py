@@ -278,3 +278,19 @@ async def report(n):
     for arguments in ("", "{n: 2}", "[2]", '{"m": 2}', '{"n": NaN}', "[" * 100_000):
         assert "--arguments" in cli.refused("run", app, "report", "--arguments", arguments)
     assert not os.path.exists(cli.store)
+
+
+def test_a_task_named_for_failure_is_the_folders_own(book, write):
+    app = write(
+        "app", APP | {"duebook.toml": 'name = "shop"', "cron/daily.py": cron(more="on_failure='pgae'")}
+    )
+    with pytest.raises(duebook.Refused, match=r"cron/daily\.py: There is no task 'pgae'"):
+        book.activate(app)
+    write("app", {"tasks/page.py": task(name="page"), "cron/daily.py": cron(more="on_failure='page'")})
+    [daily] = book.activate(app)
+    assert daily.to_json()["on_failure"]["task"] == "shop/page"
+
+
+def test_run_takes_a_task_by_the_name_that_its_schedules_show(write, tmp_path):
+    write("app", APP | {"duebook.toml": 'name = "shop"'})
+    assert Cli(tmp_path / "app.db", tmp_path).json("run", "app", "shop/report") == ["a", 0]

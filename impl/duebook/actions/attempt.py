@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import math
 import os
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
@@ -178,12 +179,28 @@ def _described(value: object) -> str:
         return f"<a huge {type(value).__name__}>"
 
 
+def _json_safe(value: object) -> object:
+    """With text for the keys and numbers that JSON lacks, so that one of them does not cost the whole result."""
+    if isinstance(value, dict):
+        return {_safe_key(key): _json_safe(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json_safe(each) for each in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _safe_key(key: object) -> object:
+    return _json_safe(key) if isinstance(key, str | int | float | None) else str(key)
+
+
 def result_text(result: object) -> str:
     """The work is done, so a result that cannot be kept as it is does not fail the fire and run it again."""
     try:
         text = _encode(result)
     except Exception:
-        text = _encode(_described(result))
+        try:
+            text = _encode(_json_safe(result))
+        except Exception:  # it holds itself, or something that cannot be made text
+            text = _encode(_described(result))
     if len(text) > MAX_RESULT_BYTES:
         log.warning("A task's result of %d bytes was not kept. The most is %d.", len(text), MAX_RESULT_BYTES)
         return _encode(f"[a result of {len(text):,} bytes was not kept; the most is {MAX_RESULT_BYTES:,}]")

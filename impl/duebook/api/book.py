@@ -130,7 +130,16 @@ class Book:
 
     def declare(self, prefix: str, plans: Iterable[Plan]) -> list[Schedule]:
         """Make the schedules whose keys start with `prefix` exactly these, in one transaction."""
-        added = self.operations.add(self._admit(_listed(plans)), (self._owner, values.name(prefix, "prefix")))
+        prefix, admitted = values.name(prefix, "prefix"), self._admit(_listed(plans))
+        for plan in admitted:  # the next call would not find these, to keep or to cancel them
+            if not (plan.key or "").startswith(prefix):
+                has = "no key" if plan.key is None else f"the key {quoted(plan.key)}"
+                advice = f"Give each a key that starts with {quoted(prefix)}."
+                raise Refused("invalid_plan", f"A declared plan has {has}. {advice}")
+            if plan.owner != self._owner:
+                advice = "Declare it through book.for_owner(...)."
+                raise Refused("wrong_owner", f"A declared plan has the owner {quoted(plan.owner)}. {advice}")
+        added = self.operations.add(admitted, (self._owner, prefix))
         return [Schedule(record, self._advise, change) for record, change in added]
 
     def declared(self, prefix: str) -> list[Schedule]:
@@ -145,7 +154,18 @@ class Book:
             raise Refused("invalid_selector", "defer runs once. Use add for every and cron.")
         if all(options.get(name) is None for name in RULES):
             options["after"] = 0
+        if options.get("at") is not None and (first := self._fired_already(Plan(work, **options))):
+            return Handle(self, first.id)
         return Handle(self, self.add(work, **options).id)
+
+    def _fired_already(self, plan: Plan) -> Schedule | None:
+        """A repeated request works its `at` out afresh, which must not make it other work."""
+        owner = self._own(plan.owner)
+        for old in self.schedules(all=True, owner=owner, key=plan.key) if plan.key else ():
+            same = (old.record.terms, old.record.payload) == (plan.terms, plan.payload)
+            if old.owner == owner and same and old.record.made and old.state != "cancelled":
+                return old
+        return None
 
     def handle(self, schedule: ScheduleId) -> Handle:
         return Handle(self, self.schedule(schedule).id)
@@ -345,6 +365,9 @@ def _listed(plans: Iterable[Plan]) -> list[Plan]:
 
 
 def _number(given: object, what: str) -> int:
+    if isinstance(given, Fire if what == "schedule" else (Schedule, Handle)):  # its id would name a stranger
+        advice = "Give its schedule_id." if what == "schedule" else "book.fires(schedule) lists its fires."
+        raise Refused(f"{what}_not_found", f"{quoted(given)} is not a {what}. {advice}")
     number = getattr(given, "id", given)
     if isinstance(number, str) and (digits := number.strip().lstrip("#")).isascii() and digits.isdigit():
         number = int(digits[:20])

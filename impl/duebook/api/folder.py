@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from duebook.actions.folder_name import SETTINGS
-from duebook.actions.task import Task
 from duebook.api.folder_cron import Cron as Cron
 from duebook.api.folder_reading import Folder, digest
 from duebook.api.plans import Plan
@@ -64,10 +63,10 @@ def _retire(book: Book, folder_id: str) -> None:
 
 
 def _plan(folder: Folder, folder_id: str, name: str, cron: Cron) -> Plan:
-    task = folder.task(cron.task) if isinstance(cron.task, str) else cron.task
     surface = "folder" if folder.name else PREFIX + folder.fingerprint
     options = {"key": f"{PREFIX}{folder_id}/{name}", "label": name, "surface": surface} | cron.options
-    if isinstance(alarm := options.get("on_failure"), Task):
+    task, alarm = folder.tasks_of(cron)
+    if alarm is not None:
         options["on_failure"] = alarm.within(folder_id)
     return cron.plan(task.within(folder_id), **options)
 

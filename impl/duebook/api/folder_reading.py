@@ -61,10 +61,21 @@ class Folder:
             raise _refusal(f"{self.path} has {count}, so nothing was changed.\n{listed}")
 
     def task(self, name: str) -> Task[..., Any]:
+        """By its own name, or by the one that schedules show, `FOLDER/NAME`."""
+        if name not in self.tasks and self.name is not None:
+            name = name.removeprefix(f"{self.name}/")
         if name not in self.tasks:
             known = ", ".join(sorted(self.tasks)) or "none"
             raise Refused("task_not_found", f"There is no task {quoted(name)}. The tasks are: {known}.")
         return self.tasks[name]
+
+    def tasks_of(self, cron: Cron) -> tuple[Task[..., Any], Task[..., Any] | None]:
+        """The task that it calls, and any that it calls on failure. A name is that of a task in this folder."""
+        alarm = cron.options.get("on_failure")
+        if isinstance(alarm, str) and alarm.strip():
+            alarm = self.task(alarm)
+        task = self.task(cron.task) if isinstance(cron.task, str) else cron.task
+        return task, alarm if isinstance(alarm, Task) else None
 
     def _sources(self, part: str, strict: bool) -> list[tuple[Path, bytes]]:
         found, paths = [], []
@@ -108,7 +119,8 @@ class Folder:
         for task in (cron.task, cron.options.get("on_failure")):
             if isinstance(task, Task):
                 self._take_task(task)
-        cron.plan(self.task(cron.task) if isinstance(cron.task, str) else cron.task)
+        task, alarm = self.tasks_of(cron)
+        cron.plan(task, **({} if alarm is None else {"on_failure": alarm}))
         self.crons[path.stem] = cron
 
     @contextmanager

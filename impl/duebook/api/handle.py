@@ -14,6 +14,8 @@ from duebook.time.durations import parse_duration
 if TYPE_CHECKING:
     from duebook.api.book import Book
 
+_FEW = 10
+
 
 class NoResult(Error):
     """The task `failed`, was `cancelled`, `missed` or `expired`, or the wait ran out (`timeout`); see `code`."""
@@ -29,9 +31,24 @@ class Handle:
     def __repr__(self) -> str:
         return f"<Handle {self.id}>"
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Handle) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> tuple[str, int]:
+        return self._book.operations.store.shown, self.id
+
     def _look(self) -> tuple[Schedule, Fire | None]:
+        """A fire that was triggered by hand is an extra one, and says nothing of the deferred call."""
         schedule = self._book.schedule(self.id)  # first, so that an ended schedule's fire is seen ended
-        return schedule, next((f for f in self._book.fires(self.id, limit=10) if not f.record.aside), None)
+        for limit in (_FEW, None):
+            fires = self._book.fires(self.id, limit=limit)
+            own = next((f for f in fires if f.record.occurrence is not None and not f.record.aside), None)
+            if own is not None or len(fires) < _FEW:
+                break
+        return schedule, own
 
     def status(self) -> str:
         """`scheduled`, `waiting`, `running`, then `completed`, `failed`, `cancelled`, `missed` or `expired`."""
@@ -71,7 +88,8 @@ class Handle:
                 why = f"\n{fire.error}" if fire is not None and fire.error else ""
                 raise NoResult(status, f"Schedule {self.id} has no result: it ended as {status}.{why}")
             if deadline is not None and time.monotonic() >= deadline:
-                advice = "".join(f" {warning}" for warning in schedule.warnings)
+                reasons = ["It is paused."] if schedule.state == "paused" else schedule.warnings
+                advice = "".join(f" {reason}" for reason in reasons)
                 raise NoResult("timeout", f"Schedule {self.id} is still {status}.{advice}")
             yield pause_s, None
             pause_s = min(pause_s * 1.5, 0.1)
@@ -82,6 +100,6 @@ class Handle:
 
 
 def _status(schedule: Schedule, fire: Fire | None) -> str:
-    if fire is not None and (fire.record.occurrence is not None or fire.kind == "triggered"):
+    if fire is not None:
         return fire.state
     return schedule.state if schedule.record.ended else "scheduled"

@@ -10,8 +10,8 @@ from typing import Any
 
 import attrs
 
-from duebook.actions.task import refuse_unknown, timeout_ms
-from duebook.api.work import DELIVERIES, action_of, payload_of, prompt_text
+from duebook.actions.task import Task, refuse_unknown, timeout_ms
+from duebook.api.work import DELIVERIES, Job, action_of, payload_of, prompt_text
 from duebook.core import values
 from duebook.core.plan import MISSED_POLICIES, OVERLAP_POLICIES, Action
 from duebook.core.planning import MAX_JITTER_MS, MIN_INTERVAL_MS
@@ -95,8 +95,11 @@ class Options:
             return {"kind": "every", "every_ms": every_ms}
         return {"kind": "once", "after_ms": self.duration("after")}
 
-    def policies(self) -> dict[str, Any]:
-        """The fields of `Terms` for the policies that are named. One that is named but unused is cleared."""
+    def policies(self, missed: str | None = None) -> dict[str, Any]:
+        """The fields of `Terms` for the policies that are named. One that is named but unused is cleared.
+
+        `missed` is the policy of a schedule that is being edited.
+        """
         given, field, found = self.given, self.field, dict[str, Any]()
         if self.zone is not None:
             found["zone"] = self.zone
@@ -111,11 +114,12 @@ class Options:
         for name, choices in (("missed", MISSED_POLICIES), ("overlap", OVERLAP_POLICIES)):
             if self.has(name):
                 found[name] = values.choice(given[name], field(name), choices)
-        if (found.get("missed"), found.get("overlap")) == ("all", "coalesce"):
+        if (found.get("missed", missed), found.get("overlap")) == ("all", "coalesce"):
             message = (
                 f"{field('missed')} all makes a fire each, which {field('overlap')} coalesce would merge."
             )
-            raise Refused("invalid_policy", f"{message} Leave {field('overlap')} out.")
+            advice = f"Leave {field('overlap')} out, or give {field('missed')} latest or skip."
+            raise Refused("invalid_policy", f"{message} {advice}")
         if "jitter" in given:
             found["jitter_ms"] = self.duration("jitter") or 0
             if found["jitter_ms"] > MAX_JITTER_MS:
@@ -150,7 +154,7 @@ class Options:
     def changes(self, schedule: Schedule, tasks: Mapping[str, Any]) -> dict[str, Any]:
         """What `edit` changes. Local times are read in the schedule's zone unless another is given."""
         zone, old = self.zone or schedule.terms.zone, schedule.terms.action
-        changes = self.policies()
+        changes = self.policies(schedule.terms.missed)
         if (name := self.rule_name(required=False)) is not None:
             changes |= self.rule(name, zone) | {"at": self.instant("at", zone)}
         if "until" in self.given:
@@ -162,11 +166,11 @@ class Options:
                 )
         action, arguments = old, self.given.get("arguments")
         if self.has("action"):
-            action = action_of(self.given["action"])
-            changes["payload"] = payload_of(self.given["action"], arguments, self.field("arguments"))
-            if action.kind == old.kind != "task":  # a task brings its own policies
-                kept = {"retries": old.retries, "backoff_ms": old.backoff_ms, "timeout_ms": old.timeout_ms}
-                action = attrs.evolve(action, **kept)  # type: ignore[arg-type]
+            work = self.given["action"]
+            action = _succeeding(work, old)
+            if "arguments" not in self.given and action.kind == old.kind == "task":
+                arguments = json.loads(schedule.payload)
+            changes["payload"] = payload_of(work, arguments, self.field("arguments"))
         elif arguments is not None:
             changes["payload"] = payload_of(
                 tasks.get(old.target, old.target), arguments, self.field("arguments")
@@ -177,3 +181,13 @@ class Options:
         if "timeout" in self.given and not self.has("timeout"):
             action = attrs.evolve(action, timeout_ms=None)
         return changes | {"action": self.adjusted(action)}
+
+
+def _succeeding(work: object, old: Action) -> Action:
+    """The action of `work`, with what the old one had and `work` does not say. A decorated task says more."""
+    action, kept = action_of(work), ["principal"]
+    if action.kind == old.kind and not isinstance(work, Task):
+        kept += ["retries", "backoff_ms", "timeout_ms"]
+    if not isinstance(work, Task) and not (isinstance(work, Job) and work.names_queue):
+        kept.append("queue")
+    return attrs.evolve(action, **{name: getattr(old, name) for name in kept})

@@ -5,20 +5,22 @@ from datetime import datetime, timezone, tzinfo
 from duebook.core import values
 from duebook.time.clock import SystemClock
 from duebook.time.cron import parse_cron
-from duebook.time.instants import from_datetime, to_datetime
+from duebook.time.instants import from_datetime, parse_instant, to_datetime
 from duebook.time.zones import parse_zone
 
 MAX_UPCOMING = 10_000
 
 
 def upcoming(
-    cron: str, *, tz: str | tzinfo = "UTC", after: datetime | None = None, n: int = 5
+    cron: str, *, tz: str | tzinfo = "UTC", after: datetime | str | None = None, n: int = 5
 ) -> list[datetime]:
     """The next `n` occurrences strictly after `after` (by default now), as datetimes in `tz`."""
     rule = parse_cron(cron, parse_zone(tz))
     wanted = values.count(n, "n", 0, MAX_UPCOMING)
     instant: int | None = SystemClock().read()[0]
-    if after is not None:
+    if isinstance(after, str):
+        instant = parse_instant(after, rule.zone, "after")
+    elif after is not None:
         # `from_datetime` rounds up, which would hide an occurrence less than a millisecond later.
         instant = from_datetime(after, "after") - bool(after.microsecond % 1000)
     found: list[datetime] = []

@@ -47,6 +47,7 @@ class Job:
             words = [os.fspath(word) if isinstance(word, os.PathLike) else word for word in command]
         self.command = Command(words, os.path.abspath(cwd or os.curdir), env or {}, stdin, sandbox)
         self.payload = json.dumps(self.command.to_json())
+        self.names_queue = bool(queue)
         self.action = Action(
             "job",
             queue=values.queue_name(queue or "default"),

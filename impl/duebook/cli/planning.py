@@ -40,7 +40,7 @@ _OPTIONS = [
     ("--label", "TEXT", "A name for people."),
     ("--cwd", "FOLDER", "Where commands run. Default: the current folder."),
     ("--env", "NAME=VALUE", "A setting for commands. May be repeated."),
-    ("--sandbox/--no-sandbox", None, "Let commands write only in their folder."),
+    ("--sandbox/--no-sandbox", None, "Keep commands from reading or altering the store."),
     ("--machine", "NAME", "On PostgreSQL, the machine that runs commands. Default: this one."),
     ("--task", "NAME", "Call a task, in place of a command."),
     ("--arguments", "JSON", "The task's arguments, as an object."),
@@ -91,7 +91,13 @@ class _TakesCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """The rest of an unquoted value, as in `--at tomorrow 9am -- ls`, must not become the command."""
         after = len(args) - args.index("--") - 1 if "--" in args else None
-        rest = super().parse_args(ctx, args)
+        try:
+            rest = super().parse_args(ctx, args)
+        except click.NoSuchOption as problem:
+            if after is not None:
+                raise
+            advice = "If it is the command's, put -- before the command."
+            raise click.UsageError(f"{problem.format_message()} {advice}", ctx) from None
         words = list(ctx.params.get("command") or ())
         if after is not None and len(words) > after and not ctx.resilient_parsing:
             raise Refused(

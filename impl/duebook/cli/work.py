@@ -5,16 +5,17 @@ import os
 import re
 import shutil
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from duebook.actions.command import Command
 from duebook.api.work import Job, Prompt, Work, prompt_text
 from duebook.cli.options import json_object
 from duebook.core import values
+from duebook.core.plan import Action
 from duebook.core.records import Schedule
 from duebook.errors import Refused, quoted
 
-_SHELL_SYNTAX = re.compile(r"[\s|&;<>()$`*?]")
+_SHELL_SYNTAX = re.compile(r"""^~|[\s|&;<>()$`*?'"]""")
 _OPERATORS = frozenset(("|", "||", "&&", ">", ">>", "2>&1"))
 _NAMED_BY = {"job": "command", "task": "task", "prompt": "prompt"}
 _ONLY_FOR = {
@@ -22,6 +23,11 @@ _ONLY_FOR = {
     "prompt": ("session", "steer", "check", "wake", "until_success"),
 }
 _OF_COMMANDS = ("cwd", "env", "sandbox", "machine")
+
+
+class _Stored(NamedTuple):
+    command: Command
+    action: Action
 
 
 def flag(name: str) -> str:
@@ -36,6 +42,12 @@ class WorkOptions:
         self._kind = self._named_kind(None if old is None else old.terms.action.kind)
         self._old = None if old is None or old.terms.action.kind != self._kind else old.terms.action
         self._stored: dict[str, Any] = json.loads(old.payload) if old and self._old else {}
+        stored_command = {"job": self._stored, "prompt": self._stored.get("check")}.get(self._kind)
+        self._old_command = self._old_alarm = None
+        if self._old is not None and stored_command:
+            self._old_command = _Stored(Command.from_json(stored_command), self._old)
+        if old and (alarm := old.terms.on_failure) and alarm.kind == "job" and "on_failure" not in cleared:
+            self._old_alarm = _Stored(Command.from_json(json.loads(old.terms.on_failure_payload)), alarm)
         self._has_command = False
         self.warnings: list[str] = []
 
@@ -63,14 +75,16 @@ class WorkOptions:
         """Options for the API. The work is under `action`, unless an edit leaves it as it is."""
         given = self._given
         options = {"job": self._job, "task": self._task, "prompt": self._prompt}[self._kind]()
-        if "action" in options and self._old is not None:
-            options = {"queue": self._old.queue, "principal": self._old.principal} | options
         if "on_failure" in given and "on_failure_task" in given:
             raise Refused("invalid_action", "Give only one of --on-failure and --on-failure-task.")
-        if "on_failure" in given:
-            options["on_failure"] = self._command((given["on_failure"],), self._stored_command())
-        elif "on_failure_task" in given:
+        if "on_failure_task" in given:
             options["on_failure"] = _task_name(given["on_failure_task"], "--on-failure-task")
+        elif "on_failure" in given:
+            options["on_failure"] = self._command(
+                (given["on_failure"],), self._old_alarm or self._old_command
+            )
+        elif self._old_alarm is not None and self._changes(*_OF_COMMANDS):
+            options["on_failure"] = self._command(None, self._old_alarm)
         if not self._has_command and (stray := [name for name in _OF_COMMANDS if name in given]):
             message = (
                 f"{flag(stray[0])} goes only with a command, --check or --on-failure. This is a {self._kind}."
@@ -81,23 +95,15 @@ class WorkOptions:
     def _changes(self, *names: str) -> bool:
         return any(name in self._given or name in self._cleared for name in names)
 
-    def _stored_command(self) -> Command | None:
-        stored = {"job": self._stored, "prompt": self._stored.get("check")}.get(self._kind)
-        return Command.from_json(stored) if stored else None
-
     def _job(self) -> dict[str, Any]:
         if not self._changes("command", *_OF_COMMANDS):
             return {}
-        base = self._stored_command()
-        return {"action": self._command(self._given.get("command"), base, base.stdin if base else None)}
+        return {"action": self._command(self._given.get("command"), self._old_command, keep_input=True)}
 
     def _task(self) -> dict[str, Any]:
-        given, old, options = self._given, self._old, dict[str, Any]()
+        given, options = self._given, dict[str, Any]()
         if "task" in given:
             options["action"] = _task_name(given["task"], "--task")
-            if old is not None:
-                timeout_s = old.timeout_ms and old.timeout_ms / 1000
-                options |= {"arguments": self._stored, "max_retries": old.retries, "timeout": timeout_s}
         if "arguments" in given:
             options["arguments"] = json_object(given["arguments"], "--arguments")
         return options
@@ -106,7 +112,7 @@ class WorkOptions:
         given, old = self._given, self._old
         if old is None and "session" not in given:
             raise Refused("invalid_action", "--prompt needs --session ID, the session that receives it.")
-        base = None if "check" in self._cleared else self._stored_command()
+        base = None if "check" in self._cleared else self._old_command
         check = None
         if "check" in given or base is not None:
             check = self._command((given["check"],) if "check" in given else None, base)
@@ -130,14 +136,18 @@ class WorkOptions:
             return {"action": prompt, "timeout": (prompt.action.timeout_ms or 0) / 1000}
         return {"action": prompt}
 
-    def _command(self, words: tuple[str, ...] | None, base: Command | None, stdin: str | None = None) -> Job:
-        """`base` gives what the options leave unsaid."""
+    def _command(
+        self, words: tuple[str, ...] | None, old: _Stored | None, *, keep_input: bool = False
+    ) -> Job:
+        """`old` gives what the options leave unsaid."""
+        base = old.command if old else None
+        stdin = base.stdin if base and (keep_input or words is None) else None
         given, self._has_command = self._given, True
         queue = values.queue_name(given["queue"], "--queue") if "queue" in given else None
         machine = values.optional_name(given.get("machine"), "--machine")
-        if self._old is not None and base is not None:
-            queue = self._old.queue
-            machine = machine or (None if "machine" in self._cleared else self._old.machine)
+        if old is not None:
+            queue = queue or old.action.queue
+            machine = machine or (None if "machine" in self._cleared else old.action.machine)
         cwd = os.path.expanduser(given["cwd"]) if "cwd" in given else base.cwd if base else os.curdir
         here = "machine" not in given
         if "cwd" in given and here and not os.path.isdir(cwd):

@@ -32,7 +32,10 @@ def parse_instant(text: object, zone: str | None, field: str, now_ms: int | None
         parts = take_apart(text)
         return _in_range(_resolve(parts, zone, label, now_ms), label)
     except Misspelled as problem:
-        raise Refused("invalid_time", f"{label} {problem}") from None
+        message = f"{label} {problem}"
+        if now_ms is not None:
+            message = message.replace(f"like {EXAMPLE}.", f"like 17:30, 'tomorrow 9am' or {EXAMPLE}.")
+        raise Refused("invalid_time", message) from None
 
 
 def from_datetime(dt: datetime, field: str) -> int:
