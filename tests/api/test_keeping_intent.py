@@ -123,3 +123,40 @@ def test_one_key_or_number_that_json_lacks_does_not_cost_the_whole_result(book):
 def test_upcoming_reads_an_instant_as_text(after):
     [found] = duebook.upcoming("0 9 * * *", tz="Asia/Shanghai", after=after, n=1)
     assert found.isoformat() == "2030-01-02T09:00:00+08:00"
+
+
+def test_a_job_is_told_of_its_own_store(live, monkeypatch, tmp_path):
+    monkeypatch.setenv("DUEBOOK_STORE", str(tmp_path / "another.db"))
+    for env in ({}, {"DUEBOOK_STORE": "named.db"}):
+        live.defer(duebook.Job('printf %s "$DUEBOOK_STORE"', env=env))
+    live.run_due()
+    assert [live.output(fire).decode() for fire in live.fires()] == ["named.db", str(tmp_path / "live.db")]
+
+
+def test_a_job_takes_a_path_and_a_folder_under_home(book, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    shown = book.add(duebook.Job(tmp_path / "my backup", cwd="~/data"), every="1h").to_json()
+    assert (shown["command"], shown["cwd"]) == ([str(tmp_path / "my backup")], str(tmp_path / "data"))
+
+
+def test_a_plans_task_for_failure_is_served_though_another_has_its_name(book):
+    @duebook.task(max_retries=0)
+    def doomed():
+        raise ValueError
+
+    ours = duebook.task(name="page_someone")(lambda: "ours")
+    duebook.task(name="page_someone")(mirror)
+    book.add_many([duebook.Plan(doomed, after=0, on_failure=ours)])
+    book.run_due()
+    assert book.fires()[0].result == "ours"
+
+
+def test_advance_never_sets_back_a_clock_that_a_task_has_moved(book, clock):
+    @duebook.task
+    def takes_a_while():
+        clock.advance("20s")
+
+    start = book.now()
+    book.defer(takes_a_while, after="10s")
+    book.advance("15s")
+    assert book.now() - start == timedelta(seconds=30)

@@ -1,6 +1,5 @@
 import json
 import os
-import shlex
 
 import pytest
 
@@ -11,10 +10,9 @@ from duebook.errors import Refused
 HERE = os.path.abspath(os.sep)
 
 
-def test_a_command_survives_json_and_display():
+def test_a_command_survives_json():
     command = Command(["printf", "%s", "a b'; $(c)\n", "", "\udcff"], HERE, {"B": "", "A": "é"}, "in\0", True)
     assert Command.from_json(json.loads(json.dumps(command.to_json()))) == command
-    assert tuple(shlex.split(command.display())) == command.argv
 
 
 def test_the_order_of_settings_does_not_change_the_payload():

@@ -28,7 +28,9 @@ _NOT_INHERITED = ("DUEBOOK_FAILED_FIRE_ID", "DUEBOOK_RESUMED")
 def start_for(book: Reading, fire: Fire) -> Start:
     command = _command(book, fire)
     inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
-    env = without_password({**inherited, **command.env}, book.store.location, os.environ)
+    # The ids that a command is given mean other things in any other store.
+    location = book.store.location
+    env = without_password({**inherited, "DUEBOOK_STORE": location, **command.env}, location, os.environ)
     return Start(
         command.argv,
         command.cwd,

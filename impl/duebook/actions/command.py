@@ -1,7 +1,6 @@
 """A command: what a job, a check or a session's resume runs."""
 
 import os
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -93,7 +92,3 @@ class Command:
         return cls(
             data["argv"], data["cwd"], data.get("env", {}), data.get("stdin"), data.get("sandbox", False)
         )
-
-    def display(self) -> str:
-        """The command as one would type it into a POSIX shell."""
-        return shlex.join(self.argv)

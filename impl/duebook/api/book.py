@@ -119,8 +119,6 @@ class Book:
 
     def add(self, work: Work, /, **options: Any) -> Schedule:
         """Schedule a task, `Job` or `Prompt` with one of `at`, `after`, `every` and `cron`; see docs/python.md."""
-        if isinstance(alarm := options.get("on_failure"), Task):
-            self.tasks.include(alarm)
         record, change = self._adding.add(self._admit([Plan(work, **options)])[0])
         return Schedule(record, self._advise, change)
 
@@ -173,7 +171,7 @@ class Book:
     def _admit(self, plans: list[Plan]) -> list[Plan]:
         if stranger := [plan for plan in plans if not isinstance(plan, Plan)][:1]:
             raise Refused("invalid_plan", f"{quoted(stranger[0])} is not a duebook.Plan.")
-        for work in {plan.work for plan in plans}:
+        for work in {plan.work for plan in plans} | {plan.alarm for plan in plans if plan.alarm}:
             if isinstance(work, Task):
                 self.tasks.include(work)
         if self._owner is not None:
@@ -351,7 +349,7 @@ class Book:
         target_ms = clock.wall_ms + parse_duration(duration, "duration")
 
         def pass_time(wait_ms: int) -> bool:
-            left_ms = target_ms - clock.wall_ms
+            left_ms = max(target_ms - clock.wall_ms, 0)  # a task may have moved the clock itself
             clock.advance_ms(min(wait_ms, left_ms))
             return wait_ms > left_ms
 

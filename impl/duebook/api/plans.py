@@ -23,7 +23,7 @@ class Plan(core.Plan):
     names by which its users know the options.
     """
 
-    __slots__ = ("work",)
+    __slots__ = ("alarm", "work")
 
     def __init__(
         self,
@@ -40,6 +40,7 @@ class Plan(core.Plan):
         **options: Any,
     ) -> None:
         self.work = work
+        self.alarm = options.get("on_failure")
         self.creator = creator
         # Plans in bulk differ in their times and arguments, and share the rest.
         types = tuple(map(type, options.values())) if options else ()

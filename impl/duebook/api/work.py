@@ -28,7 +28,7 @@ class Job:
 
     def __init__(
         self,
-        command: str | Sequence[str | os.PathLike[str]],
+        command: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
         *,
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
@@ -43,9 +43,12 @@ class Job:
         if isinstance(command, str):
             shell = ("cmd", "/c") if sys.platform == "win32" else ("/bin/sh", "-c")
             words = (*shell, command) if command.strip() else ()
+        elif isinstance(command, os.PathLike):
+            words = [os.fspath(command)]
         elif isinstance(command, list | tuple):
             words = [os.fspath(word) if isinstance(word, os.PathLike) else word for word in command]
-        self.command = Command(words, os.path.abspath(cwd or os.curdir), env or {}, stdin, sandbox)
+        folder = os.path.abspath(os.path.expanduser(cwd or os.curdir))
+        self.command = Command(words, folder, env or {}, stdin, sandbox)
         self.payload = json.dumps(self.command.to_json())
         self.names_queue = bool(queue)
         self.action = Action(
