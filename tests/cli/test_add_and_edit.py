@@ -254,3 +254,17 @@ def test_a_commands_own_option_without_the_dashes_gets_advice(cli):
 
 def test_a_time_that_cannot_be_read_is_answered_with_the_short_forms(cli):
     assert "'tomorrow 9am'" in cli.refused("add", "--at", "in 5 minutes", "--", "ls")
+
+
+@pytest.mark.parametrize("start", [["--every", "10m", "--from"], ["--at"]])
+def test_an_end_with_no_day_is_the_first_after_the_start(cli, start):
+    added = cli.json("add", *start, "2090-03-01 09:00", "--until", "17:00", "--", "ls")
+    assert added["until"] == "2090-03-01T17:00:00Z"
+    assert "never fire" in cli.refused(
+        "add", *start, "2090-03-01 09:00", "--until", "tomorrow 5pm", "--", "ls"
+    )
+
+
+def test_an_edited_end_with_no_day_is_the_first_after_the_start(cli):
+    cli.ok("add", "--every", "10m", "--from", "2090-03-01 09:00", "--", "ls")
+    assert cli.json("edit", 1, "--until", "8am")["until"] == "2090-03-02T08:00:00Z"

@@ -33,6 +33,8 @@ def test_store_and_json_work_before_and_after_the_command(cli):
     ("line", "word"),
     [
         ("lst", "Did you mean list?"),
+        ("ls", "Did you mean list?"),
+        ("remove", "Did you mean delete?"),
         ("show", "ID"),
         ("show 7", "no schedule 7"),
         ("pause abc", "such as 12"),

@@ -59,6 +59,15 @@ SECTIONS = {
     },
 }
 _COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+_ELSEWHERE_CALLED = {
+    "add": ("create", "new", "schedule"),
+    "list": ("ls", "ps"),
+    "edit": ("update", "modify"),
+    "delete": ("rm", "remove"),
+    "pause": ("disable",),
+    "resume": ("enable", "unpause"),
+    "serve": ("start", "worker", "daemon"),
+}
 _EXTRA_OF = {"mcp": "mcp", "psycopg": "postgres", "starlette": "ui", "jinja2": "ui", "uvicorn": "ui"}
 _STORE_URL = re.compile(r"(?i)(postgres(?:ql)?(?:\+\w+)?://|password=)\S+")
 
@@ -80,7 +89,9 @@ class _LazyGroup(click.Group):
         if args[0].lower() not in _COMMANDS and not ctx.resilient_parsing:
             import difflib
 
-            near = difflib.get_close_matches(args[0].lower(), _COMMANDS, n=1)
+            typed = args[0].lower()
+            near = [name for name, others in _ELSEWHERE_CALLED.items() if typed in others]
+            near = near or difflib.get_close_matches(typed, _COMMANDS, n=1)
             advice = f"Did you mean {near[0]}?" if near else f"The commands are: {', '.join(_COMMANDS)}."
             raise click.UsageError(f"There is no command {args[0]!r}. {advice}")
         return super().resolve_command(ctx, [args[0].lower(), *args[1:]])

@@ -95,8 +95,8 @@ def _advise(planned: Import, dry_run: bool, remarked: set[str]) -> None:
         verb = "Would cancel" if dry_run else "Cancelled"
         note(f"{verb} schedule {gone.id}, whose line is gone: {gone.action}, {gone.rule}")
     warn(
-        f"Schedule {old.id} ({old.action}, {old.rule}) is from the {old.record.terms.label}, has no line here, "
-        f"and goes on. If it is an old line: duebook delete {old.id}"
+        f"Schedule {old.id} ({old.action}, {old.rule}) is from {quoted(old.record.terms.label, 500)}, "
+        f"has no line here, and goes on. If it is an old line: duebook delete {old.id}"
         for old in planned.left_running
     )
     created = [line.schedule for line in planned.lines if line.change == "created" and line.schedule]

@@ -15,7 +15,7 @@ from duebook.cli.work import WorkOptions, flag
 from duebook.core import values
 from duebook.core.plan import UNREADABLE
 from duebook.errors import Refused, quoted
-from duebook.time.instants import format_instant, format_local, parse_instant, to_datetime
+from duebook.time.instants import format_instant, format_local, parse_end, parse_instant, to_datetime
 
 _OPTIONS = [
     ("--in", "D", "Once, after a duration such as 90s, 10m, 1h30m or 7d."),
@@ -83,8 +83,10 @@ _AS_TYPED = (
     "key",
 )
 _COUNTS = {"times": 1, "retries": 0, "pause_after": 1}
-_TIMES = ("at", "from", "until")
-_FIELDS = {_API_NAMES.get(name, name): flag(name) for name in (*_AS_TYPED, *_COUNTS, *_TIMES, "arguments")}
+_STARTS = ("at", "from")
+_FIELDS = {
+    _API_NAMES.get(name, name): flag(name) for name in (*_AS_TYPED, *_COUNTS, *_STARTS, "until", "arguments")
+}
 
 
 class _TakesCommand(click.Command):
@@ -134,14 +136,16 @@ def _used(typed: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
-def _api_options(given: Mapping[str, Any], zone: str, now_ms: int) -> dict[str, Any]:
+def _api_options(given: Mapping[str, Any], zone: str, now_ms: int, start_ms: int = 0) -> dict[str, Any]:
+    """`start_ms` is when a schedule that is being edited starts."""
     options = {name: given[name] for name in _AS_TYPED if name in given}
     options |= {
         name: count(given[name], flag(name), least) for name, least in _COUNTS.items() if name in given
     }
-    for name in _TIMES:
-        if name in given:
-            options[name] = to_datetime(parse_instant(given[name], zone, flag(name), now_ms))
+    times = {name: parse_instant(given[name], zone, flag(name), now_ms) for name in _STARTS if name in given}
+    if "until" in given:
+        times["until"] = parse_end(given["until"], zone, "--until", now_ms, max([start_ms, *times.values()]))
+    options |= {name: to_datetime(ms) for name, ms in times.items()}
     return {_API_NAMES.get(name, name): value for name, value in options.items()}
 
 
@@ -236,7 +240,7 @@ def edit(schedule_id: str, clear: tuple[str, ...], **typed: Any) -> None:
             raise Refused(UNREADABLE, f"Schedule {old.id} is unreadable. Delete it and add it again.")
         zone = chosen_zone(given.get("tz", old.zone))
         work = WorkOptions(given, old.record, cleared)
-        options = work.read() | unset | _api_options(given, zone, now_ms)
+        options = work.read() | unset | _api_options(given, zone, now_ms, old.record.terms.start or 0)
         _require_future(given, zone, now_ms)
         warnings[:] = work.warnings
         return options

@@ -38,6 +38,14 @@ def parse_instant(text: object, zone: str | None, field: str, now_ms: int | None
         raise Refused("invalid_time", message) from None
 
 
+def parse_end(text: str, zone: str, field: str, now_ms: int, start_ms: int) -> int:
+    """A window's end. One that names no day of its own, as in `09:00` to `17:00`, is the next after the start."""
+    end_ms = parse_instant(text, zone, field, now_ms)
+    if now_ms < end_ms <= start_ms and take_apart(text).days_ahead is None:
+        return parse_instant(text, zone, field, start_ms)
+    return end_ms
+
+
 def from_datetime(dt: datetime, field: str) -> int:
     """An aware datetime's instant, rounded up so that nothing is early. In a fold, `dt.fold` decides."""
     if not isinstance(dt, datetime):
