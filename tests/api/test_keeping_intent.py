@@ -160,3 +160,10 @@ def test_advance_never_sets_back_a_clock_that_a_task_has_moved(book, clock):
     book.defer(takes_a_while, after="10s")
     book.advance("15s")
     assert book.now() - start == timedelta(seconds=30)
+
+
+def test_a_schedule_warns_that_no_worker_can_take_what_it_does_on_failure(live):
+    with live.serving(queues=["slow"]):
+        assert live.add(other_mirror, every="1h", on_failure=other_mirror).warnings == []
+        [warning] = live.add(other_mirror, every="1h", on_failure=mirror).warnings
+        assert "on-failure task mirror, which is on queue default" in warning

@@ -33,9 +33,20 @@ def warnings_for(book: Reading, schedule: Schedule) -> list[str]:
         from duebook.time.describe import cron_warnings
 
         found += cron_warnings(rule)
-    if not schedule.ended and (missing := absence(book, schedule)):
+    if not schedule.ended and (missing := absence(book, schedule) or _unheard_alarm(book, schedule)):
         found.append(missing)
     return found
+
+
+def _unheard_alarm(book: Reading, schedule: Schedule) -> str | None:
+    """Otherwise nobody would learn of it until a failure had gone unreported."""
+    alarm = schedule.terms.on_failure
+    if alarm is None or alarm.session is not None:
+        return None
+    if any(can_take(holder, alarm.lane, book.store.single_machine) for holder in live_holders(book)):
+        return None
+    what = f"task {alarm.target}" if alarm.kind == "task" else "command"
+    return f"No running worker can take the on-failure {what}, which is on queue {alarm.queue}."
 
 
 def absence(book: Reading, schedule: Schedule) -> str | None:
