@@ -121,7 +121,7 @@ def test_an_id_is_a_number_or_text(tools, given):
     assert tools.cron_delete(id=given) == {"ok": True, "id": 1, "deleted": True}
 
 
-@pytest.mark.parametrize("given", [True, 1.5, -1, "one", [1], 10**5000, "9" * 16], ids=lambda _: "")
+@pytest.mark.parametrize("given", [True, 1.5, -1, "one", 10**5000, "9" * 16], ids=lambda _: "")
 def test_what_is_no_id_deletes_nothing(book, tools, given):
     tools.cron_create(**MONITOR)
     assert tools.cron_delete(id=given)["code"] == "schedule_not_found"

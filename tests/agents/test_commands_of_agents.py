@@ -102,3 +102,13 @@ def test_a_bare_inbox_call_runs_a_due_check_and_a_due_job(tools, cli):
     tools.schedule_create(after_seconds=0.001, job_spec={"command": "echo ran"})
     assert cli("inbox", "--session", "s1") == ""
     assert until(lambda: tools.job_output(id=2)["output"]) == "ran\n"
+
+
+def test_a_jobs_failure_arrives_by_its_delivery_policy(real_book, tools):
+    with duebook.Inbox(real_book, "s1") as inbox:
+        job = {"prompt": "p", "after_seconds": 0.01, "job_spec": {"command": "exit 3"}}
+        assert tools.schedule_create(**job, delivery_policy="soon")["code"] == "invalid_arguments"
+        tools.schedule_create(**job, delivery_policy="steer")
+        [alarm] = inbox.wait(PATIENCE_S, "step")
+    assert "failed_fire_id: 1" in alarm.text
+    assert tools.job_output(failed_fire_id=1)["exit_code"] == 3

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import duebook
+from duebook.cli import main
 from support.jobs import until
 
 
@@ -83,3 +84,17 @@ def test_sessions_are_listed_shown_and_stopped(real_book, cli):
 def test_bad_input_is_refused_and_stores_nothing(real_book, cli, words, message):
     assert message in cli(*words, code=2)
     assert real_book.events() == []
+
+
+def test_a_resume_command_in_one_pair_of_quotes_is_read_by_the_shell(real_book, cli, tmp_path):
+    cli("session", "set", "s1", "--", "cat > heard")
+    real_book.add(duebook.Prompt("s1", "wake"), after=0)
+    with real_book.serving():
+        until(lambda: real_book.schedule(1).state == "done")
+    assert 'prompt: "wake"' in (tmp_path / "heard").read_text()
+
+
+def test_a_resume_command_that_is_not_there_is_pointed_out(store, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--store", store, "session", "set", "s1", "--", "no-such-agent", "{text}"])
+    assert "No program 'no-such-agent'" in capsys.readouterr().err

@@ -237,3 +237,43 @@ def test_a_start_in_a_past_year_is_not_taken_for_now(tools, rest):
     reply = tools.cron_create(prompt="p", cron="0 9 * * *", start_at="2029-03-05T00:00Z", **rest)
     assert (reply["code"], "2030-01-01T00:00:00Z" in reply["error"]) == ("not_future", True)
     assert tools.cron_create(prompt="p", cron="0 9 * * *", start_at="2029-12-31T23:00Z", **rest)["ok"]
+
+
+def test_an_id_is_taken_under_the_name_that_the_prompt_gave_it(tools, inbox):
+    tools.cron_create(**MONITOR)
+    fire_id = tools.schedule_trigger(schedule_id=1)["fire_id"]
+    take(inbox)
+    assert tools.cron_report(id=1, fire_id=fire_id, status="completed")["ok"]
+    assert tools.cron_delete(id=2, task_id=1)["code"] == "invalid_arguments"
+    assert tools.cron_delete(task_id=1)["deleted"]
+
+
+def test_a_list_of_ids_is_refused_and_not_taken_as_deleted(book, tools):
+    tools.cron_create(**MONITOR)
+    assert (tools.cron_delete(id=[1])["ok"], book.schedule(1).state) == (False, "active")
+
+
+@pytest.mark.parametrize("rule", [{"after_seconds": 60}, {"at": "2030-01-01T00:01Z"}])
+def test_a_task_that_starts_later_can_be_edited_to_fire_once_soon(tools, rule):
+    tools.cron_create(**MONITOR, start_at="2030-02-01T00:00Z")
+    assert tools.schedule_edit(id=1, **rule)["next_fire"] == "2030-01-01T00:01:00Z"
+
+
+def test_a_one_shot_also_warns_of_ored_days(tools, inbox):
+    assert len(tools.cron_create(prompt="p", cron="0 8 1-7 * 1", recurring=False)["warnings"]) == 1
+    assert "warnings" not in tools.cron_create(prompt="p", cron="0 8 * * 1", recurring=False)
+
+
+def test_an_edit_says_what_it_leaves_waiting_and_when_it_leaves_nothing(tools, inbox):
+    tools.cron_create(**MONITOR)
+    assert {"note", "warnings"}.isdisjoint(tools.schedule_edit(id=1, prompt="new"))
+    tools.schedule_trigger(id=1)
+    assert "still comes" in tools.schedule_edit(id=1, prompt="newer")["note"]
+    assert "will not fire again" in tools.schedule_edit(id=1, max_duration_seconds=60)["warnings"][0]
+
+
+def test_a_call_that_names_too_little_is_told_each_way_out(tools):
+    assert (
+        "schedule_create with at" in tools.cron_create(prompt="p", recurring=False, start_at="17:30")["error"]
+    )
+    assert "Give id" in tools.job_output()["error"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shutil
 import sys
 from contextlib import closing
 from functools import partial
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from duebook.cli.options import open_book, wants_json
-from duebook.cli.printing import print_fields, print_json, print_json_list, print_table, say
+from duebook.cli.printing import print_fields, print_json, print_json_list, print_table, say, warn
 from duebook.core import values
 from duebook.errors import Refused, quoted
 
@@ -134,7 +135,8 @@ def set_session(session_id: str, command: tuple[str, ...], no_resume: bool, chil
     """Give a session the command that resumes it while it is cold, or mark it as a child.
 
     A worker runs COMMAND in the current folder. The prompt replaces a word that is exactly {text}; with no
-    such word it comes on standard input. What is not named stays as it is.
+    such word it comes on standard input. A whole command in one pair of quotes is read by the shell. What is not
+    named stays as it is.
 
     \b
       duebook session set ID -- my-agent --resume ID {text}
@@ -153,7 +155,9 @@ def set_session(session_id: str, command: tuple[str, ...], no_resume: bool, chil
                 f"{quoted(word)} holds {TEXT_WORD}, which must be a word of its own so that no prompt becomes "
                 f"code. Write it like: -- my-agent --message {TEXT_WORD}",
             )
-    job = Job(command) if command else None
+    is_missing = bool(command) and shutil.which(command[0]) is None
+    is_line = is_missing and len(command) == 1 and len(command[0].split()) > 1
+    job = Job(command[0] if is_line else command) if command else None
     book = open_book()
     old = book.operations.session(session_id) or Session(session_id)
     resume, machine = (
@@ -161,6 +165,12 @@ def set_session(session_id: str, command: tuple[str, ...], no_resume: bool, chil
     )
     is_child = bool(old.child) if child is None else child
     _show(book, book.operations.describe_session(session_id, resume, machine, is_child))
+    if is_missing and not is_line:
+        warn(
+            [
+                f"No program {quoted(command[0])} can be run from here. Unless the worker has it, a resume fails."
+            ]
+        )
 
 
 @session.command()

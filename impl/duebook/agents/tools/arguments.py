@@ -24,6 +24,12 @@ _SYNONYMS = {
     "failed": ("fail", "failure", "error"),
     "remind": ("reminder",),
 }
+_OTHER_NAMES = {
+    "id": ("task_id", "schedule_id"),
+    "task_id": ("id", "schedule_id"),
+    "fire_id": ("failed_fire_id",),
+}
+"""A model copies an id under the name that a delivered prompt, or another tool, gave it."""
 
 
 def spelled(word: object) -> str:
@@ -49,7 +55,9 @@ class Arguments:
     def __init__(self, owner: str, given: object, schema: Mapping[str, Any]) -> None:
         self._properties: Mapping[str, Any] = schema["properties"]
         self._given: dict[str, Any] = {}
-        names = {spelled(name): name for name in self._properties}
+        names = {
+            spelled(each): name for name in self._properties for each in (name, *_OTHER_NAMES.get(name, ()))
+        }
         for key, value in as_object(owner, given).items():
             if (name := names.get(spelled(key))) is None:
                 known = ", ".join(self._properties)
@@ -115,6 +123,8 @@ class Arguments:
         value = self.raw(name)
         if value is None:
             raise Refused("invalid_arguments", f"{name} is required. Give a number such as 12.")
+        if isinstance(value, list):
+            raise Refused("invalid_arguments", f"{name} {quoted(value)} is a list. Give one number a call.")
         if isinstance(value, int | float) and 0 < value < 2**53:
             value = str(value)
         found = _ID.fullmatch(value.strip()) if isinstance(value, str) else None

@@ -7,7 +7,7 @@ import attrs
 
 from duebook.actions.prompt import is_cron_task
 from duebook.agents.tools import limits
-from duebook.agents.tools.listing import echo
+from duebook.agents.tools.listing import echo, warn
 from duebook.agents.tools.request import Reply, Request
 from duebook.core.occurrences import exhausted
 from duebook.core.records import Schedule
@@ -18,6 +18,8 @@ MAX_REPORT_CHARACTERS = 8000
 MAX_OPEN_FIRES = 10
 
 Changes = dict[str, Any]
+
+_NO_WINDOW: Changes = {"start": None, "end": None}
 
 
 def delete(request: Request) -> Reply:
@@ -64,7 +66,15 @@ def edit(request: Request) -> Reply:
             )
         return found
 
-    return echo(request, request.book.edit(_runnable(request).id, changes))
+    schedule = request.book.edit(_runnable(request).id, changes)
+    reply = echo(request, schedule)
+    if request.book.fires(schedule.id, state="waiting", limit=1):
+        reply["note"] = (
+            "A fire that was already due is unchanged, and still comes. To drop it, delete this and create another."
+        )
+    if schedule.state == "active" and schedule.terms.kind != "once" and schedule.next is None:
+        warn(reply, "The rule has no occurrence left, so it will not fire again. Give a later end to go on.")
+    return reply
 
 
 def cron_report(request: Request) -> Reply:
@@ -110,9 +120,9 @@ def _new_times(request: Request, schedule: Schedule) -> Changes:
         floor_s = limits.CRON_FLOOR_S if is_task else limits.SCHEDULE_FLOOR_S
         changes |= {"kind": "every", "every_ms": limits.interval_ms(request, floor_s)}
     elif rule == "after_seconds":
-        changes |= {"kind": "once", "after_ms": given.duration_ms(rule), "end": None}
+        changes |= {"kind": "once", "after_ms": given.duration_ms(rule), **_NO_WINDOW}
     elif rule == "at":
-        changes |= {"kind": "once", "at": limits.future(request, "at", zone), "end": None}
+        changes |= {"kind": "once", "at": limits.future(request, "at", zone), **_NO_WINDOW}
     if changes.get("kind", terms.kind) == "once":
         limits.no_window(request)
     elif any(map(given.has, limits.WINDOW_ENDS)) or (is_task and rule and schedule.end is None):

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from duebook.agents.tools import limits
-from duebook.agents.tools.listing import echo
+from duebook.agents.tools.listing import echo, warn
 from duebook.agents.tools.request import DEDICATED_PREFIX, Reply, Request, new_session_id
 from duebook.api.plans import Plan
 from duebook.api.work import Job, Prompt
@@ -16,6 +16,7 @@ from duebook.core.change import Change
 from duebook.errors import Refused, quoted
 from duebook.store.transaction import Transaction
 from duebook.time.cron import parse_cron
+from duebook.time.describe import cron_warnings
 from duebook.time.durations import DAY_MS
 from duebook.time.instants import to_datetime
 from duebook.time.zones import host_zone
@@ -46,12 +47,17 @@ def cron_create(request: Request) -> Reply:
     session = (
         request.caller.session if given.choice("attach", "creator") == "creator" else _dedicate(request, plan)
     )
-    return _add(request, plan(session))
+    reply = _add(request, plan(session))
+    if (
+        given.has("cron") and not reply["recurring"]
+    ):  # only the instant is stored, and not the rule that gave it
+        warn(reply, *cron_warnings(parse_cron(given.raw("cron"), options["tz"])))
+    return reply
 
 
 def schedule_create(request: Request) -> Reply:
     given, session = request.given, request.caller.session
-    spec = given.nested("job_spec")
+    spec, delivery = given.nested("job_spec"), given.choice("delivery_policy", "followup")
     work: Job | Prompt
     options: Options = {}
     if given.choice("action", "job" if spec.has("command") else "remind") == "job":
@@ -63,7 +69,9 @@ def schedule_create(request: Request) -> Reply:
                 "invalid_action", "Only a reminder has a check. Make check_command a part of the job."
             )
         work = _command(request, spec.raw("command"), "job_spec.command", spec.text("kind", values.MAX_NAME))
-        options = _alarm(session, limits.prompt(request) if given.has("prompt") else "A job has failed.")
+        options = _alarm(
+            session, limits.prompt(request) if given.has("prompt") else "A job has failed.", delivery
+        )
         options["label"] = values.optional_name(spec.raw("label"), "job_spec.label")
     elif spec.has("command"):
         raise Refused(
@@ -71,7 +79,7 @@ def schedule_create(request: Request) -> Reply:
         )
     else:
         text, check = limits.prompt(request), _check(request)
-        work = Prompt(session, text, delivery=given.choice("delivery_policy", "followup"), **check)
+        work = Prompt(session, text, delivery=delivery, **check)
         if check:
             options = _alarm(session, "The check of this schedule could not be run.")
     zone = given.zone()
@@ -87,6 +95,12 @@ def schedule_create(request: Request) -> Reply:
 
 def _cron_times(request: Request, zone: str) -> Options:
     given, now_ms = request.given, request.now_ms
+    if given.has("start_at") and not (given.has("cron") or given.has("every_seconds")):
+        raise Refused(
+            "invalid_selector",
+            "start_at needs a rule: give one of cron and every_seconds. To fire once at a time, use "
+            "schedule_create with at.",
+        )
     is_cron = given.one_of("cron", "every_seconds") == "cron"
     rule = parse_cron(given.raw("cron"), zone) if is_cron else None
     every = None if is_cron else timedelta(milliseconds=limits.interval_ms(request, limits.CRON_FLOOR_S))
@@ -143,8 +157,8 @@ def _command(request: Request, command: object, field: str, kind: str | None = N
     return Job(command, cwd=request.caller.cwd, sandbox=True)
 
 
-def _alarm(session: str, text: str) -> Options:
-    return {"on_failure": Prompt(session, text), "pause_after": PAUSE_AFTER_FAILURES}
+def _alarm(session: str, text: str, delivery: str = "followup") -> Options:
+    return {"on_failure": Prompt(session, text, delivery=delivery), "pause_after": PAUSE_AFTER_FAILURES}
 
 
 class _Rehearsed(Exception):
@@ -175,9 +189,7 @@ def _dedicate(request: Request, plan: Callable[[str], Plan]) -> str:
 def _add(request: Request, plan: Plan) -> Reply:
     reply = echo(request, request.book.add([plan])[0][0])
     if (plan.terms.action.kind == "job" or plan.terms.action.check) and (problem := _sandbox_problem()):
-        reply.setdefault("warnings", []).append(
-            f"The command will fail, because it cannot be sandboxed: {problem}"
-        )
+        warn(reply, f"The command will fail, because it cannot be sandboxed: {problem}")
     return reply
 
 

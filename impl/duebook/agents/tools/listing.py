@@ -116,9 +116,14 @@ def echo(request: Request, schedule: Schedule) -> Reply:
         while instant is not None and len(reply["upcoming"]) < UPCOMING:
             reply["upcoming"].append(format_local(instant, zone))
             instant = first_after(schedule, instant)
-    if schedule.state != "paused" and (warnings := warnings_for(request.book, schedule)):
-        reply["warnings"] = warnings
+    if schedule.state != "paused":
+        warn(reply, *warnings_for(request.book, schedule))
     return reply
+
+
+def warn(reply: Reply, *warnings: str) -> None:
+    if warnings:
+        reply.setdefault("warnings", []).extend(warnings)
 
 
 def _fire(fire: Fire, most: int) -> Reply:
@@ -144,11 +149,12 @@ def job_output(request: Request) -> Reply:
         return request.owns(schedule) or (schedule.terms.action.kind == "job" and schedule.owner is None)
 
     given = request.given
-    if given.has("fire_id") or not given.has("id"):
+    if not given.has("fire_id") and not given.has("id"):
+        raise Refused("invalid_arguments", "Give id, for a schedule's latest run, or fire_id, for one run.")
+    if given.has("fire_id"):
         fire = request.fire(lambda fire: visible(fire.schedule))
-        if (
-            fire.cause is not None and fire.action.kind == "prompt"
-        ):  # the alarm, named in place of what failed
+        # The alarm may be named in place of what failed.
+        if fire.cause is not None and fire.action.kind == "prompt":
             fire = request.book.fire(fire.cause)
     else:
         schedule = request.schedule(visible=visible)
