@@ -186,6 +186,15 @@ def test_a_stores_password_is_not_shown(home):
     assert "hunter2" not in shown
 
 
+@pytest.mark.parametrize("login", ["me:a/hunter2", "me:a@hunter2"])
+def test_a_dry_run_refuses_a_malformed_url_and_shows_none_of_it(home, login):
+    url = f"postgresql://{login}@127.0.0.1/book"
+    refused = setup("codex", "--store", url, "--dry-run", code=2)
+    assert "USER:PASSWORD@HOST" in refused.stderr
+    assert "hunter2" not in refused.stdout + refused.stderr
+    assert "hunter2" not in setup("codex", "--store", url, "--remove", "--json").stdout
+
+
 @every_host
 def test_a_hosts_home_variable_is_followed(home, host, monkeypatch):
     monkeypatch.setenv(HOMES[host][0], str(home / "elsewhere"))

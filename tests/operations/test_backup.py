@@ -106,3 +106,18 @@ def test_a_failed_backup_leaves_the_old_one_and_no_litter(book, tmp_path, monkey
     with pytest.raises(duebook.StoreError, match="No space left"):
         back_up(book.operations.store, folder / "copy.db", replace=True)
     assert [(file.name, file.read_text()) for file in folder.iterdir()] == [("copy.db", "precious")]
+
+
+def test_a_mistyped_schema_is_not_backed_up_over_a_good_copy(cli, tmp_path, postgres_url):
+    (tmp_path / "copy.db").write_text("precious")
+    assert "There is no store" in cli.refused("backup", "--force", "copy.db", "--store", postgres_url)
+    assert (tmp_path / "copy.db").read_text() == "precious"
+
+
+@pytest.mark.parametrize("source", ["emptied.db", "me:hunter2@db/app", "host=db password=hunter2"])
+def test_what_is_no_store_is_neither_copied_nor_made_one(cli, tmp_path, source):
+    (tmp_path / "emptied.db").touch()
+    for words in (["backup", "copy.db", "--store", source], ["copy", source, "copy.db"]):
+        refusal = cli.refused(*words)
+        assert ("There is no store" in refusal, "hunter2" in refusal) == (True, False)
+    assert ((tmp_path / "emptied.db").read_bytes(), (tmp_path / "copy.db").exists()) == (b"", False)

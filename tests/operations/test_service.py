@@ -143,3 +143,8 @@ def test_anothers_unit_is_left_alone(cli, calls):
 )
 def test_bad_input_is_refused(cli, words, said):
     assert said in cli.refused("service", *words)
+
+
+def test_a_password_that_is_also_the_users_name_still_gives_a_service(cli):
+    result = cli.run("service", "--store", "postgresql://myapplication:myapplication@db.invalid/app")
+    assert "DUEBOOK_STORE=postgresql://myapplication@db.invalid/app" in result.out

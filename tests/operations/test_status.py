@@ -248,3 +248,10 @@ def test_add_and_the_tools_also_say_that_the_worker_has_stopped(cli, tmp_path):
         with idle_worker(book):
             assert not any("No worker" in reply for reply in replies(book))
         assert all("No worker is running" in reply for reply in replies(book))
+
+
+def test_an_adapter_is_this_stores_however_its_url_is_written(cli, monkeypatch, postgres_url):
+    recorded = postgres_url.replace("postgresql://", "postgres://") + "&sslmode=prefer"
+    found = [Health("codex", True, recorded, ("Its Python is gone.",))]
+    monkeypatch.setattr("duebook.agents.hosts.health.adapters", lambda: found)
+    assert "Failure: The codex adapter is broken" in cli.run("status", "--store", postgres_url).out

@@ -1,12 +1,12 @@
 """`duebook backup`."""
 
 import os
+from contextlib import closing
 
 import click
 
-from duebook.cli.options import open_book, store_option, wants_json
+from duebook.cli.options import store_option, wants_json
 from duebook.cli.printing import print_json, say
-from duebook.errors import Refused, quoted
 
 
 @click.command()
@@ -19,17 +19,12 @@ def backup(file: str, force: bool) -> None:
     store with duebook copy.
     """
     from duebook.api.status import size_words
+    from duebook.cli.copy import open_existing
     from duebook.store import default_location
     from duebook.store.backup import back_up
 
-    # Opening a mistyped path would make an empty store, whose copy could then replace a good backup.
-    location = (store_option() or "").strip() or default_location()
-    if "://" not in location and not os.path.exists(os.path.expanduser(location)):
-        raise Refused(
-            "invalid_store", f"There is no store at {quoted(location, 300)}. Name one with --store."
-        )
-    store = open_book().operations.store
-    path = back_up(store, file, replace=force)
+    with closing(open_existing((store_option() or "").strip() or default_location())) as store:
+        path = back_up(store, file, replace=force)
     if wants_json():
         print_json({"store": store.shown, "file": path, "bytes": os.path.getsize(path)})
     else:

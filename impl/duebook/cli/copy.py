@@ -1,6 +1,7 @@
 """`duebook copy`."""
 
 import os
+import re
 import sys
 from contextlib import closing
 
@@ -33,7 +34,7 @@ def copy(source: str, target: str, live: bool) -> None:
         raise Refused(
             "invalid_store", "FROM or TO is blank. Give a file's path or a postgresql:// URL for each."
         )
-    with closing(_open_existing(source.strip())) as old:
+    with closing(open_existing(source.strip())) as old:
         if not live and (holders := live_holders(Reading(old))):
             raise Refused(
                 "store_in_use",
@@ -49,18 +50,18 @@ def copy(source: str, target: str, live: bool) -> None:
         say(f"Copied {old.shown} to {new.shown} ({listed}).")
 
 
-def _open_existing(location: str) -> Store:
-    """A mistyped source must not be made, and then copied, as an empty store."""
+def open_existing(location: str) -> Store:
+    """Opening a mistyped source would make an empty store, whose copy could then replace a good one."""
     if is_postgres(location):
         from duebook.store.postgres import PostgresStore
 
         return PostgresStore(location, create=False)
-    if (
-        "://" not in location
-        and "password=" not in location
-        and not os.path.exists(os.path.expanduser(location))
-    ):
-        raise Refused("store_not_found", f"FROM {quoted(location)} does not exist. Give the store to copy.")
+    path = os.path.expanduser(location)
+    if "://" not in location and not (os.path.exists(path) and os.path.getsize(path)):
+        # What was meant for PostgreSQL may hold a password.
+        where = "that path" if re.search("[@=]", location) else quoted(location, 300)
+        advice = "Give the path or the postgresql:// URL of a store that exists."
+        raise Refused("store_not_found", f"There is no store at {where}. {advice}")
     return open_store(location)
 
 

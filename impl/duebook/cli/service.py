@@ -10,13 +10,13 @@ from pathlib import Path
 import click
 
 from duebook.actions.environment import is_postgres, without_password
-from duebook.cli.options import open_book, store_option, wants_json
+from duebook.cli.options import open_book, wants_json
 from duebook.cli.printing import note, print_json, say, warn
 from duebook.cli.service_files import MANAGERS, MARK, Launchd, Service, Systemd
 from duebook.cli.serving import serving_options
+from duebook.cli.setup import lasting_location
 from duebook.core import values
 from duebook.errors import Error, Refused, quoted
-from duebook.store import default_location
 from duebook.worker.loop import DEFAULT_GRACE_S
 
 # A service manager starts with almost no environment, and jobs expect the one in which they were tried.
@@ -98,19 +98,14 @@ def _service(folder: str | None, options: list[str], settings: tuple[str, ...], 
         raise Refused(
             "invalid_folder", f"FOLDER {quoted(folder, 300)} is not a folder. Give one that holds tasks/."
         )
-    location = (store_option() or "").strip() or default_location()
-    private = dict(map(_setting, settings))
+    location, private = lasting_location(), dict(map(_setting, settings))
     if is_postgres(location):
-        from duebook.store.postgres_url import parse_url
-
-        parse_url(location)  # a password could be anywhere in a malformed URL
         private = {name: value for name, value in os.environ.items() if name.startswith("PG")} | private
-    elif "://" in location or "password=" in location:
-        open_book()  # which refuses it without echoing it
-    else:
-        location = os.path.realpath(os.path.expanduser(location))
     carried = {name: os.environ[name] for name in _CARRIED if os.environ.get(name)}
-    public = without_password(carried | {"DUEBOOK_STORE": location}, location, os.environ)
+    public = without_password(carried, location, os.environ)
+    public |= without_password(
+        {"DUEBOOK_STORE": location}, "", {}
+    )  # kept even if the user is named as the password
     if public["DUEBOOK_STORE"] != location:
         private["DUEBOOK_STORE"] = location
     argv = [sys.executable, "-P", "-m", "duebook", "serve", *options, *([folder] if folder else [])]

@@ -8,11 +8,12 @@ import sys
 
 import click
 
-from duebook.actions.environment import is_postgres, without_password
+from duebook.actions.environment import is_postgres
 from duebook.agents.hosts import install
 from duebook.agents.hosts.adapter import HOMES, HUNG_AFTER_MS, Adapter, folder_of
+from duebook.agents.hosts.health import shown_store
 from duebook.agents.hosts.settings_files import Change
-from duebook.cli.options import store_option, wants_json
+from duebook.cli.options import open_book, store_option, wants_json
 from duebook.cli.printing import print_json, say
 from duebook.errors import Refused, quoted
 from duebook.store import default_location
@@ -40,7 +41,8 @@ def setup(host: str, allow_jobs: bool, hung_after: str | None, dry_run: bool, re
     host = _host(host)
     if not remove:
         _require_support(host)
-    adapter = Adapter(host, folder_of(host), _location(), allow_jobs, _hung_after_ms(host, hung_after))
+    store = "" if remove else lasting_location()
+    adapter = Adapter(host, folder_of(host), store, allow_jobs, _hung_after_ms(host, hung_after))
     changes = install.changes(adapter, remove=remove)
     if not dry_run:
         if not remove:
@@ -48,7 +50,8 @@ def setup(host: str, allow_jobs: bool, hung_after: str | None, dry_run: bool, re
         install.apply(adapter, changes, remove=remove)
     if wants_json():
         listed = [{"path": str(c.path), "action": c.verb, "lines": _lines(c)} for c in changes]
-        print_json({"host": host, "store": _shown(adapter.store), "dry_run": dry_run, "changes": listed})
+        shown = None if remove else shown_store(store)
+        print_json({"host": host, "store": shown, "dry_run": dry_run, "changes": listed})
         return
     for change in changes:
         say(f"{change.verb} {change.path}")
@@ -61,7 +64,7 @@ def setup(host: str, allow_jobs: bool, hung_after: str | None, dry_run: bool, re
     elif remove:
         say(f"Removed the {host} adapter. Its sessions' schedules are kept: see duebook list.")
     else:
-        say(f"Installed the {host} adapter for {_shown(adapter.store)}. {_NEXT[host]}")
+        say(f"Installed the {host} adapter for {shown_store(store)}. {_NEXT[host]}")
         say("Closed sessions are resumed by a worker: run duebook serve, or duebook service --install.")
 
 
@@ -89,21 +92,23 @@ def _hung_after_ms(host: str, typed: str | None) -> int:
     return hung_after_ms
 
 
-def _location() -> str:
-    """The same store from any folder."""
+def lasting_location() -> str:
+    """The chosen store, as it is named from any folder. What could name no store is refused, and none is opened."""
     location = (store_option() or "").strip() or default_location()
-    is_path = not re.search("://|password=|^:memory:$", location)
-    return os.path.abspath(os.path.expanduser(location)) if is_path else location
-
-
-def _shown(location: str) -> str:
     if is_postgres(location):
-        return without_password({"DUEBOOK_STORE": location}, "", {})["DUEBOOK_STORE"]
-    return location if os.path.isabs(location) else "..."
+        from duebook.store.postgres_url import parse_url
+
+        parse_url(location)  # a password could be anywhere in a malformed URL
+        return location
+    if re.search("://|password=|^:memory:$", location):
+        open_book()  # which refuses it without echoing it
+    return os.path.realpath(os.path.expanduser(location))
 
 
 def _lines(change: Change) -> list[str]:
     if change.path.name == "SKILL.md":
         return []
     hide = re.compile(r'(?<="store": )"(?:[^"\\]|\\.)*"')
-    return [hide.sub(lambda found: json.dumps(_shown(json.loads(found[0]))), line) for line in change.lines()]
+    return [
+        hide.sub(lambda found: json.dumps(shown_store(json.loads(found[0]))), line) for line in change.lines()
+    ]

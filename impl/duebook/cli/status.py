@@ -68,6 +68,7 @@ def _of_machine(store: Store, sandbox: str | None, hosts: list[Health]) -> Itera
     """An optional part fails the check only if this store uses it."""
     import shutil
 
+    from duebook.agents.hosts.health import shown_store
     from duebook.api.status import CAP, size_words
     from duebook.api.status_problems import Problem
     from duebook.store.health import uses_sandbox
@@ -77,7 +78,7 @@ def _of_machine(store: Store, sandbox: str | None, hosts: list[Health]) -> Itera
         remedy = "On Linux, install bubblewrap and allow user namespaces. See the sandbox in docs/jobs.md."
         yield Problem("sandbox", "failure", message, remedy)
     for host in hosts:
-        ours = host.store is None or store.location in (host.store, os.path.realpath(host.store))
+        ours = host.store is None or shown_store(host.store) == store.shown
         for problem in host.problems:
             message = (
                 f"The {host.host} adapter{'' if ours else ', which uses another store,'} is broken. {problem}"

@@ -71,6 +71,6 @@ def parse_url(url: str) -> Address:
 def _malformed() -> Refused:
     return Refused(
         "invalid_store",
-        "The store's URL cannot be read. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE?schema=NAME, with "
-        "only libpq's other options, and percent-encode any @, /, % or space in the password (@ is %40).",
+        "The store's URL cannot be read. After postgresql:// write USER:PASSWORD@HOST:PORT/DATABASE?schema=NAME, "
+        "with only libpq's other options, and percent-encode any @, /, % or space in the password (@ is %40).",
     )

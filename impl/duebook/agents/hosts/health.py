@@ -11,6 +11,7 @@ from pathlib import Path
 
 import attrs
 
+from duebook.actions.environment import is_postgres
 from duebook.agents.hosts.adapter import HOMES, RECORD, Adapter, folder_of
 from duebook.errors import Refused
 
@@ -23,6 +24,18 @@ class Health:
     installed: bool
     store: str | None = None
     problems: tuple[str, ...] = ()
+
+
+def shown_store(recorded: str) -> str:
+    """An adapter's store as that store shows itself, with no password."""
+    if not is_postgres(recorded):
+        return os.path.realpath(recorded) if os.path.isabs(recorded) else "..."
+    try:
+        from duebook.store.postgres_url import parse_url
+
+        return parse_url(recorded).shown
+    except (ImportError, Refused):
+        return "..."
 
 
 def adapters() -> list[Health]:
