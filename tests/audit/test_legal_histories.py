@@ -46,3 +46,15 @@ def test_pruning_inside_one_commands_events_is_no_breach(tmp_path):
         book.operations.step(Holder("w"), 60_000, probe=lambda holder: "unknown", sweep=1)
         assert [event["kind"] for event in book.events(1)] == ["made"] * 3
         assert audit.audit(book.operations) == []
+
+
+def test_a_skip_for_times_around_an_overflow_is_no_breach(tmp_path):
+    clock = duebook.ManualClock()
+    with duebook.open(tmp_path / "duebook.db", clock=clock) as book:
+        book.operations.configure(catch_up=3)
+        book.add("report", every=2, times=2, missed="all", overlap="allow")
+        clock.advance("1h")
+        book.operations.step(Holder("w"), 60_000, probe=lambda holder: "unknown", sweep=1)
+        reasons = [event.get("reason") for event in book.events(1) if event["kind"] == "skipped"]
+        assert sorted(reasons) == ["overflow", "overflow", "times"]
+        assert audit.audit(book.operations) == []

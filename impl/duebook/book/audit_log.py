@@ -254,9 +254,11 @@ class _Trail:
     def _account(self) -> Iterator[Finding]:
         """I3 and I4: the spans must neither overlap nor leave an occurrence out."""
         spans, self._spans = self._spans, []
-        for span in sorted(spans, key=lambda span: -(span.first or 0)):
-            # A skip for `times` may reach across an overflow.
-            if self._floor is not None and (span.last or 0) >= self._floor and span.reason != "times":
+        spans.sort(key=lambda span: -(span.last or 0))
+        for index, span in enumerate(spans):
+            if index and _reaches_across(spans[index - 1], span):
+                continue
+            if self._floor is not None and (span.last or 0) >= self._floor:
                 yield "I3", f"an occurrence of event {span.id} is accounted for again, or is still to come"
             yield from self._adjoin(span.last or 0)
             self._floor, self._seamless = span.first, True
@@ -279,6 +281,11 @@ class _Trail:
             yield "I11", f"{name} has a trail that does not start with its creation."
         elif whole and (fires, self._schedule.made) != (self._fires_made, self._made):
             yield "I11", f"{name} counts other fires than the log makes."
+
+
+def _reaches_across(outer: Event, inner: Event) -> bool:
+    """A6: a skip for `times` may have an overflow inside it."""
+    return (outer.reason, inner.reason) == ("times", "overflow") and (outer.first or 0) < (inner.first or 0)
 
 
 def _either(states: frozenset[str]) -> str:
