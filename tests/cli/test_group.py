@@ -50,7 +50,7 @@ def test_store_and_json_work_before_and_after_the_command(cli):
         ("serve --queue a=none", "--queue"),
         ("serve --concurrency 0", "--concurrency"),
         ("serve --log-level loud", "--log-level"),
-        ("check --store mistyped.db", "does not exist"),
+        ("check --store mistyped.db", "no store at"),
         ("history --keep 5", "--keep"),
     ],
     ids=lambda text: text[:30],
@@ -79,7 +79,8 @@ def test_a_file_that_is_no_sound_store_is_refused_untouched(cli, tmp_path, kind)
 def test_a_stores_password_never_appears(postgres_server, postgres_url, tmp_path):
     url, password = postgres_url, postgres_server.password
     cli = Cli(url, tmp_path)
-    lines = [["check"], ["check", "--json"], [url], ["list", url], ["show", url], ["list", f"--stor={url}"]]
+    assert "no store" in cli.run("check").err
+    lines = [["list"], ["check", "--json"], [url], ["list", url], ["show", url], ["list", f"--stor={url}"]]
     lines += [
         ["list", "--store", url + "&dbname=absent"],
         ["list", "--store", url.replace("postgresql:", "mysql:")],

@@ -68,3 +68,9 @@ def test_every_setting_that_holds_the_stores_password_loses_it(location, bare):
 def test_other_passwords_and_chance_matches_are_kept(location):
     env = {"PGPASSWORD": "another", "PATH": "/opt/postgres/bin", "PGDATA": "/var/lib/postgresql"}
     assert without_password(env, location, env) == env
+
+
+def test_the_store_is_still_named_when_its_password_is_also_its_user():
+    env = {"DUEBOOK_STORE": "postgresql://reporting_app:reporting_app@db/jobs"}
+    kept = without_password(env, env["DUEBOOK_STORE"], env)
+    assert kept == {"DUEBOOK_STORE": "postgresql://reporting_app@db/jobs"}

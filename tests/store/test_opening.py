@@ -133,13 +133,31 @@ def test_a_closed_store_says_so(book):
     assert refusal.value.code == "store_closed"
 
 
-@pytest.mark.parametrize("given", ["mysql://me:hunter2@localhost/db", "host=localhost password=hunter2"])
+@pytest.mark.parametrize(
+    "given",
+    [
+        "mysql://me:hunter2@localhost/db",
+        "postgresql:/me:hunter2@localhost/db",
+        "Postgres//me:hunter2@localhost/db",
+        "me:hunter2@localhost/db",
+        "host=localhost password=hunter2",
+        "port=5432 PASSWORD = hunter2",
+        "dbname=app",
+    ],
+)
 def test_what_is_neither_kind_of_store_is_refused_without_an_echo(given, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(Refused) as refusal:
         open_store(given)
     assert "hunter2" not in str(refusal.value)
     assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["postgres.db", "me@home.db", "postgresql/user=1.db"])
+def test_a_path_that_only_resembles_a_url_is_a_file(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    open_store(name).close()
+    assert (tmp_path / name).is_file()
 
 
 @posix

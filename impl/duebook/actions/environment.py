@@ -39,6 +39,8 @@ def _passwords(location: str, worker_env: Mapping[str, str]) -> set[str]:
 
 
 def _holds(name: str, value: str, password: str) -> bool:
+    if name == "DUEBOOK_STORE" and is_postgres(value):
+        return False
     if len(password) >= _SHORT_PASSWORD:
         return password in value
     # A password such as "postgres" or "app" is also part of paths and names, where it gives nothing away.

@@ -51,7 +51,7 @@ def copy(source: str, target: str, live: bool) -> None:
 
 
 def open_existing(location: str) -> Store:
-    """Opening a mistyped source would make an empty store, whose copy could then replace a good one."""
+    """Opening a mistyped name would make an empty store, which would pass a check or replace a good copy."""
     if is_postgres(location):
         from duebook.store.postgres import PostgresStore
 

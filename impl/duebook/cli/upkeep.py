@@ -1,23 +1,20 @@
 """`duebook check` and `duebook history`."""
 
-import os
 import sys
 
 import click
 
 from duebook.book.audit import MOST_BREACHES, audit
+from duebook.cli.copy import open_existing
 from duebook.cli.options import count, open_book, store_option, wants_json
 from duebook.cli.printing import one_line, print_json, say
-from duebook.errors import Refused, quoted
+from duebook.store import default_location
 
 
 @click.command()
 def check() -> None:
     """Audit the store's rows and event log against the invariants. Changes nothing; exits with 1 on a breach."""
-    path = (store_option() or "").strip()
-    if path and "://" not in path and not os.path.exists(os.path.expanduser(path)):
-        # Opening it would make an empty store, and a mistyped backup would pass.
-        raise Refused("invalid_store", f"--store {quoted(path)} does not exist. Give a store's path.")
+    open_existing((store_option() or "").strip() or default_location()).close()
     operations = open_book().operations
     breaches, shown = audit(operations, payloads=True), operations.store.shown
     if wants_json():

@@ -7,6 +7,12 @@ from duebook.errors import Refused, StoreError
 from duebook.store.base import Store
 from duebook.time.clock import Clock
 
+_NO_PATH = r"""(?ix)
+    ^:memory:$ | [\0\ud800-\udfff]
+    | ^postgres(ql)?(\+\w+)?(:|//) | ^[^/\\]*:[^/\\]*@  # a URL with its start mistyped or left out
+    | ^(host|dbname|user|service)\s*= | password\s*=     # libpq's other way to name a database
+"""
+
 
 def default_location() -> str:
     """`DUEBOOK_STORE`, else a file in the user's data folder."""
@@ -32,13 +38,10 @@ def open_store(location: str | os.PathLike[str] | None = None, *, clock: Clock |
             raise StoreError("missing_extra", advice) from missing
         return PostgresStore(location, clock)
     # The rest of a URL may hold a password, so it is never echoed or made into a file's name.
-    if (
-        is_url
-        or location == ":memory:"
-        or re.search("[\0\ud800-\udfff]", location)
-        or "password=" in location
-    ):
-        given = f"a {scheme[:30]}:// URL" if is_url else "not a file's path"
+    if is_url or re.search(_NO_PATH, location):
+        given = (
+            f"a {scheme[:30]}:// URL" if is_url and re.fullmatch(r"[\w+]+", scheme) else "not a file's path"
+        )
         raise Refused("invalid_store", f"The store is {given}. Give a file's path or a postgresql:// URL.")
     from duebook.store.sqlite import SqliteStore
 
