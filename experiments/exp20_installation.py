@@ -4,6 +4,7 @@ Give the Pythons to try. The git URL installs what is committed. Control: before
 fuzzer and every other part that needs an extra must refuse, and say what to install.
 """
 
+import argparse
 import json
 import os
 import subprocess
@@ -53,12 +54,14 @@ def try_one(python, url, folder):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pythons", nargs="*", default=[sys.executable], metavar="PYTHON")
+    pythons = parser.parse_args().pythons
     with tempfile.TemporaryDirectory() as scratch:
         subprocess.run(
             [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", scratch, ROOT], check=True
         )
         urls = [next(Path(scratch).glob("*.whl")).as_uri(), f"git+{ROOT.as_uri()}"]
-        pythons = sys.argv[1:] or [sys.executable]
         held = [try_one(python, url, tempfile.mkdtemp(dir=scratch)) for python in pythons for url in urls]
     return int(not all(held))
 
