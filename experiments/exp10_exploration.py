@@ -8,7 +8,7 @@ import click
 from duebook_fuzz.commands.fuzz import COUNT
 from duebook_fuzz.defects import applied
 from duebook_fuzz.explore.report import explore
-from duebook_fuzz.explore.search import DEFAULT_BOUNDS, Bounds, survey
+from duebook_fuzz.explore.search import Bounds, survey
 from duebook_fuzz.explore.worlds import WORLDS
 from duebook_fuzz.patching import Patch, patched
 from duebook_fuzz.product import Product
@@ -47,7 +47,7 @@ def controls_are_caught() -> bool:
 def main(jobs: int, quick: bool) -> None:
     controlled = controls_are_caught()
     started = time.monotonic()
-    found = explore(list(WORLDS), Bounds(1, 1) if quick else DEFAULT_BOUNDS, Product, jobs, print)
+    found = explore(list(WORLDS), Bounds(1 if quick else 3, 1), Product, jobs, print)
     seconds = time.monotonic() - started
     print(
         f"The search took {found.cpu_seconds:.0f} CPU s; with the replay, {seconds:.0f} s in {jobs} process(es)."

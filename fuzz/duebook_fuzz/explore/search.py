@@ -35,7 +35,7 @@ class Bounds(NamedTuple):
     upsets: int
 
 
-DEFAULT_BOUNDS = Bounds(ticks=3, upsets=1)
+DEFAULT_BOUNDS = Bounds(ticks=2, upsets=1)
 
 
 @define
