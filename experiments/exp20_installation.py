@@ -61,7 +61,8 @@ def main():
         subprocess.run(
             [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", scratch, ROOT], check=True
         )
-        urls = [next(Path(scratch).glob("*.whl")).as_uri(), f"git+{ROOT.as_uri()}"]
+        clone = ROOT.as_uri().replace("file://", "git+file://localhost")  # pip 23 wants a host
+        urls = [next(Path(scratch).glob("*.whl")).as_uri(), clone]
         held = [try_one(python, url, tempfile.mkdtemp(dir=scratch)) for python in pythons for url in urls]
     return int(not all(held))
 

@@ -90,16 +90,31 @@ def test_a_stores_password_never_appears(postgres_server, postgres_url, tmp_path
     assert password[:12] not in repr(results)
 
 
-def test_a_missing_extra_says_what_to_install(cli):
-    program = (
-        "import sys; sys.modules['mcp'] = None; from duebook.cli import main; main(['mcp', '--session', 's'])"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", program], env=os.environ | cli.env, capture_output=True, input=b""
-    )
-    assert (
-        done.returncode and b"pip install 'duebook[mcp]'" in done.stderr and b"Traceback" not in done.stderr
-    )
+WITH_NO_EXTRAS = """
+import sys
+from duebook.cli import main
+
+BASE = "duebook apsw attr attrs click cronsim platformdirs psutil yaml rich tomlkit tzdata tzlocal".split()
+
+class Absent:
+    def find_spec(self, name, path, target=None):
+        if path is None and name not in (*BASE, *sys.stdlib_module_names) and not name.startswith("_"):
+            raise ModuleNotFoundError(name=name)
+
+sys.meta_path.insert(0, Absent())
+main(sys.argv[1:])
+"""
+
+
+@pytest.mark.parametrize(
+    ("extra", "line"),
+    [("mcp", "mcp --session s"), ("ui", "ui"), ("postgres", "list --store postgresql://127.0.0.1:1/none")],
+)
+def test_a_missing_extra_says_what_to_install(cli, extra, line):
+    argv = [sys.executable, "-c", WITH_NO_EXTRAS, *line.split()]
+    done = subprocess.run(argv, env=os.environ | cli.env, capture_output=True, input="", text=True)
+    assert done.returncode and f"pip install 'duebook[{extra}]'" in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def test_users_text_stays_text(cli):

@@ -68,7 +68,11 @@ _ELSEWHERE_CALLED = {
     "resume": ("enable", "unpause"),
     "serve": ("start", "worker", "daemon"),
 }
-_EXTRA_OF = {"mcp": "mcp", "psycopg": "postgres", "starlette": "ui", "jinja2": "ui", "uvicorn": "ui"}
+_EXTRA_OF = {
+    **dict.fromkeys(("mcp", "anyio"), "mcp"),
+    **dict.fromkeys(("starlette", "jinja2", "markupsafe", "uvicorn"), "ui"),
+    "psycopg": "postgres",
+}
 _STORE_URL = re.compile(r"(?i)(postgres(?:ql)?(?:\+\w+)?://|password=)\S+")
 
 
