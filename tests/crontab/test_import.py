@@ -159,3 +159,30 @@ def test_a_file_that_cannot_be_read_or_is_huge_is_refused(cli, tmp_path):
     assert "too large" in cli.refused("import", "huge")
     (tmp_path / "wide").write_text(f"A={'x' * 100_000}\n" + BACKUP * 500)
     assert "too large" in cli.refused("import", "wide")
+
+
+def test_importing_again_keeps_what_a_crontab_cannot_say(cli):
+    load(cli, BACKUP)
+    cli.ok("edit", 1, "--sandbox", "--on-failure", "echo alarm", "--timeout", "1h", "--label", "nightly")
+    before = cli.json("show", 1)
+    assert "unchanged" in load(cli, BACKUP).out
+    assert "edited" in load(cli, "A=b\n0 3 * * * backup\n").out
+    after = cli.json("show", 1)
+    kept = ("sandbox", "on_failure", "timeout_seconds", "label")
+    assert [after[name] for name in kept] == [before[name] for name in kept]
+    assert (after["sandbox"], stored(cli)) == (True, [(1, "0 3 * * *", "backup")])
+
+
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_a_line_in_two_files_runs_until_it_has_left_both(cli, order):
+    own = {"a": REPORT, "b": SWEEP}
+    for file in "ab":
+        load(cli, BACKUP + own[file], file=file)
+    assert "duebook delete 1" in load(cli, own[order[0]], file=order[0]).err
+    assert [command for _, _, command in stored(cli)] == ["backup", "report", "sweep"]
+    assert "Cancelled schedule 1" in load(cli, own[order[1]], file=order[1]).err
+
+
+def test_the_list_shows_an_imported_lines_command(cli):
+    load(cli, BACKUP)
+    assert "backup" in cli.ok("list")

@@ -1,11 +1,13 @@
 """Turns a crontab's lines into jobs, and matches them with what earlier imports stored."""
 
 import getpass
+import json
 import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Hashable
 from itertools import count
+from typing import Any
 
 import attrs
 
@@ -17,12 +19,12 @@ from duebook.api.views import Schedule, action_json
 from duebook.api.work import Job
 from duebook.book.presence import offered_machine
 from duebook.core import plan as core
-from duebook.core.values import MAX_NAME
 from duebook.errors import Refused, quoted
 from duebook.time.describe import cron_warnings
 
 PIPE = "piped crontab"
 MAX_STORED_SETTINGS_CHARS = 20_000_000
+MAX_SOURCES = 16  # a script that imports from a new temporary file each time would add one for ever
 
 # Cron's own path comes first, so that a line finds the programs that it found under cron.
 PATH = "/usr/bin:/bin:/usr/local/bin:/usr/sbin:/sbin:/usr/local/sbin"
@@ -41,7 +43,7 @@ class Line:
 class Import:
     """What importing a crontab would do. Its remarks are added to `crontab`, and only `store` changes anything.
 
-    `source` is the file's path, or None for a pipe. A schedule's label says which source it is from.
+    `source` is the file's path, or None for a pipe. A schedule's `surface` lists the sources that have it.
     """
 
     def __init__(self, book: Book, crontab: Crontab, source: str | None, zone: Callable[[], str]) -> None:
@@ -54,19 +56,24 @@ class Import:
         stored = book.declared(self._prefix)
         self._keys = {schedule.key for schedule in stored}
         commands = {entry.command for entry in crontab.entries}
-        related = Counter(_source(s) for s in stored if _command(s.record.plan) in commands)
-        self._label = _pipe_label(commands, related) if source is None else _file_label(source)
+        related = Counter(name for s in stored if _command(s.record.plan) in commands for name in sources(s))
+        self._source = _pipe_name(commands, related) if source is None else _file_name(source)
         self.lines = [Line(entry, self._plan(entry)) for entry in crontab.entries]
         wanted = [line for line in self.lines if line.plan is not None]
-        stored.sort(key=lambda schedule: _source(schedule) != self._label)
+        stored.sort(key=lambda schedule: self._source not in sources(schedule))
         left = _match(wanted, stored, _definition, "unchanged")
-        own = [schedule for schedule in left if _source(schedule) == self._label]
+        own = [schedule for schedule in left if sources(schedule) == [self._source]]
+        others = [schedule for schedule in left if sources(schedule) != [self._source]]
         own = _match(wanted, own, lambda plan: (plan.terms.cron, _command(plan)), "edited")
         self.cancelled = _match(wanted, own, _command, "edited")
-        doubtful = {*related, *(_source(s) for s in left if source is None and _source(s).startswith(PIPE))}
-        self.left_running = [s for s in left if _source(s) in doubtful and _source(s) != self._label]
+        self._given_up = [schedule for schedule in others if self._source in sources(schedule)]
+
+        def doubtful(name: str) -> bool:
+            return name in related or name == self._source or (source is None and name.startswith(PIPE))
+
+        self.left_running = [schedule for schedule in others if any(map(doubtful, sources(schedule)))]
         if not wanted:  # more likely a failed export than a wish to cancel everything
-            self.cancelled, self.left_running = [], self.cancelled + self.left_running
+            self.cancelled, self._given_up, self.left_running = [], [], self.cancelled + self.left_running
         for line in wanted:
             line.change = line.change if line.schedule else "created"
 
@@ -76,24 +83,27 @@ class Import:
         changed = [
             (line, line.plan) for line in self.lines if line.plan and line.change in ("created", "edited")
         ]
-        for line, plan in changed:
-            plan.key = self._new_key(plan) if line.schedule is None else line.schedule.key
-        plans: list[core.Plan] = [plan for _, plan in changed]
-        if not self._label.startswith(PIPE):  # from now on the file answers for what a pipe brought
+        plans = [
+            _updated(line.schedule, plan) if line.schedule else self._keyed(plan) for line, plan in changed
+        ]
+        plans += [_from(s, [name for name in sources(s) if name != self._source]) for s in self._given_up]
+        if not self._source.startswith(PIPE):  # from now on the file answers for what a pipe brought
             kept = [line.schedule for line in self.lines if line.schedule and line.change == "unchanged"]
             plans += [
-                s.record.plan.changed({"label": self._label}) for s in kept if _source(s).startswith(PIPE)
+                _from(s, [*(name for name in sources(s) if not name.startswith(PIPE)), self._source])
+                for s in kept
+                if self._source not in sources(s)
             ]
         ids = self._book.operations.add_in_bulk(plans, [schedule.id for schedule in self.cancelled])
         for (line, _), schedule_id in zip(changed, ids, strict=False):
             line.schedule = self._book.schedule(schedule_id)
 
-    def _new_key(self, plan: Plan) -> str:
-        """From the line itself, so that two imports at once make one schedule."""
+    def _keyed(self, plan: Plan) -> core.Plan:
+        """The key comes from the line itself, so that two imports at once make one schedule."""
         stem = self._prefix + digest(ascii(_definition(plan)))
-        key = next(key for number in count(1) if (key := f"{stem}-{number}") not in self._keys)
-        self._keys.add(key)
-        return key
+        plan.key = next(key for number in count(1) if (key := f"{stem}-{number}") not in self._keys)
+        self._keys.add(plan.key)
+        return plan
 
     def _plan(self, entry: Entry) -> Plan | None:
         if entry.user not in (None, self._user):
@@ -116,7 +126,7 @@ class Import:
                     "invalid_crontab", f"HOME {quoted(home)} must be a full path, such as /srv/app."
                 )
             job = Job([shell, "-c", entry.command], cwd=home, env=env, stdin=entry.stdin)
-            plan = Plan(job, cron=entry.cron, tz=zone, label=self._label)
+            plan = Plan(job, cron=entry.cron, tz=zone, surface=self._source)
         except Refused as problem:
             self._crontab.errors.append(Remark(entry.line, problem.message))
             return None
@@ -157,23 +167,45 @@ def _match(
 
 
 def _definition(plan: core.Plan) -> Hashable:
-    return plan.terms.cron, plan.terms.zone, plan.payload
+    """What a crontab can say. The rest is the user's to edit, and no import changes it."""
+    return plan.terms.cron, plan.terms.zone, _sandboxed(plan, False)
+
+
+def _sandboxed(plan: core.Plan, sandbox: bool) -> str:
+    if _shown(plan, "sandbox") in (None, sandbox):
+        return plan.payload
+    return json.dumps(json.loads(plan.payload) | {"sandbox": sandbox})
+
+
+def _updated(schedule: Schedule, line: core.Plan) -> core.Plan:
+    old = schedule.record.plan
+    payload = _sandboxed(line, bool(_shown(old, "sandbox")))
+    return old.changed({"kind": "cron", "cron": line.terms.cron, "zone": line.terms.zone, "payload": payload})
+
+
+def _shown(plan: core.Plan, field: str) -> Any:
+    return action_json(plan.terms.action, plan.payload).get(field)
 
 
 def _command(plan: core.Plan) -> str | None:
-    words = action_json(plan.terms.action, plan.payload).get("command")
+    words = _shown(plan, "command")
     return words[-1] if words else None
 
 
-def _file_label(path: str) -> str:
-    return f"crontab {(path if path.isprintable() else ascii(path))[20 - MAX_NAME :]}"
+def _file_name(path: str) -> str:
+    return f"crontab {path if path.isprintable() else ascii(path)}"
 
 
-def _pipe_label(commands: set[str], related: Counter[str]) -> str:
+def _pipe_name(commands: set[str], related: Counter[str]) -> str:
     """A pipe has no name, so it is taken for the earlier one with which it shares the most commands."""
-    earlier = [label for label, _ in related.most_common() if label.startswith(PIPE)]
+    earlier = [name for name, _ in related.most_common() if name.startswith(PIPE)]
     return earlier[0] if earlier else f"{PIPE} {digest(ascii(sorted(commands)))[:6]}"
 
 
-def _source(schedule: Schedule) -> str:
-    return schedule.record.terms.label or "crontab"
+def sources(schedule: Schedule) -> list[str]:
+    """The crontabs that have this schedule's line."""
+    return (schedule.record.terms.surface or "crontab").split("\n")
+
+
+def _from(schedule: Schedule, names: list[str]) -> core.Plan:
+    return schedule.record.plan.changed({"surface": "\n".join(names[-MAX_SOURCES:])})

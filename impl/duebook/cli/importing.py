@@ -91,11 +91,13 @@ def _line_json(line: Line) -> dict[str, Any]:
 
 
 def _advise(planned: Import, dry_run: bool, remarked: set[str]) -> None:
+    from duebook.api.crontab_import import sources
+
     for gone in planned.cancelled:
         verb = "Would cancel" if dry_run else "Cancelled"
         note(f"{verb} schedule {gone.id}, whose line is gone: {gone.action}, {gone.rule}")
     warn(
-        f"Schedule {old.id} ({old.action}, {old.rule}) is from {quoted(old.record.terms.label, 500)}, "
+        f"Schedule {old.id} ({old.action}, {old.rule}) is from {quoted(', '.join(sources(old)), 500)}, "
         f"has no line here, and goes on. If it is an old line: duebook delete {old.id}"
         for old in planned.left_running
     )
