@@ -244,6 +244,18 @@ def test_naming_a_folder_does_not_double_its_schedules(book, write):
     assert [s.key for s in book.schedules()] == ["folder:shop/daily"]
 
 
+def test_naming_a_folder_keeps_its_pauses(book, write):
+    book.pause(book.activate(write("app", APP))[0])
+    [named] = book.activate(write("app", {"duebook.toml": 'name = "shop"'}))
+    assert named.state == book.schedule(named).state == "paused"
+
+
+def test_a_schedule_that_goes_with_its_file_is_logged(book, write, caplog):
+    book.activate(write("app", APP))
+    book.activate(write("app", {"cron/daily.py": None}))
+    assert "Cancelled schedule 1, because cron/daily.py is gone" in caplog.text
+
+
 def test_a_cron_takes_a_zone_policies_and_an_alarm(book, write):
     tasks = task() + "\n@duebook.task(max_retries=0)\ndef fail():\n    1/0\n"
     more = "tz='Asia/Tokyo', pause_after=1, on_failure=alarm"

@@ -31,6 +31,10 @@ def activate(book: Book, given: object) -> list[Schedule]:
     if folder.name is not None:
         schedules = _declare(book, folder, folder.name)
         for former in {_path_id(folder.root), _path_id(folder.path)} & stored.keys() - {folder.name}:
+            paused = {_file(schedule) for schedule in stored[former] if schedule.state == "paused"}
+            schedules = [
+                book.pause(s) if _file(s) in paused and s.state == "active" else s for s in schedules
+            ]
             _retire(book, former)
         return schedules
     # A link such as `current` keeps its path from one release to the next.
@@ -52,7 +56,11 @@ def activate(book: Book, given: object) -> list[Schedule]:
 
 def _declare(book: Book, folder: Folder, folder_id: str) -> list[Schedule]:
     plans = [_plan(folder, folder_id, name, cron) for name, cron in folder.crons.items()]
-    schedules = book.declare(f"{PREFIX}{folder_id}/", plans)
+    prefix = f"{PREFIX}{folder_id}/"
+    gone = [schedule for schedule in book.declared(prefix) if _file(schedule) not in folder.crons]
+    schedules = book.declare(prefix, plans)
+    for schedule in gone:
+        log.warning("Cancelled schedule %d, because cron/%s.py is gone.", schedule.id, _file(schedule))
     book.tasks.include_folder(folder_id, folder.tasks.values())
     return schedules
 
@@ -69,6 +77,10 @@ def _plan(folder: Folder, folder_id: str, name: str, cron: Cron) -> Plan:
     if alarm is not None:
         options["on_failure"] = alarm.within(folder_id)
     return cron.plan(task.within(folder_id), **options)
+
+
+def _file(schedule: Schedule) -> str:
+    return (schedule.key or "").rpartition("/")[2]
 
 
 def _path_id(path: Path) -> str:
@@ -90,7 +102,7 @@ def _copies(folder: Folder, stored: dict[str, list[Schedule]]) -> list[str]:
 
 def _warn_of_lookalikes(folder: Folder, stored: dict[str, list[Schedule]]) -> None:
     for other, schedules in stored.items():
-        if shared := sorted({(s.key or "").rpartition("/")[2] for s in schedules} & folder.crons.keys()):
+        if shared := sorted({*map(_file, schedules)} & folder.crons.keys()):
             log.warning(
                 "The folder %s on this store also has %s, and both will fire. If %s is a release or a copy of it, "
                 'put name = "%s" in its %s.',
