@@ -167,3 +167,27 @@ def test_a_schedule_warns_that_no_worker_can_take_what_it_does_on_failure(live):
         assert live.add(other_mirror, every="1h", on_failure=other_mirror).warnings == []
         [warning] = live.add(other_mirror, every="1h", on_failure=mirror).warnings
         assert "on-failure task mirror, which is on queue default" in warning
+
+
+def test_overlap_that_came_with_missed_all_goes_with_it(book):
+    first, second = (book.add(mirror, every="1h", missed="all") for _ in range(2))
+    assert book.edit(first, missed="latest").to_json()["overlap"] == "coalesce"
+    assert book.edit(second, missed="latest", overlap="allow").to_json()["overlap"] == "allow"
+
+
+def test_a_schedule_that_can_fire_no_more_says_so(book):
+    jittered = book.add(mirror, after=2, duration=3, jitter="1h")
+    assert jittered.next_fire > jittered.until and "past the window's end" in jittered.warnings[0]
+    later = book.add(mirror, after="2d")
+    assert "no occurrence left" in book.edit(later, duration="1d").warnings[0]
+    assert "window" not in " ".join(book.edit(later, duration="3d").warnings)
+
+
+def test_an_empty_list_of_queues_does_not_mean_all(book):
+    with pytest.raises(duebook.Refused, match="queues is empty"):
+        book.serving(queues=[])
+
+
+def test_a_space_inside_a_cron_field_is_named(book):
+    with pytest.raises(duebook.Refused, match="space inside a field"):
+        book.add(mirror, cron="0 9 * * mon, fri")

@@ -117,3 +117,27 @@ def test_a_time_still_to_come(book, why):
 def test_a_time_without_a_date_is_the_latest_that_has_passed(text, instant):
     now_ms = parse_instant("2020-03-02T12:00Z", None, "now")
     assert format_instant(parse_past_instant(text, "UTC", "--at", now_ms)) == instant
+
+
+def test_a_jittered_or_triggered_fire_is_found_at_the_time_that_it_ran(book, why):
+    due = book.add(tick_for_why, cron="0 8 * * *", jitter="50m").next_fire
+    book.advance("3h")
+    book.trigger(1)
+    book.run_due()
+    assert due.minute > 0 and why(f"{due:%H:%M}").startswith("ran:")
+    assert why("10:10").startswith("ran:") and "triggered by hand" in why("10:10")
+
+
+def test_an_edit_invents_no_occurrence_inside_a_coalesced_span(book, clock, why):
+    book.add(tick_for_why, cron="0 9 * * *")
+    clock.advance("3d")
+    book.run_due()
+    book.edit(1, label="renamed")
+    assert "Any occurrence" in why("15:37") and "Any occurrence" not in why("09:00")
+
+
+def test_yesterday_can_be_asked_about():
+    now_ms = parse_instant("2020-03-02T07:10Z", None, "now")
+    assert (
+        format_instant(parse_past_instant("Yesterday 9am", "UTC", "--at", now_ms)) == "2020-03-01T09:00:00Z"
+    )

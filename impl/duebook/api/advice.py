@@ -4,6 +4,7 @@ import json
 
 from duebook.book.presence import live_holders
 from duebook.book.reading import Reading
+from duebook.core.occurrences import exhausted
 from duebook.core.records import Holder, Offer, Schedule
 
 NO_WORKER = "No worker is running, so this will not fire yet. Start one with: duebook serve"
@@ -33,9 +34,21 @@ def warnings_for(book: Reading, schedule: Schedule) -> list[str]:
         from duebook.time.describe import cron_warnings
 
         found += cron_warnings(rule)
+    if schedule.state == "active" and (barren := _no_more_fires(schedule)):
+        found.append(barren)
     if not schedule.ended and (missing := absence(book, schedule) or _unheard_alarm(book, schedule)):
         found.append(missing)
     return found
+
+
+def _no_more_fires(schedule: Schedule) -> str | None:
+    if schedule.end is None or exhausted(schedule):
+        return None
+    if schedule.next_due is None:
+        return "Its window has no occurrence left, so it will make no more fires."
+    if schedule.next_due >= schedule.end:
+        return "Its jitter puts the next fire past the window's end, so it will not run. Give a later end."
+    return None
 
 
 def _unheard_alarm(book: Reading, schedule: Schedule) -> str | None:

@@ -39,7 +39,10 @@ _WORDS: dict[tuple[str, str | None], str] = {
         "skipped",
         "missed",
     ): "Skipped {span}: it was downtime, with no worker running, and the missed policy is skip.",
-    ("skipped", "window"): "Skipped {span}: the window ended while no worker was running.",
+    (
+        "skipped",
+        "window",
+    ): "Skipped {span}: the window ended first, while no worker was running or jitter put it off.",
     ("skipped", "overflow"): "Skipped {span}: after downtime, only the newest occurrences are made up.",
     ("skipped", "times"): "Skipped {span}: it had made all the fires that were asked for.",
     ("skipped", "repeated"): "Skipped {span}: it had fired already, before the clock was set back.",
@@ -145,6 +148,10 @@ class _Inquiry:
         self._asked = format_human(at_ms, zone)
         self._following = following = first_after(schedule, at_ms - 1)
         self._occurrence = following if following is not None and following <= self._through_ms else None
+        if self._occurrence is None and (offset_ms := schedule.offset_ms):  # the time that its fire shows
+            following = first_after(schedule, at_ms - offset_ms - 1)
+            if following is not None and following + offset_ms <= self._through_ms:
+                self._occurrence = following
 
     def _trail(self) -> Iterator[Event]:
         """Newest first."""
@@ -165,6 +172,9 @@ class _Inquiry:
                 and event.last is not None
                 and self._covers(event.first, event.last, edited)
             ):
+                return self._accounted(event)
+            by_hand = (event.kind, event.reason) == ("made", "triggered")
+            if by_hand and self._occurrence is None and self._at_ms <= event.at <= self._through_ms:
                 return self._accounted(event)
             if event.kind == "edited" and event.at >= self._at_ms:
                 edited = event
@@ -194,7 +204,12 @@ class _Inquiry:
         shared = fire.count > 1
         cause = "coalesced" if shared and self._occurrence != fire.occurrence else "ran"
         how = f"was coalesced with other occurrences into fire {fire.id}" if shared else f"got fire {fire.id}"
-        sentences = [f"{self._asked} {how}, which {'is' if fire.lane else 'ended as'} {fire.state}.", told]
+        ends = (event.first, event.last)
+        sure = self._occurrence is not None or any(
+            self._at_ms <= (ms or 0) <= self._through_ms for ms in ends
+        )
+        asked = self._asked if sure or not shared else f"Any occurrence that it had at {self._asked}"
+        sentences = [f"{asked} {how}, which {'is' if fire.lane else 'ended as'} {fire.state}.", told]
         starts = [step.at for step in steps if step.kind == "started"]
         grace_ms = self._transaction.limits.grace_ms
         if event.kind == "made" and (late_ms := event.at - fire.due) > grace_ms:

@@ -155,6 +155,8 @@ class Options:
         """What `edit` changes. Local times are read in the schedule's zone unless another is given."""
         zone, old = self.zone or schedule.terms.zone, schedule.terms.action
         changes = self.policies(schedule.terms.missed)
+        if schedule.terms.missed == "all" and changes.get("missed", "all") != "all":
+            changes.setdefault("overlap", "coalesce")  # `allow` came with the policy, and goes with it
         if (name := self.rule_name(required=False)) is not None:
             changes |= self.rule(name, zone) | {"at": self.instant("at", zone)}
         if "until" in self.given:

@@ -60,6 +60,8 @@ class Serving:
             )
             for queue, slots in (queues or {}).items()
         }
+        if queues is not None and not named:
+            raise Refused("invalid_name", "queues is empty. Name a queue, or leave it out to serve them all.")
         lease_ms, grace_s = parse_duration(lease, "lease"), parse_duration(grace, "grace") / 1000
         if lease_ms < MIN_LEASE_MS:
             raise Refused(

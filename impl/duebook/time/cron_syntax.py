@@ -58,6 +58,10 @@ def five_fields(expression: str) -> list[str]:
         raise Misspelled(
             "starts with a zone. Write only the five fields, and give the zone as its own option."
         )
+    if len(fields) > 5 and any(field[0] in ",-/" or field[-1] in ",-/" for field in fields):
+        raise Misspelled(
+            "has a space inside a field. Write lists, ranges and steps without one, as in mon,fri."
+        )
     if len(fields) in (6, 7):
         raise Misspelled(f"has {len(fields)} fields, but there is none for seconds or years. {FORM}")
     if len(fields) != 5:

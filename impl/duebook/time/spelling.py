@@ -41,7 +41,8 @@ _OFFSET = re.compile(
     _FLAGS,
 )
 _WEEKDAY = re.compile(r"((?:sun|mon|tue|wed|thu|fri|sat)[a-z]*)\b\.?", _FLAGS)
-_NEAR_DAY = re.compile(r"(today|tomorrow)\b", _FLAGS)
+_DAYS_AHEAD = {"yesterday": -1, "today": 0, "tomorrow": 1}
+_NEAR_DAY = re.compile(rf"({'|'.join(_DAYS_AHEAD)})\b", _FLAGS)
 _FILLER = re.compile(r"[ ,]*(?:(?:at|on) )?", _FLAGS)
 _ZONE = re.compile(r"\[!?([^\]]+)\]|\(([^)]+)\)|([a-z]+/[\w/+ -]+|[a-z]{2,}[\w+-]*)", _FLAGS)
 # As `date` prints it: Mon Mar 1 09:00:00 UTC 2027.
@@ -104,7 +105,7 @@ def _take_part(text: str, parts: Spelling) -> tuple[Spelling, str] | None:
     """Reads one part that has not been seen yet from the start of the text."""
     if parts.day is None and parts.days_ahead is None:
         if match := _NEAR_DAY.match(text):
-            return parts._replace(days_ahead=int(match[1].lower() == "tomorrow")), text[match.end() :]
+            return parts._replace(days_ahead=_DAYS_AHEAD[match[1].lower()]), text[match.end() :]
         for pattern in _DATES:
             if (match := pattern.match(text)) and (month := _month(match["month"])) is not None:
                 year = int(match["year"]) if match["year"] else None
