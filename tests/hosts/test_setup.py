@@ -223,4 +223,11 @@ def test_health_names_a_file_that_lost_the_adapter(home):
 
 def test_health_says_that_codex_has_yet_to_trust_the_hooks(home):
     setup("codex")
-    assert "/hooks" in health("codex").problems[0]
+    assert health("codex").problems and health("codex").remedy == "Trust them in Codex's /hooks."
+
+
+def test_the_remedy_for_a_broken_adapter_keeps_its_options(home):
+    setup("claude-code", "--allow-jobs")
+    write(home, {".claude/settings.json": "{}"})
+    found = health("claude-code")
+    assert found.remedy.endswith(f"duebook setup claude-code --store {found.store} --allow-jobs")

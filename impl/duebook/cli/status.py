@@ -83,8 +83,7 @@ def _of_machine(store: Store, sandbox: str | None, hosts: list[Health]) -> Itera
             message = (
                 f"The {host.host} adapter{'' if ours else ', which uses another store,'} is broken. {problem}"
             )
-            remedy = f"Install it afresh with: duebook setup {host.host}"
-            yield Problem("adapter", "failure" if ours else "warning", message, remedy)
+            yield Problem("adapter", "failure" if ours else "warning", message, host.remedy)
     if (
         store.single_machine
         and (free := shutil.disk_usage(os.path.dirname(store.location)).free) < LOW_DISK_BYTES

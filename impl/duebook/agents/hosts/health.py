@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,8 +13,9 @@ from pathlib import Path
 import attrs
 
 from duebook.actions.environment import is_postgres
-from duebook.agents.hosts.adapter import HOMES, RECORD, Adapter, folder_of
+from duebook.agents.hosts.adapter import HOMES, HUNG_AFTER_MS, RECORD, Adapter, folder_of
 from duebook.errors import Refused
+from duebook.time.durations import format_duration
 
 
 @attrs.frozen
@@ -24,6 +26,7 @@ class Health:
     installed: bool
     store: str | None = None
     problems: tuple[str, ...] = ()
+    remedy: str = ""
 
 
 def shown_store(recorded: str) -> str:
@@ -48,29 +51,52 @@ def health(host: str) -> Health:
         return Health(host, installed=False)
     try:
         adapter = Adapter.read(folder)
-        return Health(host, True, adapter.store, tuple(_problems(adapter)))
+        if problems := _problems(adapter):
+            return Health(host, True, adapter.store, tuple(problems), _reinstalling(adapter))
+        problem, remedy = _blocked_by_host(adapter)
+        return Health(host, True, adapter.store, (problem,) if problem else (), remedy)
     except Refused as error:
-        return Health(host, True, problems=(error.message,))
+        return Health(host, True, None, (error.message,), f"Install it afresh with: duebook setup {host}")
+
+
+def _reinstalling(adapter: Adapter) -> str:
+    """With the options that it has now, which a bare `setup` would drop."""
+    words = [
+        "duebook",
+        "setup",
+        adapter.host,
+        "--store",
+        "URL" if is_postgres(adapter.store) else shown_store(adapter.store),
+    ]
+    words += ["--allow-jobs"] if adapter.allow_jobs else []
+    words += (
+        ["--hung-after", format_duration(adapter.hung_after_ms)]
+        if adapter.hung_after_ms != HUNG_AFTER_MS
+        else []
+    )
+    return f"Install it afresh with: {shlex.join(words)}"
 
 
 def _problems(adapter: Adapter) -> list[str]:
     from duebook.agents.hosts.install import changes
 
-    again = f"Run duebook setup {adapter.host} again."
     if not shutil.which(adapter.python):
-        return [f"Its Python, {adapter.python}, is gone. {again}"]
+        return [f"Its Python, {adapter.python}, is gone."]
     found = [] if (reason := _start_failure(adapter)) is None else [f"It cannot start: {reason}"]
     # Another installation of Duebook has other paths, which would all look like changes.
     if os.path.dirname(adapter.python) == os.path.dirname(sys.executable):
         stale = [change.path for change in changes(adapter) if change.path.name != "SKILL.md"]
-        found += [f"{path} lacks some of the adapter. {again}" for path in stale]
-    if adapter.host == "codex" and not found and _has_untrusted_hooks(adapter.folder.parent):
-        found.append(
-            "Codex does not trust its hooks yet, so nothing is steered. Trust them in Codex's /hooks."
-        )
-    if adapter.host == "claude-code" and not found and _has_hooks_off(adapter.folder.parent):
-        found.append("Claude Code's hooks are off. Take disableAllHooks out of its settings.json.")
+        found += [f"{path} lacks some of the adapter." for path in stale]
     return found
+
+
+def _blocked_by_host(adapter: Adapter) -> tuple[str, str]:
+    """A problem that no reinstalling mends, and its remedy; or blanks."""
+    if adapter.host == "codex" and _has_untrusted_hooks(adapter.folder.parent):
+        return "Codex does not trust its hooks yet, so nothing is steered.", "Trust them in Codex's /hooks."
+    if adapter.host == "claude-code" and _has_hooks_off(adapter.folder.parent):
+        return "Claude Code's hooks are off.", "Take disableAllHooks out of its settings.json."
+    return "", ""
 
 
 def _has_hooks_off(home: Path) -> bool:
