@@ -74,3 +74,9 @@ def test_the_store_is_still_named_when_its_password_is_also_its_user():
     env = {"DUEBOOK_STORE": "postgresql://reporting_app:reporting_app@db/jobs"}
     kept = without_password(env, env["DUEBOOK_STORE"], env)
     assert kept == {"DUEBOOK_STORE": "postgresql://reporting_app@db/jobs"}
+
+
+def test_a_short_password_in_a_path_or_a_name_costs_no_setting():
+    kept = {"CONF": "/srv/app/conf.toml", "VIRTUAL_ENV": "/srv/app/.venv", "PGDATABASE": "app"}
+    env = kept | {"DB_PASSWORD": "app", "DATABASE_URL": "postgresql://app:app@db/app"}
+    assert without_password(env, env["DATABASE_URL"], env) == kept

@@ -9,7 +9,7 @@ _IN_USER = re.compile(r"^([^:/]+://[^:@/]*):([^@/]*)(?=@)")
 _IN_QUERY = re.compile(r"(?<=[?&])(?:ssl)?password=([^&]*)&?")
 
 _SHORT_PASSWORD = 12
-_NEEDED = {"PATH", "HOME", "PWD", "USER", "LOGNAME"}
+_NEEDED = {"PATH", "HOME", "PWD", "USER", "LOGNAME", "PGHOST", "PGUSER", "PGDATABASE"}
 
 
 def is_postgres(location: str) -> bool:
@@ -46,4 +46,4 @@ def _holds(name: str, value: str, password: str) -> bool:
     # A password such as "postgres" or "app" is also part of paths and names, where it gives nothing away.
     if name in _NEEDED or name == "DUEBOOK_STORE":
         return False
-    return re.search(rf"(?<![^\W_]){re.escape(password)}(?![^\W_])", value) is not None
+    return re.search(rf"(?<![^\W_])(?<!/){re.escape(password)}(?![^\W_])", value) is not None
