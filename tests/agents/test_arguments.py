@@ -180,3 +180,12 @@ def test_no_argument_makes_a_tool_fail(book, tmp_path):
         seen.add((tool.name, reply["ok"]))
     assert len(seen) > 1.5 * len(TOOLS)
     assert tools.call(None)["code"] == "unknown_tool"
+
+
+def test_a_local_time_may_come_as_json_text_or_be_left_blank(tools):
+    at = '{"date": "2035-07-01", "time": "09:00:00", "time_zone": "Asia/Tokyo"}'
+    assert tools.schedule_create(prompt="p", at=at)["next_fire"] == "2035-07-01T00:00:00Z"
+    blank = {"date": "", "time": "", "time_zone": None}
+    assert (
+        tools.schedule_create(prompt="p", after_seconds=300, at=blank)["next_fire"] == "2030-01-01T00:05:00Z"
+    )

@@ -112,3 +112,35 @@ def test_a_jobs_failure_arrives_by_its_delivery_policy(real_book, tools):
         [alarm] = inbox.wait(PATIENCE_S, "step")
     assert "failed_fire_id: 1" in alarm.text
     assert tools.job_output(failed_fire_id=1)["exit_code"] == 3
+
+
+@pytest.mark.parametrize("window_over", [False, True])
+def test_a_monitor_that_succeeds_while_its_session_is_away_still_tells_it(book, clock, tmp_path, window_over):
+    tools = duebook.Tools(book, "s1", allow_jobs=True, cwd=tmp_path)
+    tools.cron_create(**MONITOR, check_command="true", until_success=True)
+    clock.advance("10m")
+    book.run_due()
+    until(lambda: book.schedule(1).record.satisfied)
+    clock.advance("3h" if window_over else "5m")
+    with duebook.Inbox(book, "s1") as inbox:
+        (told,) = inbox.take()
+    assert ("succeeded before the window ended" if window_over else "The check has succeeded") in told.text
+
+
+def test_a_mistyped_check_is_a_failure_and_not_a_quiet_run(book, tmp_path):
+    tools = duebook.Tools(book, "s1", allow_jobs=True, cwd=tmp_path)
+    tools.schedule_create(prompt="p", after_seconds=60, check_command="no-such-program")
+    until(lambda: book.advance("1m") or book.schedule(1).state == "failed")
+    with duebook.Inbox(book, "s1") as inbox:
+        (alarm,) = inbox.take()
+    assert "exit_code: 127" in alarm.text and "no-such-program" in alarm.text
+
+
+def test_a_one_shot_cannot_wait_for_a_change(tools):
+    reply = tools.schedule_create(prompt="p", after_seconds=60, check_command="date", wake_on="change")
+    assert (reply["code"], "no earlier output" in reply["error"]) == ("invalid_action", True)
+
+
+def test_output_is_refused_when_its_two_ids_disagree(tools, inbox):
+    fire_id = run_job(tools, "true")["fire_id"]
+    assert [tools.job_output(id=id, fire_id=fire_id)["ok"] for id in (1, 2)] == [True, False]

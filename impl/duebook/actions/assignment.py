@@ -24,6 +24,9 @@ TEXT_WORD = "{text}"
 # A worker that is itself run by a job must not pass these on.
 _NOT_INHERITED = ("DUEBOOK_FAILED_FIRE_ID", "DUEBOOK_RESUMED")
 
+# A shell's own exit codes. Taken for "not yet", a mistyped check would stay quiet for ever.
+_NOT_RUN = {126: "a command is not executable", 127: "a command was not found"}
+
 
 def start_for(book: Reading, fire: Fire) -> Start:
     command = _command(book, fire)
@@ -86,6 +89,10 @@ def outcome_of(fire: Fire, ending: Ending, capture: Capture) -> Outcome:
         outcome.error = f"{ending.problem} {capture.last_text().strip()}".strip()
     elif ending.timed_out:
         outcome.error = f"The command timed out after {format_duration(fire.action.timeout_ms or 0)}."
+    elif fire.way == "check" and code in _NOT_RUN:
+        outcome.error = (
+            f"The check exited with code {code}: {_NOT_RUN[code]}. {capture.last_text().strip()}".strip()
+        )
     elif fire.way == "check":
         outcome.outcome, outcome.passed = "checked", code == 0
         outcome.digest, outcome.result = capture.digest(), capture.last_text()

@@ -100,8 +100,10 @@ def _notice(schedule: Schedule, noun: str) -> list[str]:
     if schedule.end is not None:
         lines.append(f"window_end: {format_instant(schedule.end)}")
     lines.append(f"This {noun} has ended: its window is over, and it will not fire again.")
-    if schedule.terms.action.until_success and not schedule.satisfied:
-        lines.append("Its check never succeeded.")
+    if schedule.terms.action.until_success:
+        lines.append(
+            f"Its check {'succeeded before the window ended' if schedule.satisfied else 'never succeeded'}."
+        )
     return [
         *lines,
         "This is only a notice. Do not do its work, and do not schedule it again unless the user asks.",

@@ -45,7 +45,7 @@ def _no_more_fires(schedule: Schedule) -> str | None:
     if schedule.end is None or exhausted(schedule):
         return None
     if schedule.next_due is None:
-        return "Its window has no occurrence left, so it will make no more fires."
+        return "Its window has no occurrence left, so it will not fire again. Give a later end to go on."
     if schedule.next_due >= schedule.end:
         return "Its jitter puts the next fire past the window's end, so it will not run. Give a later end."
     return None

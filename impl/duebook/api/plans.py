@@ -10,6 +10,7 @@ from duebook.api.options import ADD_OPTIONS, Options
 from duebook.api.work import Work, action_of, payload_of
 from duebook.core import plan as core
 from duebook.core import values
+from duebook.errors import Refused
 from duebook.time.instants import from_datetime
 
 _PLAIN = frozenset((str, int, float, timedelta, type(None)))
@@ -70,6 +71,11 @@ def _shared_terms(
 def _terms(work: Work, options: Options, surface: str | None) -> tuple[core.Terms, int | None]:
     action = options.adjusted(action_of(work))
     rule = options.rule(options.rule_name(required=True) or "", options.zone or "UTC")
+    if rule["kind"] == "once" and action.check == "change" and not action.until_success:
+        advice = "Give a rule that recurs, or wake on success."
+        raise Refused(
+            "invalid_action", f"A check that runs once has no earlier output to differ from. {advice}"
+        )
     terms = core.Terms(
         action=action, start=options.instant("start"), surface=surface, **rule, **options.policies()
     )

@@ -75,6 +75,8 @@ class Arguments:
             return True
         if self._properties[name]["type"] == "boolean":
             return False
+        if isinstance(value, Mapping) and all(each in (None, "") for each in value.values()):
+            return True
         return not value or (word is not None and name not in _FREE_TEXT and bool(_ZERO.fullmatch(word)))
 
     def has(self, name: str) -> bool:
@@ -145,7 +147,7 @@ class Arguments:
 
     def instant(self, name: str, zone: str | None, now_ms: int) -> int:
         value = self.raw(name)
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) or (isinstance(value, str) and value.lstrip().startswith("{")):
             parts = Arguments(name, value, _LOCAL_TIME)
             value, zone = (
                 f"{parts.text('date', 50) or ''} {parts.text('time', 50) or ''}",

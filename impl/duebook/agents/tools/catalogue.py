@@ -74,8 +74,8 @@ TOOLS = (
         "cron_create",
         "Repeat a prompt in this conversation for a limited time: monitors, polls, daily routines. Give one of cron "
         "and every_seconds, and one of max_duration_seconds and end_at. To wait for something, add check_command and "
-        "until_success, which wakes you only once. Times missed while you are offline are skipped; for a reminder "
-        "that must arrive, use schedule_create. Then end your turn: do not sleep or poll.",
+        "until_success, which wakes you only once. Otherwise times missed while you are offline are skipped; for a "
+        "reminder that must arrive, use schedule_create. Then end your turn: do not sleep or poll.",
         _object(
             "prompt",
             prompt=_PROMPT,

@@ -7,7 +7,7 @@ import attrs
 
 from duebook.actions.prompt import is_cron_task
 from duebook.agents.tools import limits
-from duebook.agents.tools.listing import echo, warn
+from duebook.agents.tools.listing import echo
 from duebook.agents.tools.request import Reply, Request
 from duebook.core.occurrences import exhausted
 from duebook.core.records import Schedule
@@ -72,8 +72,6 @@ def edit(request: Request) -> Reply:
         reply["note"] = (
             "A fire that was already due is unchanged, and still comes. To drop it, delete this and create another."
         )
-    if schedule.state == "active" and schedule.terms.kind != "once" and schedule.next is None:
-        warn(reply, "The rule has no occurrence left, so it will not fire again. Give a later end to go on.")
     return reply
 
 

@@ -37,11 +37,14 @@ def cron_create(request: Request) -> Reply:
         "mode": given.choice("execution_mode", "sub-agent"),
     }
 
+    # These checks give their news only once, so it must wait for a session that is away.
+    missed = "latest" if check.get("until_success") or check.get("wake") == "change" else "skip"
+
     def plan(session: str) -> Plan:
         work = Prompt(session, text, **how, **check)
         alarm = _alarm(session, "The check of this task could not be run.") if check else {}
         return Plan(
-            work, creator=request.caller.session, surface="cron_create", missed="skip", **options, **alarm
+            work, creator=request.caller.session, surface="cron_create", missed=missed, **options, **alarm
         )
 
     session = (

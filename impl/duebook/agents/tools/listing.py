@@ -153,6 +153,11 @@ def job_output(request: Request) -> Reply:
         raise Refused("invalid_arguments", "Give id, for a schedule's latest run, or fire_id, for one run.")
     if given.has("fire_id"):
         fire = request.fire(lambda fire: visible(fire.schedule))
+        if given.has("id") and given.number("id") != fire.schedule.id:
+            message = (
+                f"Fire {fire.id} is of schedule {fire.schedule.id}, not of id {quoted(given.raw('id'))}."
+            )
+            raise Refused("fire_not_found", f"{message} Give only one of them.")
         # The alarm may be named in place of what failed.
         if fire.cause is not None and fire.action.kind == "prompt":
             fire = request.book.fire(fire.cause)
