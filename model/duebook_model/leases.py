@@ -47,18 +47,20 @@ def release(d: Draft, holder: Holder, reason: str) -> None:
     del d.holders[holder.id]
     d.log("released", subject=holder.id, reason=reason)
     for fire in running_fires(d, holder.id):
-        _lose(d, fire, holder)
+        _lose(d, fire, holder, reason)
 
 
 def running_fires(d: Draft, holder: str) -> list[Fire]:
     return [fire for fire in d.open.values() if fire.state == "running" and fire.holder == holder]
 
 
-def _lose(d: Draft, fire: Fire, holder: Holder) -> None:
+def _lose(d: Draft, fire: Fire, holder: Holder, reason: str) -> None:
     """L5."""
     expire_if_over(d, fire.schedule)
     if fire.way in COMMAND_WAYS and holder.kind != "runner":
         d.reach("L5 not started")
+    elif fire.way == "task" and reason == "left":
+        d.reach("L5 left")
     else:
         fire = d.change_fire(fire.id, losses=fire.losses + 1)
     d.log_fire("lost", fire)

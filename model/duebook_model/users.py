@@ -18,7 +18,7 @@ from duebook_model.commands import (
 )
 from duebook_model.draft import Draft
 from duebook_model.lifecycle import advance, end_fire, end_schedule, make_fire
-from duebook_model.occurrences import offset_ms
+from duebook_model.occurrences import exhausted, offset_ms, used_up
 from duebook_model.records import Fire, Plan, Schedule, Session
 
 
@@ -74,7 +74,7 @@ def _take(d: Draft, plan: Plan, named_before: bool) -> tuple[int, str]:
         d.refuse("U3", "duplicate_key")
     old = _advanced(d, old.id)
     fixed = [(each.start, each.action.session, each.creator) for each in (old.plan, plan)]
-    if not old.ended and fixed[0] == fixed[1]:
+    if not old.ended and fixed[0] == fixed[1] and not _spent(d, old, plan):
         d.reach("U3 edited")
         plans.revise(d, old, plan, set())
         return old.id, "edited"
@@ -83,6 +83,15 @@ def _take(d: Draft, plan: Plan, named_before: bool) -> tuple[int, str]:
     d.change_schedule(old.id, plan=evolve(old.plan, key=None))
     d.log("replaced", old.id)
     return plans.create(d, plan), "created"
+
+
+def _spent(d: Draft, old: Schedule, plan: Plan) -> bool:
+    """U3."""
+    same_once = old.once and plan.rule == old.plan.rule
+    if exhausted(old) and (old.satisfied or same_once or used_up(evolve(old, plan=plan))):
+        d.reach("U3 spent")
+        return True
+    return False
 
 
 def edit(d: Draft, c: Edit) -> Reply:

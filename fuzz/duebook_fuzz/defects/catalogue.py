@@ -65,6 +65,8 @@ _seed("live-runner-lapses", "A runner that is known to be alive loses its fire, 
       ("core.holders:_reason_to_release", "proof == 'alive'", "False"))
 _seed("loss-spends-retry", "A holder's death uses up one of the fire's retries.",
       ("core.settling:lose", "fire.losses += 1", "fire.losses += 1; fire.failures += 1"))
+_seed("clean-stop-is-a-crash", "A task that outlasts a clean stop is taken to have killed its worker.",
+      ("core.settling:lose", "reason == 'left'", "False"))
 _seed("one-retry-short", "`retries` is taken for the number of attempts.",
       ("core.settling:_fail", "fire.failures > fire.action.retries", "fire.failures >= fire.action.retries"))
 
@@ -119,6 +121,8 @@ _seed("redeploy-reruns-one-shot", "Declaring a finished schedule again under its
 _seed("redeploy-resets-timer", "Changing a keyed schedule's policy starts its interval again.",
       ("core.planning:_put", "_revise(change, old, plan, rearm=False, rewindow=False)",
        "_revise(change, old, plan, rearm=True, rewindow=False)"))
+_seed("key-edits-spent-schedule", "New work under the key of a one-shot that has its fire is stored and never run.",
+      ("core.planning:_put", "_spent(old, plan)", "False"))
 _seed("small-tasks-overtake", "Cheap tasks pass a costly one that does not fit, and can starve it.",
       ("core.claiming:_choose", "rooms[queue] -= cost", "if cost > rooms[queue]: continue\nrooms[queue] -= cost"))
 _seed("suspect-has-company", "A task that may have killed its worker runs beside others.",

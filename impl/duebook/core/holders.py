@@ -192,7 +192,7 @@ def _release(change: Change, holder: Holder, reason: str) -> None:
     change.log("released", reason=reason, subject=holder.id)
     _count_host(change, holder, -1)
     for fire in change.held_by(holder):
-        lose(change, fire, holder)
+        lose(change, fire, holder, reason)
 
 
 def _count_host(change: Change, holder: Holder, difference: int) -> None:

@@ -58,7 +58,7 @@ def _put(
         advance(change, old)
         fixed = (old.terms.start, old.session, old.creator)
         same = fixed == (plan.terms.start, plan.terms.action.session, plan.creator)
-        if same and not old.ended and old.terms.kind != UNREADABLE:
+        if same and not old.ended and old.terms.kind != UNREADABLE and not _spent(old, plan):
             _revise(change, old, plan, rearm=False, rewindow=False)
             return old, "edited"
         delete(change, old)
@@ -67,6 +67,16 @@ def _put(
         change.log("replaced", old)
     keyed[name] = _create(change, plan)
     return keyed[name], "created"
+
+
+def _spent(old: Schedule, plan: Plan) -> bool:
+    """U3: it has made its last fire, and an edit would not get the plan another."""
+    times = plan.terms.times
+    return exhausted(old) and bool(
+        old.satisfied
+        or (old.terms.kind == "once" and plan.rule() == old.plan.rule())
+        or (times is not None and old.made >= times)
+    )
 
 
 def _create(change: Change, plan: Plan) -> Schedule:

@@ -85,10 +85,11 @@ def _check(change: Change, fire: Fire, outcome: Outcome) -> None:
     wait_again(change, fire)
 
 
-def lose(change: Change, fire: Fire, holder: Holder) -> None:
+def lose(change: Change, fire: Fire, holder: Holder, reason: str) -> None:
     """L5."""
     expire(change, fire.schedule)
-    if holder.kind == "runner" or fire.way not in COMMAND_WAYS:
+    blameless = fire.way == "task" and reason == "left"
+    if not blameless and (holder.kind == "runner" or fire.way not in COMMAND_WAYS):
         fire.losses += 1
     change.log("lost", fire.schedule, fire, attempt=fire.attempt)
     if fire.losses > change.limits.lone_losses:
