@@ -5,6 +5,7 @@ job must be seen to start twice. The control for the task stops the worker inste
 proves it dead, and the task must then not be back in time.
 """
 
+import argparse
 import json
 import os
 import signal
@@ -126,7 +127,10 @@ def task_is_back_after_s(ending: signal.Signals) -> float | None:
 
 
 def main() -> int:
-    trials = 2 if "--quick" in sys.argv else 10
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="two trials of each")
+    quick = parser.parse_args().quick
+    trials = 2 if quick else 10
     once = sum(job_runs_once(restart=bool(n % 2))[0] for n in range(trials))
     print(f"job: ran once, with its output and exit code kept, in {once} of {trials} trials")
     control_once, starts = job_runs_once(restart=True, kill_runner=True)

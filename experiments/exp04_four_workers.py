@@ -4,6 +4,7 @@ Each task appends its number to a file, so runs are counted outside the store. I
 store each, with the same tasks, and must be seen to repeat tasks; and `check` must fail once an event is taken out.
 """
 
+import argparse
 import subprocess
 import sys
 import tempfile
@@ -54,7 +55,10 @@ def check(store: Path) -> int:
 
 
 def main() -> int:
-    tasks = 2000 if "--quick" in sys.argv else 10_000
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="2,000 tasks")
+    quick = parser.parse_args().quick
+    tasks = 2000 if quick else 10_000
     with tempfile.TemporaryDirectory() as scratch:
         store = Path(scratch, "shared", "0.db")
         runs, shares = drain(store.parent, tasks, shared=True)

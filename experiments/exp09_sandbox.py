@@ -4,6 +4,7 @@ Every line below runs as a real job, in the folder that holds a throwaway store,
 The control runs the same lines with no sandbox, where each must get its way.
 """
 
+import argparse
 import json
 import os
 import queue
@@ -174,6 +175,9 @@ def time_jobs(sandbox: bool) -> bool:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="leave out the timings")
+    quick = parser.parse_args().quick
     (inside, intact), (outside, control_intact) = trial(sandbox=True), trial(sandbox=False)
     wrong = [name for name in WORK if inside[name] != 0]
     wrong += [name for name in TAMPERING if inside[name] in (0, None)]
@@ -187,7 +191,7 @@ def main() -> int:
     for name in wrong:
         print(f"wrong: {name}")
     passed = refuses_without_bubblewrap() and intact and not control_intact and not wrong
-    if "--quick" not in sys.argv:
+    if not quick:
         passed &= time_jobs(sandbox=False) & time_jobs(sandbox=True)
     return 0 if passed else 1
 

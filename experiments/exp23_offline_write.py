@@ -4,6 +4,7 @@ Every step is a `duebook` process of its own, and the outage outlasts the grace.
 during the outage, and one whose missed policy is skip, must not run.
 """
 
+import argparse
 import json
 import sys
 import tempfile
@@ -61,6 +62,8 @@ def story(cli, runs):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Cli(f"{folder}/offline.db", folder) as cli:
         runs, held = Path(folder, "runs"), True
         runs.touch()

@@ -4,7 +4,6 @@ Each function takes the URL of a server, works in a new database there, checks t
 settled, and returns fires per second. Adding the work is not timed; the worker's start and stop are.
 """
 
-import logging
 import secrets
 import time
 from collections.abc import Iterator
@@ -18,7 +17,6 @@ import psycopg
 import duebook
 
 PGQUEUER_BATCH = 100
-PROCRASTINATE_CONCURRENCY = 10
 
 _ran: list[int] = []
 
@@ -97,36 +95,3 @@ def drain_pgqueuer(url: str, n: int, batch: int = PGQUEUER_BATCH) -> float:
     with new_database(url) as url:
         seconds = uvloop.run(drain(url))
         return _rate(url, n, seconds, "SELECT count(*) FROM pgqueuer_log WHERE status = 'successful'")
-
-
-def drain_procrastinate(url: str, n: int) -> float:
-    """With uvloop, async tasks, and a connection for each that runs at once. It is slow: give it a small `n`."""
-    import procrastinate
-    import uvloop
-
-    logging.getLogger("procrastinate").setLevel(logging.ERROR)
-
-    async def drain(url: str) -> float:
-        connector = procrastinate.PsycopgConnector(conninfo=url, min_size=PROCRASTINATE_CONCURRENCY)
-        app = procrastinate.App(connector=connector)
-
-        @app.task(name="noop")
-        async def noop(number: int) -> None:
-            _ran.append(number)
-
-        async with app.open_async():
-            await app.schema_manager.apply_schema_async()
-            await noop.batch_defer_async(*[{"number": i} for i in range(n)])
-            settle_server(url)
-            began = time.perf_counter()
-            await app.run_worker_async(
-                concurrency=PROCRASTINATE_CONCURRENCY,
-                wait=False,
-                listen_notify=False,
-                install_signal_handlers=False,
-            )
-            return time.perf_counter() - began
-
-    with new_database(url) as url:
-        seconds = uvloop.run(drain(url))
-        return _rate(url, n, seconds, "SELECT count(*) FROM procrastinate_jobs WHERE status = 'succeeded'")

@@ -13,6 +13,7 @@ from duebook_model.commands import Command
 from duebook_model.draft import Marks
 
 LONGEST_PEEK_MS = 40 * 86_400_000
+OTHER_FIELDS = "of another form in the subject"
 
 
 class Subject:
@@ -160,6 +161,11 @@ def difference(path: str, model: Any, subject: Any) -> str:
         key = min((key for key in model if model[key] != subject[key]), key=lambda key: key != "events")
         if key != "kind":
             return difference(f"{path}.{key}", model[key], subject[key])
+    elif (
+        isinstance(model, dict) and isinstance(subject, dict) and "error" not in model.keys() | subject.keys()
+    ):
+        odd = ", ".join(sorted(model.keys() ^ subject.keys()))
+        return f"{path} is {OTHER_FIELDS}: only one side has {odd}"
     if isinstance(model, list) and isinstance(subject, list):
         for index, (ours, theirs) in enumerate(zip([*model, None], [*subject, None], strict=False)):
             if ours != theirs:

@@ -64,6 +64,10 @@ class Trace:
         trace = cls(data["limits"], [Move(**move) for move in data["moves"]])
         # The model's records refuse what is not a limit or a command.
         Limits(**trace.limits)
+        if not trace.moves:
+            raise ValueError("it has no moves")
         for move in trace.moves:
             command_from_json(move.command)
+            if any(type(each) is not int for each in (move.wall, move.steady, move.now, move.boot)):
+                raise ValueError("a move's wall, steady, now and boot must be integers")
         return trace

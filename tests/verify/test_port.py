@@ -127,3 +127,15 @@ def test_a_command_that_cannot_start_is_bad_input(tmp_path):
     assert result.exit_code == 2
     assert "cannot be run" in result.output
     assert port().exit_code == 2
+
+
+@pytest.mark.parametrize(("mark", "said"), [("False", "must not be true or false"), ("0.0", "as an integer")])
+def test_a_port_with_the_wrong_json_types_fails(mark, said):
+    result = port(
+        *python(f"import json; input(); print(json.dumps(dict(version=1, state=dict(mark={mark}))))")
+    )
+    assert (result.exit_code, said in result.output) == (1, True)
+
+
+def test_nan_is_no_time_limit():
+    assert [port(option, "nan", "--", *SERVER).exit_code for option in ("--seconds", "--timeout")] == [2, 2]

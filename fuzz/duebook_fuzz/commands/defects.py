@@ -6,7 +6,7 @@ from statistics import median
 
 import click
 
-from duebook_fuzz.cli import CannotRun
+from duebook_fuzz.cli import CannotRun, Seconds
 from duebook_fuzz.commands.fuzz import COUNT
 from duebook_fuzz.defects import DEFECTS
 from duebook_fuzz.defects.detection import Detection, detect
@@ -22,7 +22,7 @@ DEFECT = click.Choice(list(DEFECTS), case_sensitive=False)
 @click.option("--seeds", type=COUNT, default=1, help="Find each defect afresh on this many seeds.")
 @click.option(
     "--seconds",
-    type=click.FloatRange(min=0, min_open=True),
+    type=Seconds(min=0, min_open=True),
     default=60,
     show_default=True,
     help="How long to look for one defect on one seed.",

@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from duebook_fuzz.campaign import RUN_STEPS, Finding, fuzz
+from duebook_fuzz.cli import Seconds
 from duebook_fuzz.product import Product
 from duebook_fuzz.run import Opener
 from duebook_fuzz.shrink import shrink
@@ -35,7 +36,7 @@ store_option = click.option(
 
 @click.command("fuzz")
 @click.option("--seed", type=click.IntRange(min=0), help="The first seed. Default: a random one.")
-@click.option("--seconds", type=click.FloatRange(min=0, min_open=True), help="Stop after this long.")
+@click.option("--seconds", type=Seconds(min=0, min_open=True), help="Stop after this long.")
 @click.option("--steps", type=COUNT, help="Stop after this many steps.")
 @click.option("--seeds", type=COUNT, help="Stop after this many seeds. With --steps, they share the steps.")
 @store_option

@@ -8,7 +8,7 @@ from contextlib import closing
 import click
 
 from duebook.api.inert import inert
-from duebook_fuzz.cli import CannotRun
+from duebook_fuzz.cli import CannotRun, Seconds
 from duebook_fuzz.port import protocol
 from duebook_fuzz.port.levels import LEVELS
 from duebook_fuzz.port.program import Program
@@ -32,10 +32,10 @@ DEFAULT_STEPS = 10_000
 @click.option(
     "--steps", type=click.IntRange(min=0), help=f"Fuzz this many steps. Default: {DEFAULT_STEPS:,}."
 )
-@click.option("--seconds", type=click.FloatRange(min=0), help="Fuzz for this long.")
+@click.option("--seconds", type=Seconds(min=0), help="Fuzz for this long.")
 @click.option(
     "--timeout",
-    type=click.FloatRange(0, 86_400, min_open=True),
+    type=Seconds(0, 86_400, min_open=True),
     default=30,
     show_default=True,
     help="Seconds to wait for one answer.",

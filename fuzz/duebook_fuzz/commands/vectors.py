@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from duebook_fuzz import vectors
+from duebook_fuzz.cli import CannotRun
 from duebook_fuzz.commands.replay import load_trace
 from duebook_fuzz.coverage import unreached
 from duebook_fuzz.diagram import redrawn
@@ -26,7 +27,10 @@ from duebook_model.draft import Marks
 )
 def command(write: bool, added: tuple[Path, ...]) -> None:
     """Check that the test vectors and SPEC.md's diagrams say what the model says, and reach all its rules."""
-    traces = {level: vectors.load(level) for level in LEVELS}
+    try:
+        traces = {level: vectors.load(level) for level in LEVELS}
+    except (OSError, ValueError, TypeError, KeyError) as problem:
+        raise CannotRun(f"A file in {vectors.FOLDER} cannot be read as vectors ({problem!r}).") from None
     for file in added:
         trace = load_trace(file)
         traces[vectors.level_for(trace)][file.stem] = trace

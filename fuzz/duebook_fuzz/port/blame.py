@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import zip_longest
 
 from duebook_fuzz import invariants
-from duebook_fuzz.run import Opener
+from duebook_fuzz.run import OTHER_FIELDS, Opener
 from duebook_fuzz.trace import Failure, Json, Move, Trace
 from duebook_model import Clocks, Limits, State, command_from_json, from_json, step, to_json
 from duebook_model.draft import Marks
@@ -29,6 +29,7 @@ FIELD_RULES = {
     "count": "A6, O4",
     "failures": "T3, T5",
     "losses": "L5",
+    "deleted": "U8",
     "result": "T1",
     "granted": "L1",
     "until": "L1",
@@ -51,11 +52,13 @@ def blame(trace: Trace, failure: Failure, opener: Opener) -> list[str]:
     lines = [f"Rules that the last command reaches: {', '.join(rules)}."]
     if failure.oracle not in ("reply", "state"):
         return lines
+    if OTHER_FIELDS in failure.detail or failure.detail.startswith("state is "):
+        return [f"Rule broken: {_form(failure)}", *lines]
     with suppress(Failure):  # a port that does not do the same twice
         port = opener(trace.limits)
         answer = [port.apply(move) for move in trace.moves][-1]
         found = port.state()
-        if last.crash_at_commit and answer is None:
+        if last.crash_at_commit == 1 or (last.crash_at_commit and answer is None):
             return ["Rule broken: I11. A command commits whole, in one transaction, or not at all."]
         if last.early:
             lines.append("The command waited for the write lock: see C1.")
@@ -105,11 +108,14 @@ def _logger(event: Json) -> str:
 
 
 def _field(failure: Failure) -> str:
-    path = failure.detail.split(" is ")[0]
-    for name in reversed(re.findall(r"\.(\w+)", path)):
+    for name in reversed(re.findall(r"\.(\w+)", failure.detail.split(" is ")[0])):
         if name in FIELD_RULES:
             return f"{FIELD_RULES[name]}, for `{name}`."
-    return f"the form of `{path}`, in SPEC.md's tables."
+    return _form(failure)
+
+
+def _form(failure: Failure) -> str:
+    return f"the form of `{failure.detail.split(' is ')[0]}`, in SPEC.md's tables."
 
 
 def _invariant(before: State, move: Move, answer: Json | None, found: Json) -> list[str]:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import IO
+from typing import IO, NoReturn
 
 import psutil
 
@@ -16,7 +16,18 @@ from duebook_fuzz.trace import Failure, Json
 LONGEST_LINE = 16 * 2**20
 EXIT_SECONDS = 5
 BOOLEANS = frozenset(
-    ("joined", "more", "held", "deleted", "satisfied", "checking", "until_success", "child", "stopped")
+    (
+        "joined",
+        "more",
+        "held",
+        "deleted",
+        "satisfied",
+        "checking",
+        "until_success",
+        "child",
+        "stopped",
+        "faults",
+    )
 )
 
 
@@ -49,7 +60,7 @@ class Program:
         try:
             if len(line) >= LONGEST_LINE:
                 raise ValueError(f"a line must be shorter than {LONGEST_LINE:,} bytes")
-            answer = json.loads(line, object_hook=_with_true_booleans)
+            answer = json.loads(line, object_hook=_with_true_booleans, parse_float=_no_fraction)
             if not isinstance(answer, dict) or not answer.keys() >= set(needed):
                 raise ValueError(f"the answer must be an object with {' and '.join(needed)}")
         except (ValueError, RecursionError) as problem:
@@ -68,15 +79,21 @@ class Program:
             self._process = None
 
 
+def _no_fraction(text: str) -> NoReturn:
+    raise ValueError(f"{text} must be written as an integer")
+
+
 def _with_true_booleans(data: Json) -> Json:
-    """Python takes 1 for true, and other readers of a port's JSON will not."""
-    for name in BOOLEANS.intersection(data):
-        if type(data[name]) is not bool:
-            raise ValueError(f"{name} must be true or false")
-    if isinstance(accepted := data.get("accepted"), list) and any(
-        type(each) is not bool for each in accepted
-    ):
-        raise ValueError("accepted must hold true or false")
+    """Python takes 1 and true for each other, and other readers of a port's JSON will not."""
+    for name, value in data.items():
+        if name in BOOLEANS:
+            if type(value) is not bool:
+                raise ValueError(f"{name} must be true or false")
+        elif name == "accepted" and isinstance(value, list):
+            if any(type(each) is not bool for each in value):
+                raise ValueError("accepted must hold true or false")
+        elif type(value) is bool or (type(value) is list and bool in map(type, value)):
+            raise ValueError(f"{name} must not be true or false")
     return data
 
 
