@@ -153,3 +153,23 @@ def test_the_web_example_greets_each_user_once(location, server, tmp_path):
     with duebook.open(location) as book:
         assert [(fire.state, fire.attempt) for fire in book.fires()] == [("completed", 1)] * 10
         assert [schedule.key for schedule in book.schedules()] == ["tidy"]
+
+
+def test_a_task_cut_off_by_the_end_of_its_loop_passes_on_with_no_failure_or_loss(tmp_path):
+    began = asyncio.Event()
+
+    @duebook.task(max_retries=0)
+    async def cut_off():
+        began.set()
+        await asyncio.sleep(600)
+
+    async def application():
+        serving = asyncio.create_task(book.serve())
+        await began.wait()
+        return serving
+
+    with duebook.open(tmp_path / "cut.db") as book:
+        book.defer(cut_off)
+        asyncio.run(application())
+        [fire] = [each.to_json() for each in book.fires()]
+    assert (fire["state"], fire["attempt"], fire["losses"], fire["error"]) == ("waiting", 1, 0, None)

@@ -191,3 +191,22 @@ def test_an_empty_list_of_queues_does_not_mean_all(book):
 def test_a_space_inside_a_cron_field_is_named(book):
     with pytest.raises(duebook.Refused, match="space inside a field"):
         book.add(mirror, cron="0 9 * * mon, fri")
+
+
+def test_other_work_under_the_key_of_a_fire_that_waits_is_run(book):
+    first = book.defer(mirror, arguments={"value": 1}, key="k")
+    second = book.defer(mirror, arguments={"value": 2}, key="k")
+    book.run_due()
+    assert (first.status(), second.result(0)) == ("cancelled", 2)
+
+
+def test_a_task_can_defer_its_successor_under_its_own_key(book):
+    @duebook.task
+    def link(n):
+        if n < 4:
+            book.defer(link, arguments={"n": n + 1}, after=60, key="next")
+        return n
+
+    book.defer(link, arguments={"n": 1}, after=60, key="next")
+    book.advance("1h")
+    assert [fire.result for fire in book.fires()] == [4, 3, 2, 1]

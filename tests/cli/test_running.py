@@ -124,3 +124,55 @@ def test_next_needs_no_store(cli, tmp_path):
     assert cli.json("next", *rule, "-n", "2") == ["2090-03-12T07:00:00Z", "2090-03-13T06:30:00Z"]
     assert cli.json("next", "--at", "2020-06-01 12:00", "--tz", "Europe/London") == ["2020-06-01T11:00:00Z"]
     assert list(tmp_path.iterdir()) == []
+
+
+ODD_TASKS = """
+import logging, multiprocessing, time, warnings, duebook
+
+@duebook.task
+def forks():
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(20,))
+    child.start()
+    time.sleep(0.5)
+    child.terminate()
+    child.join()
+    return child.exitcode
+
+@duebook.task
+def logs():
+    logging.getLogger("app").warning("odd", extra={"nan": float("nan"), "keys": {(1, 2): 3}})
+    warnings.warn("old")
+
+@duebook.task
+async def exits():
+    raise GeneratorExit
+"""
+
+
+def serve_odd_task(cli, tmp_path, name):
+    (tmp_path / "tasks").mkdir()
+    (tmp_path / "tasks/odd.py").write_text(ODD_TASKS)
+    cli.ok("add", "--in", "0", "--task", name, "--retries", "0")
+    return cli.serve(".", "--log-json")
+
+
+def test_a_process_that_a_task_forks_can_be_terminated(cli, tmp_path):
+    serve_odd_task(cli, tmp_path, "forks")
+    assert ended(cli, 1)["result"] == -15
+
+
+def test_an_async_task_that_raises_generator_exit_fails_at_once(cli, tmp_path):
+    serve_odd_task(cli, tmp_path, "exits")
+    assert "GeneratorExit" in ended(cli, 1)["error"]
+
+
+def test_odd_extras_and_warnings_are_logged_as_json(cli, tmp_path):
+    worker = serve_odd_task(cli, tmp_path, "logs")
+    odd, old = (json.loads(worker.stderr.readline()) for _ in range(2))
+    assert (odd["nan"], odd["keys"], old["logger"]) == ("nan", {"(1, 2)": 3}, "py.warnings")
+
+
+def test_a_failed_job_is_in_its_workers_log(cli):
+    worker = cli.serve()
+    cli.ok("add", "--in", "0", "--", "exit 7")
+    assert "Fire 1 failed on attempt 1: The command exited with code 7" in worker.stderr.readline()

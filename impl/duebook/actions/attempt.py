@@ -103,8 +103,6 @@ class Attempt:
     async def run_async(self, task: Task[..., Awaitable[Any]]) -> Outcome:
         try:
             result = await self.call(task)
-        except GeneratorExit:
-            raise
         except BaseException as problem:
             return self.failure(problem)
         return Outcome(self.fire_id, self.attempt, "ok", None if result is None else result_text(result))
@@ -192,15 +190,20 @@ def _safe_key(key: object) -> object:
     return _json_safe(key) if isinstance(key, str | int | float | None) else str(key)
 
 
-def result_text(result: object) -> str:
-    """The work is done, so a result that cannot be kept as it is does not fail the fire and run it again."""
+def json_text(value: object) -> str:
+    """Valid JSON for any value."""
     try:
-        text = _encode(result)
+        return _encode(value)
     except Exception:
         try:
-            text = _encode(_json_safe(result))
+            return _encode(_json_safe(value))
         except Exception:  # it holds itself, or something that cannot be made text
-            text = _encode(_described(result))
+            return _encode(_described(value))
+
+
+def result_text(result: object) -> str:
+    """The work is done, so a result that cannot be kept as it is does not fail the fire and run it again."""
+    text = json_text(result)
     if len(text) > MAX_RESULT_BYTES:
         log.warning("A task's result of %d bytes was not kept. The most is %d.", len(text), MAX_RESULT_BYTES)
         return _encode(f"[a result of {len(text):,} bytes was not kept; the most is {MAX_RESULT_BYTES:,}]")

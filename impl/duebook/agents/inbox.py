@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import attrs
 
 from duebook.actions.prompt import framed
+from duebook.api.serving import parse_lease
 from duebook.api.views import Fire
 from duebook.book.operations import Operations
 from duebook.book.presence import DEFAULT_LEASE_MS, Prober, offered_machine
@@ -76,11 +77,7 @@ class Inbox:
     ) -> None:
         self.session = values.name(session, "session")
         self._book = book if isinstance(book, Operations) else book.operations
-        self._lease_ms = parse_duration(lease, "lease")
-        if self._lease_ms < 1000:
-            raise Refused(
-                "invalid_duration", f"lease {quoted(lease)} is too short to renew. Give 1s or more."
-            )
+        self._lease_ms = parse_lease(lease)
         self._lock = threading.RLock()
         self._worker: Worker | None = None
         self._thread: threading.Thread | None = None

@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from duebook.actions.attempt import in_fire
 from duebook.actions.task import Duration, TaskSet, refuse_unknown
@@ -28,6 +28,25 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
     module = sys.modules.get("asyncio")  # not imported means not running, and importing it takes 30 ms
     loop: asyncio.AbstractEventLoop | None = None if module is None else module._get_running_loop()
     return loop
+
+
+_displaced: dict[signal.Signals, Any] = {}
+"""The handlers that a worker on the main thread has replaced."""
+
+
+def _restore_signals() -> None:
+    while _displaced:
+        signal.signal(*_displaced.popitem())
+
+
+if hasattr(os, "register_at_fork"):  # or a process that a task forks would ignore SIGTERM
+    os.register_at_fork(after_in_child=_restore_signals)
+
+
+def parse_lease(lease: object, field: str = "lease") -> int:
+    if (lease_ms := parse_duration(lease, field)) < MIN_LEASE_MS:
+        raise Refused("invalid_duration", f"{field} {quoted(lease)} is too short to renew. Give 1s or more.")
+    return lease_ms
 
 
 class Serving:
@@ -62,11 +81,7 @@ class Serving:
         }
         if queues is not None and not named:
             raise Refused("invalid_name", "queues is empty. Name a queue, or leave it out to serve them all.")
-        lease_ms, grace_s = parse_duration(lease, "lease"), parse_duration(grace, "grace") / 1000
-        if lease_ms < MIN_LEASE_MS:
-            raise Refused(
-                "invalid_duration", f"lease {quoted(lease)} is too short to renew. Give 1s or more."
-            )
+        lease_ms, grace_s = parse_lease(lease), parse_duration(grace, "grace") / 1000
         self._make: Callable[[asyncio.AbstractEventLoop | None], Worker] = lambda loop: Worker(
             book,
             tasks,
@@ -113,13 +128,14 @@ class Serving:
             (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         )
         before = {} if when_idle else {number: signal.signal(number, self._on_signal) for number in signals}
+        _displaced.update(before)
         try:
             worker = self._start(None)
             on_start()
             self._run(worker, when_idle)
         finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+            if before:
+                _restore_signals()
 
     def _on_signal(self, number: int, frame: object) -> None:
         self._stop_asked = True

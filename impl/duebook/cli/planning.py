@@ -22,7 +22,7 @@ _OPTIONS = [
     ("--at", "T", "Once, at a time such as 17:30, 'tomorrow 9am' or 2030-03-01T09:00."),
     ("--every", "D", "At this interval."),
     ("--cron", "EXPR", "By a cron rule such as '0 9 * * 1-5'."),
-    ("--tz", "ZONE", "The zone of the rule and of local times. Default: this machine's."),
+    ("--tz", "ZONE", "The zone of the rule and of local times. A new schedule's default is this machine's."),
     ("--from", "T", "Not before this time."),
     ("--for", "D", "End after this long."),
     ("--until", "T", "End at this time."),

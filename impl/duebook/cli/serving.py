@@ -6,12 +6,12 @@ import os
 
 import click
 
-from duebook.api.serving import MAX_CONCURRENCY, MIN_LEASE_MS
+from duebook.actions.attempt import json_text
+from duebook.api.serving import MAX_CONCURRENCY, parse_lease
 from duebook.cli.options import count, open_book, wants_json
 from duebook.cli.printing import inert
 from duebook.core import values
-from duebook.errors import Refused, quoted
-from duebook.time.durations import format_duration, parse_duration
+from duebook.time.durations import parse_duration
 from duebook.time.instants import format_instant
 from duebook.worker.loop import DEFAULT_CONCURRENCY, DEFAULT_GRACE_S
 
@@ -33,7 +33,8 @@ class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         fields = {name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS}
         fields |= {"at": format_instant(int(record.created * 1000)), "level": record.levelname.lower()}
-        return json.dumps(fields | {"logger": record.name, "message": super().format(record)}, default=str)
+        fields |= {"logger": record.name, "message": super().format(record)}
+        return json.dumps({name: json.loads(json_text(value)) for name, value in fields.items()})
 
 
 @click.command()
@@ -69,6 +70,7 @@ def serve(
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines() if log_json or wants_json() else _Lines())
     logging.basicConfig(level=values.choice(log_level, "--log-level", _LEVELS).upper(), handlers=[handler])
+    logging.captureWarnings(True)
     book = open_book()
     lengths = {name: ms / 1000 for name, ms in lengths_ms.items()}
     serving = book.serving(folder, concurrency=slots, queues=rooms or None, **lengths)
@@ -87,12 +89,8 @@ def serving_options(
     """The concurrency, each named queue's, and the lengths that were given."""
     slots = count(concurrency, "--concurrency", 1, MAX_CONCURRENCY) or DEFAULT_CONCURRENCY
     rooms = dict(_queue(each, slots) for listed in queues for each in listed.split(",") if each.strip())
-    lengths_ms = {
-        n: parse_duration(d, f"--{n}") for n, d in (("lease", lease), ("grace", grace)) if d.strip()
-    }
-    if lengths_ms.get("lease", MIN_LEASE_MS) < MIN_LEASE_MS:
-        advice = f"Give {format_duration(MIN_LEASE_MS)} or more."
-        raise Refused("invalid_duration", f"--lease {quoted(lease)} is too short to renew. {advice}")
+    given = (("lease", lease, parse_lease), ("grace", grace, parse_duration))
+    lengths_ms = {name: parse(text, f"--{name}") for name, text, parse in given if text.strip()}
     return slots, rooms, lengths_ms
 
 

@@ -27,7 +27,7 @@ def interrupt_thread(thread_id: int) -> None:
 
 
 class Engines:
-    """Each is started on first use. The threads are daemons, so a hung task cannot keep the process alive."""
+    """Each is started on first use. The threads are daemons; only those that a task starts delay the exit."""
 
     def __init__(self, store: Store, lease_ms: int, on_exit: OnExit, loop: asyncio.AbstractEventLoop | None):
         self._launcher_arguments = store.location, lease_ms, on_exit, store.clock

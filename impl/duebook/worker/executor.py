@@ -78,6 +78,9 @@ class Executor:
     def is_idle(self, *, but_for_commands: bool = False) -> bool:
         return all(p.is_idle(but_for_commands) for p in self._pools.values()) and not self._shared.outcomes
 
+    def note_stop(self) -> None:
+        self._shared.stopping = True
+
     def return_pending(self) -> None:
         for pool in self._pools.values():
             pool.return_pending()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,8 @@ from duebook.book.operations import Operations
 from duebook.book.presence import DEFAULT_LEASE_MS, Presence, Prober
 from duebook.core.holders import Stepped
 from duebook.core.records import Fire, Offer, Outcome
-from duebook.errors import StoreUnavailable
+from duebook.core.settling import COMMAND_WAYS
+from duebook.errors import Error, StoreUnavailable
 from duebook.store.doorbell import Doorbell
 from duebook.time.zones import zone_data_version
 from duebook.worker.executor import Executor
@@ -126,6 +128,7 @@ class Worker:
         Safe from any thread, and from a signal handler.
         """
         self._stop_by = monotonic() + (self._grace_s if self._stop_by is None else 0)
+        self._executor.note_stop()
         self._doorbell.ring()
 
     def ring(self) -> None:
@@ -218,10 +221,19 @@ class Worker:
         for outcome, kept in zip(self._outcomes, accepted, strict=True):
             if self._taken.get(outcome.fire) == outcome.attempt:
                 del self._taken[outcome.fire]
-            if outcome.error is not None and kept:
+            if (error := outcome.error if kept else self._runners_error(outcome)) is not None:
                 extra = {"fire": outcome.fire, "attempt": outcome.attempt}
-                log.warning("Fire %d failed on attempt %d: %s", *extra.values(), outcome.error, extra=extra)
+                log.warning("Fire %d failed on attempt %d: %s", *extra.values(), error, extra=extra)
         self._outcomes = []
+
+    def _runners_error(self, refused: Outcome) -> str | None:
+        """A runner settles its own fire and has no log, so its worker looks up how it went."""
+        if refused.outcome == "returned":
+            with suppress(Error):
+                fire = self._book.fire(refused.fire)
+                if fire.way in COMMAND_WAYS and fire.state != "running":
+                    return fire.error if fire.attempt == refused.attempt else None
+        return None
 
     def _recover(self) -> None:
         """Take on whatever a step claimed whose reply was lost, or the renewed lease would hold it for ever."""

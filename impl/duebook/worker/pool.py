@@ -42,6 +42,7 @@ class Shared:
         self.outcomes: deque[Outcome] = deque()
         self.pace_s: dict[str, float] = {}  # how long each task has been taking
         self.start_before = 0.0  # an attempt that began later might outlive the lease unrenewed
+        self.stopping = False
 
 
 class Pool:
@@ -142,13 +143,24 @@ class Pool:
             running.cancel()
 
     async def _drive_async(self, attempt: Attempt, task: Task[..., Any]) -> None:
-        if self._finish(attempt, task, monotonic(), await attempt.run_async(task)) and (
-            following := self._next()
-        ):
+        called, outcome = monotonic(), await attempt.run_async(task)
+        if outcome.error is not None and await self._cancelled_by_shutdown():
+            self.return_pending()
+            self.give_up(attempt, None)  # the task did not fail: it passes on when the worker leaves
+        elif self._finish(attempt, task, called, outcome) and (following := self._next()):
             if following.task is not None and following.task.is_async:
                 self._start_async(following, following.task)
             else:
                 self._begin(following)
+
+    async def _cancelled_by_shutdown(self) -> bool:
+        """An application's loop cancels all its tasks as it ends, among them the one that stops this worker."""
+        import asyncio
+
+        if (running := asyncio.current_task()) is None or not running.cancelling():
+            return False
+        await asyncio.sleep(0)
+        return self._shared.stopping
 
     def _arm(self, attempt: Attempt, interrupt: Callable[[], object]) -> bool:
         """False if the attempt was given up before it could begin."""
