@@ -171,5 +171,6 @@ def test_a_task_cut_off_by_the_end_of_its_loop_passes_on_with_no_failure_or_loss
     with duebook.open(tmp_path / "cut.db") as book:
         book.defer(cut_off)
         asyncio.run(application())
+    with duebook.open(tmp_path / "cut.db") as book:
         [fire] = [each.to_json() for each in book.fires()]
     assert (fire["state"], fire["attempt"], fire["losses"], fire["error"]) == ("waiting", 1, 0, None)
