@@ -61,19 +61,12 @@ def health(host: str) -> Health:
 
 def _reinstalling(adapter: Adapter) -> str:
     """With the options that it has now, which a bare `setup` would drop."""
-    words = [
-        "duebook",
-        "setup",
-        adapter.host,
-        "--store",
-        "URL" if is_postgres(adapter.store) else shown_store(adapter.store),
-    ]
-    words += ["--allow-jobs"] if adapter.allow_jobs else []
-    words += (
-        ["--hung-after", format_duration(adapter.hung_after_ms)]
-        if adapter.hung_after_ms != HUNG_AFTER_MS
-        else []
-    )
+    store = "URL" if is_postgres(adapter.store) else shown_store(adapter.store)
+    words = ["duebook", "setup", adapter.host, "--store", store]
+    if adapter.allow_jobs:
+        words.append("--allow-jobs")
+    if adapter.hung_after_ms != HUNG_AFTER_MS:
+        words += ["--hung-after", format_duration(adapter.hung_after_ms)]
     return f"Install it afresh with: {shlex.join(words)}"
 
 
