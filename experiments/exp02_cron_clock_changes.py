@@ -21,7 +21,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 
 from duebook.errors import Refused
-from duebook.time.cron import parse_cron
+from duebook.time.cron.rule import parse_cron
 from duebook.time.zones import zone_names
 
 MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86_400

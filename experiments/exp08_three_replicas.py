@@ -20,8 +20,8 @@ from pathlib import Path
 from typing import Any
 
 import duebook
-from duebook.book.audit import audit
-from duebook.book.presence import live_holders
+from duebook.engine.presence import live_holders
+from duebook.report.audit.whole import audit
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "weekday_report"
 MONDAY = datetime(2030, 1, 7, 9, tzinfo=UTC)

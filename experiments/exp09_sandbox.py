@@ -16,14 +16,14 @@ import time
 from pathlib import Path
 from unittest import mock
 
-from duebook.actions.command import Command
-from duebook.actions.launcher import Launcher
-from duebook.actions.output import Transcript
-from duebook.book.operations import Operations
-from duebook.book.presence import Presence, Prober
 from duebook.core.plan import Action, Plan, Terms
 from duebook.core.records import Fire, Offer
+from duebook.engine.operations import Operations
+from duebook.engine.presence import Presence, Prober
 from duebook.store import open_store
+from duebook.work.command import Command
+from duebook.work.launcher import Launcher
+from duebook.work.output import Transcript
 
 LEASE_MS = 60_000
 

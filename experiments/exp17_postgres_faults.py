@@ -21,7 +21,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import duebook
-from duebook.book.audit import audit
+from duebook.report.audit.whole import audit
 from duebook.time.clock import SystemClock
 from duebook_fuzz.faults.isolation import faketime_library
 

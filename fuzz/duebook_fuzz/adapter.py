@@ -3,9 +3,9 @@
 Every command is the call on `Operations` that a worker or a front door makes.
 """
 
-from duebook.book.operations import Operations
 from duebook.core.holders import Probe
 from duebook.core.records import Holder, Outcome
+from duebook.engine.operations import Operations
 from duebook.errors import Refused
 from duebook.store import open_store
 from duebook_fuzz import translate

@@ -10,8 +10,8 @@ from unittest.mock import patch
 
 import apsw
 
-from duebook.book.audit import audit
 from duebook.core import clocks, planning
+from duebook.report.audit.whole import audit
 from duebook.store.transaction import Transaction
 from duebook_fuzz.adapter import Adapter, GivenClock
 from duebook_fuzz.derived import check_derived

@@ -5,9 +5,9 @@ from functools import cache
 from operator import attrgetter
 from typing import Any
 
-from duebook.book.reading import Dump
 from duebook.core.plan import Action, Plan, Terms
 from duebook.core.records import Event, Fire, Holder, Offer, Schedule, Session
+from duebook.engine.reading import Dump
 from duebook_fuzz.trace import Json
 
 ACTION_FIELDS = "kind target queue machine retries backoff_ms delivery check until_success"

@@ -3,44 +3,44 @@
 # Each name is imported on first use, so that a hook or a quick command pays only for what it needs.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from duebook.actions.attempt import Attempt as Attempt
-    from duebook.actions.attempt import current as current
-    from duebook.actions.task import Task as Task
-    from duebook.actions.task import task as task
     from duebook.agents.async_inbox import AsyncInbox as AsyncInbox
     from duebook.agents.inbox import Delivery as Delivery
     from duebook.agents.inbox import Inbox as Inbox
     from duebook.agents.tools import Tools as Tools
-    from duebook.api.book import Book as Book
-    from duebook.api.book import open as open
-    from duebook.api.folder import Cron as Cron
-    from duebook.api.handle import Handle as Handle
-    from duebook.api.handle import NoResult as NoResult
-    from duebook.api.plans import Plan as Plan
-    from duebook.api.upcoming import upcoming as upcoming
-    from duebook.api.views import Fire as Fire
-    from duebook.api.views import Schedule as Schedule
-    from duebook.api.work import Job as Job
-    from duebook.api.work import Prompt as Prompt
+    from duebook.book import Book as Book
+    from duebook.book import open as open
     from duebook.errors import Error as Error
     from duebook.errors import Refused as Refused
     from duebook.errors import StoreError as StoreError
     from duebook.errors import StoreUnavailable as StoreUnavailable
+    from duebook.handle import Handle as Handle
+    from duebook.handle import NoResult as NoResult
+    from duebook.plans import Plan as Plan
+    from duebook.report.upcoming import upcoming as upcoming
+    from duebook.report.views import Fire as Fire
+    from duebook.report.views import Schedule as Schedule
+    from duebook.sources.folder.declaring import Cron as Cron
     from duebook.time.manual import ManualClock as ManualClock
+    from duebook.work.attempt import Attempt as Attempt
+    from duebook.work.attempt import current as current
+    from duebook.work.kinds import Job as Job
+    from duebook.work.kinds import Prompt as Prompt
+    from duebook.work.task import Task as Task
+    from duebook.work.task import task as task
 
 _HOMES = {
-    "actions.attempt": ("Attempt", "current"),
-    "actions.task": ("Task", "task"),
+    "work.attempt": ("Attempt", "current"),
+    "work.task": ("Task", "task"),
     "agents.async_inbox": ("AsyncInbox",),
     "agents.inbox": ("Delivery", "Inbox"),
     "agents.tools": ("Tools",),
-    "api.book": ("Book", "open"),
-    "api.folder": ("Cron",),
-    "api.handle": ("Handle", "NoResult"),
-    "api.plans": ("Plan",),
-    "api.upcoming": ("upcoming",),
-    "api.views": ("Fire", "Schedule"),
-    "api.work": ("Job", "Prompt"),
+    "book": ("Book", "open"),
+    "sources.folder.declaring": ("Cron",),
+    "handle": ("Handle", "NoResult"),
+    "plans": ("Plan",),
+    "report.upcoming": ("upcoming",),
+    "report.views": ("Fire", "Schedule"),
+    "work.kinds": ("Job", "Prompt"),
     "errors": ("Error", "Refused", "StoreError", "StoreUnavailable"),
     "time.manual": ("ManualClock",),
 }

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import duebook
-from duebook.system.sandbox import sandbox_problem
+from duebook.process.sandbox import sandbox_problem
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 import duebook
-from duebook.api.options import ADD_OPTIONS, EDIT_OPTIONS, RULES
+from duebook.options import ADD_OPTIONS, EDIT_OPTIONS, RULES
 
 LOOP = []
 LOOP.append(LOOP)

@@ -1,7 +1,7 @@
 import pytest
 
-from duebook.api.folder_cron import CRON_OPTIONS
-from duebook.api.options import ADD_OPTIONS
+from duebook.options import ADD_OPTIONS
+from duebook.sources.folder.cron import CRON_OPTIONS
 from support.docs import ROOT, run_examples
 
 

@@ -3,9 +3,9 @@
 import pytest
 
 import duebook
-from duebook.book import audit as audit_module
-from duebook.book.audit import audit
 from duebook.core.records import Holder, Offer
+from duebook.report.audit import whole as audit_module
+from duebook.report.audit.whole import audit
 
 
 @duebook.task

@@ -3,8 +3,9 @@
 from collections import Counter
 
 import duebook
-from duebook.book import audit, audit_log
 from duebook.core.records import Holder
+from duebook.report.audit import log as audit_log
+from duebook.report.audit import whole as audit
 from duebook_fuzz.campaign import fuzz
 from duebook_fuzz.product import Product
 

@@ -3,9 +3,9 @@
 import pytest
 
 import duebook
-from duebook.book import paging
-from duebook.book.operations import Operations
 from duebook.core import transitions
+from duebook.engine import paging
+from duebook.engine.operations import Operations
 from support.cli import Cli
 
 

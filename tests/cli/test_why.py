@@ -3,7 +3,7 @@
 import pytest
 
 import duebook
-from duebook.api.explaining import parse_past_instant
+from duebook.report.explain import parse_past_instant
 from duebook.time.instants import format_instant, parse_instant
 
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import duebook
-from duebook.api.crontab_import import current_user
+from duebook.sources.crontab.importing import current_user
 from support.cli import Cli
 
 BACKUP, REPORT, SWEEP = "0 2 * * * backup\n", "30 9 * * 1-5 report\n", "*/5 * * * * sweep\n"

@@ -2,14 +2,14 @@ import random
 
 import pytest
 
-from duebook.api.crontab import (
+from duebook.errors import Refused
+from duebook.sources.crontab.parsing import (
     MAX_CRONTAB_CHARS,
     MAX_CRONTAB_LINES,
     MAX_CRONTAB_SETTINGS,
     Entry,
     parse_crontab,
 )
-from duebook.errors import Refused
 
 GARDEN = """\
 # watering, 50% less in winter

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 import duebook
-from duebook.actions import command
 from duebook.core import values
+from duebook.work import command
 from support.docs import ROOT, run_examples
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "model/SPEC.md"]

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from duebook.actions import task
-from duebook.api import folder_imports
+from duebook.sources.folder import imports as folder_imports
+from duebook.work import task
 
 
 @pytest.fixture(autouse=True)

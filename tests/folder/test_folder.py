@@ -10,7 +10,7 @@ import time
 import pytest
 
 import duebook
-from duebook.api import folder as activation
+from duebook.sources.folder import declaring as activation
 from support.cli import Cli
 
 

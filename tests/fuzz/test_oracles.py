@@ -4,9 +4,10 @@ from random import Random
 
 import pytest
 
-from duebook.book.operations import Operations
 from duebook.core.records import Holder
-from duebook.store.sqlite import SqliteStore, SqliteTransaction
+from duebook.engine.operations import Operations
+from duebook.store.sqlite.store import SqliteStore
+from duebook.store.sqlite.transaction import SqliteTransaction
 from duebook_fuzz.campaign import fuzz
 from duebook_fuzz.invariants import LeaseWatch
 from duebook_fuzz.product import Product

@@ -11,8 +11,8 @@ import pytest
 
 from duebook.agents.hosts import install
 from duebook.agents.hosts.adapter import Adapter
-from duebook.book.presence import live_holders
 from duebook.core.plan import Action, Plan, Terms
+from duebook.engine.presence import live_holders
 from hosts.rig.island import wait_for
 
 

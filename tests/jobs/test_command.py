@@ -3,9 +3,9 @@ import os
 
 import pytest
 
-from duebook.actions.command import Command
-from duebook.actions.environment import without_password
 from duebook.errors import Refused
+from duebook.work.command import Command
+from duebook.work.environment import without_password
 
 HERE = os.path.abspath(os.sep)
 

@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from duebook.actions.output import CHUNK_BYTES, HEAD_BYTES, TAIL_BYTES, Transcript
-from duebook.actions.prompt import frame
 from duebook.core.plan import Action
 from duebook.time.instants import format_instant
+from duebook.work.frame import frame
+from duebook.work.output import CHUNK_BYTES, HEAD_BYTES, TAIL_BYTES, Transcript
 from support.jobs import until
 
 AWAIT_GO = "while not os.path.exists('go'): time.sleep(0.02)"

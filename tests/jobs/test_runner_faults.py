@@ -9,7 +9,7 @@ import apsw
 import psutil
 import pytest
 
-from duebook.actions.launcher import Launcher
+from duebook.work.launcher import Launcher
 from support.jobs import is_running, until
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs sh and signals")
@@ -102,7 +102,7 @@ def test_a_job_outlives_its_workers_process_group_and_holds_none_of_its_streams(
     ((fire_id, attempt),) = worker.step()
     code = f"""
 import time
-from duebook.actions.launcher import Launcher
+from duebook.work.launcher import Launcher
 Launcher("book.db", 60_000, print).launch({fire_id}, {attempt})
 time.sleep(600)"""
     with subprocess.Popen(
@@ -145,7 +145,7 @@ def test_a_job_launched_from_inside_a_job_outlives_it(worker):
     ((inner, attempt),) = worker.step()
     code = f"""
 import os, time
-from duebook.actions.launcher import Launcher
+from duebook.work.launcher import Launcher
 Launcher("book.db", 60_000, print).launch({inner}, {attempt})
 while not os.path.exists("ready"): time.sleep(0.02)"""
     assert worker.run((sys.executable, "-c", code)).state == "completed"

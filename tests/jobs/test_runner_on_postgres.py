@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from duebook.system.sandbox import sandbox_problem
+from duebook.process.sandbox import sandbox_problem
 from support import postgres
 from support.jobs import SteppedWorker, until
 

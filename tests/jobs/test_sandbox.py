@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from duebook.system.sandbox import sandbox_problem
+from duebook.process.sandbox import sandbox_problem
 from support.jobs import SteppedWorker, is_running, until
 
 PROBLEM = sandbox_problem()

@@ -4,8 +4,8 @@ import threading
 import pytest
 
 import duebook
-from duebook.api.status import read_status
 from duebook.core.records import Offer
+from duebook.report.status import read_status
 from duebook.store.backup import back_up
 from support.watching import fine, idle_worker
 

@@ -5,8 +5,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import duebook
-from duebook.api.metrics import Meter
 from duebook.core.records import Offer
+from duebook.report.metrics import Meter
 from duebook.store import rows
 from support.watching import broken, fine, idle_worker, request
 

@@ -8,8 +8,8 @@ import duebook
 from duebook.agents.hosts.health import Health
 from duebook.agents.inbox import Inbox
 from duebook.agents.tools import Caller, call
-from duebook.api.status import RECENT_EVENTS, read_status
-from duebook.api.status_problems import problems_of
+from duebook.report.problems import problems_of
+from duebook.report.status import RECENT_EVENTS, read_status
 from support.watching import broken, fine, idle_worker, until
 
 
@@ -215,7 +215,7 @@ def test_users_text_cannot_act_on_the_terminal(cli):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it hides Linux's sandbox")
 def test_a_missing_sandbox_fails_only_a_store_that_uses_it(cli, monkeypatch):
-    monkeypatch.setattr("duebook.system.sandbox.sandbox_problem", lambda: "bwrap is not installed")
+    monkeypatch.setattr("duebook.process.sandbox.sandbox_problem", lambda: "bwrap is not installed")
     with duebook.open(cli.store) as book, idle_worker(book):
         book.add(duebook.Job(["echo", '"sandbox": true']), after=3600)
         assert cli.json("status")["sandbox"] == {"works": False, "reason": "bwrap is not installed"}

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 from duebook.core.plan import Action
-from duebook.store.postgres_queries import WriteQueries
+from duebook.store.postgres.queries import WriteQueries
 from duebook.store.rows import Columns
 from duebook.time.manual import ManualClock
 from support.stores import LEASE_MS, add, eventually, once, operations, step, together

@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 
 import duebook
-from duebook.book.presence import Prober
 from duebook.core.records import Holder
-from duebook.store import postgres as postgres_store
+from duebook.engine.presence import Prober
 from duebook.store.doorbell import Doorbell
+from duebook.store.postgres import store as postgres_store
 from support.postgres import in_new_schema
 from support.relay import Relay
 from support.stores import add, eventually, once, operations, step

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import duebook
-from duebook.book.audit import audit
 from duebook.core.records import Outcome
+from duebook.report.audit.whole import audit
 from duebook.worker import loop
 from support.stores import LEASE_MS, once, step
 from support.watching import until

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 import duebook
-from duebook.store.postgres_url import parse_url
+from duebook.store.postgres.url import parse_url
 from support.postgres import free_port
 from support.stores import add, once, operations
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import duebook
-from duebook.book.audit import audit
+from duebook.report.audit.whole import audit
 from duebook.store.base import FORMAT_VERSION
 
 FORMATS = Path(__file__).parent / "formats"

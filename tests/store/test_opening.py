@@ -70,7 +70,7 @@ def test_threads_that_start_together_make_one_store(location):
 
 def test_processes_that_start_together_make_one_store(location):
     program = (
-        "import sys, duebook.api.book, duebook.store.postgres, duebook.store.sqlite; print(flush=True);"
+        "import sys, duebook.book, duebook.store.postgres.store, duebook.store.sqlite.store; print(flush=True);"
         "print(duebook.open(sys.stdin.read()).add('work', after=60).id)"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

@@ -8,15 +8,15 @@ import time
 
 import psutil
 
-from duebook.actions.command import Command
-from duebook.actions.launcher import Launcher
-from duebook.actions.output import Transcript
-from duebook.book.operations import Operations
-from duebook.book.presence import Presence
 from duebook.core.plan import Action, Plan, Terms
 from duebook.core.records import Offer
+from duebook.engine.operations import Operations
+from duebook.engine.presence import Presence
+from duebook.process import locks
 from duebook.store import open_store
-from duebook.system import locks
+from duebook.work.command import Command
+from duebook.work.launcher import Launcher
+from duebook.work.output import Transcript
 
 PATIENCE_S = 60
 

@@ -4,9 +4,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
-from duebook.book.operations import Operations
 from duebook.core.plan import Action, Plan, Terms
 from duebook.core.records import Holder, Offer, Outcome
+from duebook.engine.operations import Operations
 from duebook.store import open_store
 from duebook.store.copying import TABLES, pages
 

@@ -6,7 +6,7 @@ import time
 from typing import NamedTuple
 
 import duebook
-from duebook.book.presence import Presence, Prober
+from duebook.engine.presence import Presence, Prober
 
 
 @duebook.task(name="watched_fine")

@@ -6,7 +6,7 @@ from functools import reduce
 import pytest
 
 from duebook.errors import Refused
-from duebook.time.cron import parse_cron
+from duebook.time.cron.rule import parse_cron
 from duebook.time.describe import cron_warnings, describe_cron
 from duebook.time.durations import MAX_DURATION_MS, parse_duration
 from duebook.time.instants import MAX_INSTANT_MS, from_datetime, parse_instant

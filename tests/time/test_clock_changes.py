@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from duebook.time import cron
+from duebook.time.cron import rule as cron
 from duebook.time.spans import PROBE_MS
 from duebook.time.years import year_like, year_of
 from duebook.time.zones import zone_names

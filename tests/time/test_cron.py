@@ -6,7 +6,7 @@ import pytest
 from cronsim import CronSim
 
 from duebook.errors import Refused
-from duebook.time.cron import parse_cron
+from duebook.time.cron.rule import parse_cron
 from duebook.time.instants import MAX_INSTANT_MS, format_local, parse_instant
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from duebook.time.cron import parse_cron
+from duebook.time.cron.rule import parse_cron
 from duebook.time.describe import cron_warnings, describe_cron
 
 

@@ -7,7 +7,7 @@ PATHS += [f"/schedules?view={view}" for view in ("current", "paused", "failing",
 
 def test_no_page_does_more_work_in_a_larger_store(page, monkeypatch):
     """Work is counted in steps of SQLite's machine, once each bounded count has reached its cap."""
-    monkeypatch.setattr("duebook.api.metrics.GAUGE_CAP", 1000)
+    monkeypatch.setattr("duebook.report.metrics.GAUGE_CAP", 1000)
     book, store, steps = page.book, page.book.operations.store, []
 
     def grow(count, sweep):

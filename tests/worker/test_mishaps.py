@@ -11,7 +11,7 @@ import pytest
 
 import duebook
 from duebook.errors import StoreUnavailable
-from duebook.system import locks
+from duebook.process import locks
 from duebook.worker import pool
 from support.jobs import PATIENCE_S, until
 
@@ -116,7 +116,7 @@ def test_a_worker_with_no_room_for_its_lock_says_so(book, monkeypatch):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the turn is a POSIX lock")
 def test_a_job_waits_for_its_turn_while_the_disk_is_full(tmp_path, monkeypatch):
-    from duebook.system.tree_posix import Tree
+    from duebook.process.tree_posix import Tree
 
     tree = Tree.__new__(Tree)  # with no keeper, which would be a fork of the tests
     tree._turn, tree._mark = None, "ab"

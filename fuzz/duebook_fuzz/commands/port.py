@@ -7,7 +7,7 @@ from contextlib import closing
 
 import click
 
-from duebook.api.inert import inert
+from duebook.report.inert import inert
 from duebook_fuzz.cli import CannotRun, Seconds
 from duebook_fuzz.port import protocol
 from duebook_fuzz.port.levels import LEVELS

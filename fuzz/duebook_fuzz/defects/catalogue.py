@@ -29,9 +29,9 @@ _seed("leases-on-wall-clock", "Leases are judged by the wall clock.",
       ("core.holders:_reason_to_release", "change.steady", "holder.granted + change.wall - int(holder.machine)"),
       clock=True)
 _seed("clocks-before-lock", "The clocks are read before the write lock is taken.",
-      ("store.sqlite:SqliteStore._run", "connection.execute(begin)",
+      ("store.sqlite.store:SqliteStore._run", "connection.execute(begin)",
        "early = self.clock.read(); connection.execute(begin)"),
-      ("store.sqlite:SqliteStore._run", "result = work(transaction)",
+      ("store.sqlite.store:SqliteStore._run", "result = work(transaction)",
        "transaction.wall_ms, transaction.steady_ms = early; result = work(transaction)"),
       clock=True)
 _seed("stall-after-correction", "After a correction, schedules sleep until the false future comes round.",
@@ -81,9 +81,9 @@ _seed("two-expiry-notices", "A fire that settles after its schedule has expired 
       ("core.transitions:expire", "_end_schedule(change, schedule, 'expired')",
        "if not schedule.ended: _end_schedule(change, schedule, 'expired')"))
 _seed("both-passes-of-fold", "A rule with a fixed time fires in both passes of a fold.",
-      ("time.cron:_opening", "span.fold_end_ms", "span.start_ms"))
+      ("time.cron.rule:_opening", "span.fold_end_ms", "span.start_ms"))
 _seed("gap-swallows-run", "A rule whose fixed time falls in a gap does not fire that day.",
-      ("time.cron:_opening", "_MADE_UP_BELOW_MS", "0"))
+      ("time.cron.rule:_opening", "_MADE_UP_BELOW_MS", "0"))
 _seed("drifting-interval", "An interval counts from when it last fired, so it drifts by each delay.",
       ("core.transitions:_catch_up", "schedule.next = None if following is None or exhausted(schedule) else following",
        "if terms.every_ms: following = first_after(attrs.evolve(schedule, anchor=through), through)\n"
@@ -131,19 +131,19 @@ _seed("suspect-has-company", "A task that may have killed its worker runs beside
 # Storage
 
 _seed("event-outside-transaction", "The events of a user's command are committed after the change itself.",
-      ("book.operations:Operations._command", "change = Change(transaction)",
+      ("engine.operations:Operations._command", "change = Change(transaction)",
        "change = Change(transaction)\nif holder is None: change.late = []"),
       ("store.transaction:Transaction.save", "self.insert('events', rows.EVENT, event_rows)",
        "if hasattr(change, 'late'): change.late += event_rows\nelse: self.insert('events', rows.EVENT, event_rows)"),
-      ("book.operations:Operations._commit", "self.store.announce(change, holder)",
+      ("engine.operations:Operations._commit", "self.store.announce(change, holder)",
        "from duebook.store.rows import EVENT\n"
        "if getattr(change, 'late', None): self.store.write(lambda t: t.insert('events', EVENT, change.late))"))
 _seed("commit-on-error", "A command that is cut short keeps what it had written so far.",
-      ("store.sqlite:SqliteStore._run", "'ROLLBACK'", "'COMMIT'"))
+      ("store.sqlite.store:SqliteStore._run", "'ROLLBACK'", "'COMMIT'"))
 _seed("stale-kept-records", "A worker settles the records that it kept, though another process has changed them.",
-      ("store.sqlite:SqliteTransaction.still_current", "self._last_ids[2] == last_event", "True"))
+      ("store.sqlite.store:SqliteTransaction.still_current", "self._last_ids[2] == last_event", "True"))
 _seed("kept-after-failed-commit", "A worker uses its kept records again after a failed step has changed them.",
-      ("book.operations:Operations._reuse", "kept, self._kept = self._kept, []", "kept = self._kept"))
+      ("engine.operations:Operations._reuse", "kept, self._kept = self._kept, []", "kept = self._kept"))
 _seed("prune-live-schedule", "Pruning takes a schedule that is only quiet for one that has ended.",
       ("store.queries:Queries.prune", "AND wake IS NULL", ""))
 _seed("prune-open-fire", "Pruning takes a fire along with any old event of its own.",

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 import duebook
 from duebook.agents.tools import TOOLS, reply_text
-from duebook.api.crontab import parse_crontab
-from duebook.api.options import ADD_OPTIONS, EDIT_OPTIONS
-from duebook.time.cron import parse_cron
+from duebook.options import ADD_OPTIONS, EDIT_OPTIONS
+from duebook.sources.crontab.parsing import parse_crontab
+from duebook.time.cron.rule import parse_cron
 from duebook.time.describe import cron_warnings, describe_cron
 from duebook.time.durations import format_duration, parse_duration
 from duebook.time.instants import MAX_INSTANT_MS, format_human, format_local, parse_instant

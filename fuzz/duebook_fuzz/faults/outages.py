@@ -13,10 +13,10 @@ import apsw
 from attrs import Factory, define
 
 import duebook
-from duebook.book.audit import audit
 from duebook.core.records import Holder, Offer, Outcome
-from duebook.store import sqlite
-from duebook.store.sqlite_file import connect
+from duebook.report.audit.whole import audit
+from duebook.store.sqlite import store as sqlite
+from duebook.store.sqlite.file import connect
 from duebook_fuzz.faults.disk import CUTS, Disk
 
 STORE = "duebook.db"

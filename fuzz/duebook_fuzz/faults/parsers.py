@@ -14,8 +14,8 @@ import hypothesis
 from attrs import Factory, define
 
 import duebook
-from duebook.book.audit import audit
 from duebook.errors import quoted
+from duebook.report.audit.whole import audit
 from duebook_fuzz.faults.doors import DOORS, Door, furnish
 
 SLOW_S = 1.0

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
-from duebook.store.sqlite import SqliteTransaction
+from duebook.store.sqlite.transaction import SqliteTransaction
 from duebook_fuzz import patching
 from duebook_fuzz.campaign import Finding, fuzz
 from duebook_fuzz.mutants.operators import alterations

@@ -8,12 +8,12 @@ from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from duebook.agents.inbox import Delivery, Inbox
-from duebook.book.presence import DEFAULT_LEASE_MS
+from duebook.engine.presence import DEFAULT_LEASE_MS
 
 if TYPE_CHECKING:
-    from duebook.actions.task import Duration
-    from duebook.api.book import Book
-    from duebook.book.operations import Operations
+    from duebook.book import Book
+    from duebook.engine.operations import Operations
+    from duebook.work.task import Duration
 
 T = TypeVar("T")
 

@@ -11,20 +11,20 @@ from typing import TYPE_CHECKING, Any, Self
 
 import attrs
 
-from duebook.actions.prompt import framed
-from duebook.api.serving import parse_lease
-from duebook.api.views import Fire
-from duebook.book.operations import Operations
-from duebook.book.presence import DEFAULT_LEASE_MS, Prober, offered_machine
 from duebook.core import values
 from duebook.core.claiming import DELIVERIES
 from duebook.core.records import Holder, Offer, Outcome
+from duebook.engine.operations import Operations
+from duebook.engine.presence import DEFAULT_LEASE_MS, Prober, offered_machine
 from duebook.errors import Error, Refused, StoreError, StoreUnavailable, quoted
+from duebook.report.views import Fire
 from duebook.time.durations import parse_duration
+from duebook.work.frame import framed
+from duebook.worker.serving import parse_lease
 
 if TYPE_CHECKING:
-    from duebook.actions.task import Duration
-    from duebook.api.book import Book
+    from duebook.book import Book
+    from duebook.work.task import Duration
     from duebook.worker.loop import Worker
 
 BOUNDARIES = tuple(DELIVERIES)

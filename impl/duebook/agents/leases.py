@@ -8,7 +8,7 @@ import attrs
 
 from duebook.agents.inbox import Inbox
 from duebook.agents.tools import Caller
-from duebook.book.operations import Operations
+from duebook.engine.operations import Operations
 from duebook.errors import Refused
 
 MAX_SESSIONS = 100

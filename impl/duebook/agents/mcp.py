@@ -17,7 +17,7 @@ from mcp.server.stdio import stdio_server
 
 from duebook.agents import tools
 from duebook.agents.tools.arguments import as_object
-from duebook.book.operations import Operations
+from duebook.engine.operations import Operations
 from duebook.errors import Refused
 
 CallerOf = Callable[[dict[str, Any], dict[str, Any]], tools.Caller]

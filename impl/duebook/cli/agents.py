@@ -18,7 +18,7 @@ from duebook.errors import Refused, quoted
 
 if TYPE_CHECKING:
     from duebook.agents.inbox import Delivery
-    from duebook.api.book import Book
+    from duebook.book import Book
     from duebook.core.records import Session
 
 _SESSION: dict[str, Any] = {"metavar": "ID", "envvar": "DUEBOOK_SESSION"}
@@ -42,7 +42,7 @@ def mcp(session: str | None, allow_jobs: bool, dedicated: str | None) -> None:
     from duebook.agents.leases import Leases
     from duebook.agents.mcp import serve
     from duebook.agents.tools import Caller, new_session_id
-    from duebook.api.work import Job
+    from duebook.work.kinds import Job
 
     session = values.optional_name(session, "--session")
     job = Job(dedicated) if dedicated and dedicated.strip() else None
@@ -141,9 +141,9 @@ def set_session(session_id: str, command: tuple[str, ...], no_resume: bool, chil
     \b
       duebook session set ID -- my-agent --resume ID {text}
     """
-    from duebook.actions.assignment import TEXT_WORD
-    from duebook.api.work import Job
     from duebook.core.records import Session
+    from duebook.work.assignment import TEXT_WORD
+    from duebook.work.kinds import Job
 
     session_id = values.name(session_id, "ID")
     if command and no_resume:
@@ -191,14 +191,14 @@ def _existing(book: Book, session_id: str) -> Session:
 
 
 def _live(book: Book) -> set[str | None]:
-    from duebook.book.presence import live_holders
+    from duebook.engine.presence import live_holders
 
     return {holder.session for holder in live_holders(book.operations)}
 
 
 def _described(record: Session, live: set[str | None]) -> dict[str, Any]:
     """The resume command's environment is left out: it may hold a secret."""
-    from duebook.actions.command import Command
+    from duebook.work.command import Command
 
     try:
         resume = None if record.resume is None else Command.from_json(json.loads(record.resume)).to_json()

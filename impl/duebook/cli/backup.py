@@ -18,8 +18,8 @@ def backup(file: str, force: bool) -> None:
     The copy is a SQLite store that only you can read. To restore it, give it as --store, or copy it into a new
     store with duebook copy.
     """
-    from duebook.api.status import size_words
     from duebook.cli.copy import open_existing
+    from duebook.report.status import size_words
     from duebook.store import default_location
     from duebook.store.backup import back_up
 

@@ -7,15 +7,15 @@ from contextlib import closing
 
 import click
 
-from duebook.actions.environment import is_postgres
-from duebook.book.presence import live_holders
-from duebook.book.reading import Reading
 from duebook.cli.options import wants_json
 from duebook.cli.printing import print_json, say
+from duebook.engine.presence import live_holders
+from duebook.engine.reading import Reading
 from duebook.errors import Refused, quoted
 from duebook.store import open_store
 from duebook.store.base import Store
 from duebook.store.copying import copy_store
+from duebook.work.environment import is_postgres
 
 
 @click.command()
@@ -53,7 +53,7 @@ def copy(source: str, target: str, live: bool) -> None:
 def open_existing(location: str) -> Store:
     """Opening a mistyped name would make an empty store, which would pass a check or replace a good copy."""
     if is_postgres(location):
-        from duebook.store.postgres import PostgresStore
+        from duebook.store.postgres.store import PostgresStore
 
         return PostgresStore(location, create=False)
     path = os.path.expanduser(location)

@@ -20,9 +20,9 @@ def run(folder: str, task_name: str, arguments: str | None) -> None:
 
     No schedule is activated and nothing is stored. If the task fails, the exit code is 1.
     """
-    from duebook.actions.attempt import DirectCall
-    from duebook.api.folder_reading import Folder
-    from duebook.api.work import payload_of
+    from duebook.sources.folder.reading import Folder
+    from duebook.work.attempt import DirectCall
+    from duebook.work.kinds import payload_of
 
     given = json_object(arguments, "--arguments") if arguments and arguments.strip() else None
     with redirect_stdout(sys.stderr if wants_json() else sys.stdout):  # what a task prints is not its result

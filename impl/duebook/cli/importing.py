@@ -14,7 +14,7 @@ from duebook.cli.printing import note, print_json_list, print_table, say, warn
 from duebook.errors import Refused, quoted
 
 if TYPE_CHECKING:
-    from duebook.api.crontab_import import Import, Line
+    from duebook.sources.crontab.importing import Import, Line
 
 
 @click.command()
@@ -30,8 +30,8 @@ def import_crontab(file: str, system: bool, dry_run: bool, tz: str | None) -> No
     \b
       crontab -l | duebook import -
     """
-    from duebook.api.crontab import parse_crontab
-    from duebook.api.crontab_import import Import, refusal
+    from duebook.sources.crontab.importing import Import, refusal
+    from duebook.sources.crontab.parsing import parse_crontab
     from duebook.time.zones import host_zone, parse_zone
 
     zone = parse_zone(tz, "--tz") if tz and tz.strip() else None
@@ -52,7 +52,7 @@ def import_crontab(file: str, system: bool, dry_run: bool, tz: str | None) -> No
 
 
 def _read(file: str) -> str:
-    from duebook.api.crontab import MAX_CRONTAB_CHARS
+    from duebook.sources.crontab.parsing import MAX_CRONTAB_CHARS
 
     try:
         with click.open_file(file, "rb") as opened:
@@ -91,7 +91,7 @@ def _line_json(line: Line) -> dict[str, Any]:
 
 
 def _advise(planned: Import, dry_run: bool, remarked: set[str]) -> None:
-    from duebook.api.crontab_import import sources
+    from duebook.sources.crontab.importing import sources
 
     for gone in planned.cancelled:
         verb = "Would cancel" if dry_run else "Cancelled"

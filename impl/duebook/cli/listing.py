@@ -6,9 +6,6 @@ from typing import TypeVar
 
 import click
 
-from duebook.api.views import Fire, Schedule, event_json
-from duebook.book.paging import each_event, each_fire
-from duebook.book.presence import live_holders
 from duebook.cli.options import complete_schedule, count, open_book, wants_json
 from duebook.cli.printing import (
     brief_time,
@@ -20,6 +17,9 @@ from duebook.cli.printing import (
     time_heading,
     warn,
 )
+from duebook.engine.paging import each_event, each_fire
+from duebook.engine.presence import live_holders
+from duebook.report.views import Fire, Schedule, event_json
 from duebook.time.durations import DAY_MS, format_duration, format_relative
 from duebook.time.instants import to_datetime
 
@@ -120,7 +120,7 @@ def _took(fire: Fire) -> str:
 
 
 def _detail(fire: Fire) -> str:
-    from duebook.api.explaining import last_line
+    from duebook.report.explain import last_line
 
     parts = [
         fire.kind if fire.kind != "occurrence" else "",
@@ -136,8 +136,8 @@ def _detail(fire: Fire) -> str:
 @_limit_option
 def events(schedule_id: str | None, limit: str | None) -> None:
     """List the events of one schedule or of the whole store, newest first."""
-    from duebook.api.explaining import explain_event
     from duebook.core.records import Event
+    from duebook.report.explain import explain_event
 
     most, book = count(limit, "--limit"), open_book()
     number = None if schedule_id is None else book.schedule(schedule_id).id

@@ -7,11 +7,11 @@ import time
 
 import click
 
-from duebook.actions.output import Transcript
-from duebook.api.explaining import last_line
-from duebook.api.views import Fire
 from duebook.cli.options import open_book, wants_json
 from duebook.cli.printing import inert, note, print_json, say, warn
+from duebook.report.explain import last_line
+from duebook.report.views import Fire
+from duebook.work.output import Transcript
 
 POLL_S = 0.1
 

@@ -14,7 +14,7 @@ def metrics(listen: str | None) -> None:
 
     Counters rise from one run to the next, so the output suits node_exporter's textfile collector.
     """
-    from duebook.api.metrics import Meter
+    from duebook.report.metrics import Meter
 
     if wants_json():
         raise Refused(

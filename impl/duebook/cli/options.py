@@ -14,7 +14,7 @@ from duebook.errors import Error, Refused, quoted
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-    from duebook.api.book import Book
+    from duebook.book import Book
 
 C = TypeVar("C", bound=click.Command)
 
@@ -59,7 +59,7 @@ def wants_json() -> bool:
 
 def open_book() -> Book:
     """The store that the user chose. It is closed when the command ends."""
-    from duebook.api.book import open
+    from duebook.book import open
 
     return click.get_current_context().with_resource(open(store_option()))
 
@@ -79,7 +79,7 @@ def count(text: str | None, field: str, least: int = 0, most: int = 1_000_000_00
 def complete_schedule(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
     from click.shell_completion import CompletionItem
 
-    from duebook.api.book import open
+    from duebook.book import open
     from duebook.cli.printing import one_line
 
     try:

@@ -6,15 +6,15 @@ from typing import Any
 
 import click
 
-from duebook.api.book import Book
-from duebook.api.plans import Plan
-from duebook.api.views import Schedule
+from duebook.book import Book
 from duebook.cli.options import chosen_zone, count, open_book, schedule_argument
 from duebook.cli.replies import reply
 from duebook.cli.work import WorkOptions, flag
 from duebook.core import values
 from duebook.core.plan import UNREADABLE
 from duebook.errors import Refused, quoted
+from duebook.plans import Plan
+from duebook.report.views import Schedule
 from duebook.time.instants import format_instant, format_local, parse_end, parse_instant, to_datetime
 
 _OPTIONS = [

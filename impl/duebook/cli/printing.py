@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
 
-from duebook.api.inert import inert as inert
 from duebook.errors import Refused
+from duebook.report.inert import inert as inert
 
 _GAP = "  "
 _NARROWEST = 12

@@ -3,11 +3,11 @@
 import shlex
 from collections.abc import Sequence
 
-from duebook.api.book import Book
-from duebook.api.views import Schedule, action_words, instant_json
+from duebook.book import Book
 from duebook.cli.options import wants_json
 from duebook.cli.printing import local_zone, print_fields, print_json, say, warn, when
 from duebook.core.occurrences import first_after
+from duebook.report.views import Schedule, action_words, instant_json
 from duebook.time.durations import format_duration
 from duebook.time.instants import format_human
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import click
 
-from duebook.actions.environment import is_postgres, without_password
 from duebook.cli.options import open_book, wants_json
 from duebook.cli.printing import note, print_json, say, warn
 from duebook.cli.service_files import MANAGERS, MARK, Launchd, Service, Systemd
@@ -17,6 +16,7 @@ from duebook.cli.serving import serving_options
 from duebook.cli.setup import lasting_location
 from duebook.core import values
 from duebook.errors import Error, Refused, quoted
+from duebook.work.environment import is_postgres, without_password
 from duebook.worker.loop import DEFAULT_GRACE_S
 
 # A service manager starts with almost no environment, and jobs expect the one in which they were tried.
@@ -127,7 +127,7 @@ def _setting(text: str) -> tuple[str, str]:
 
 def _install(system: Systemd | Launchd, wanted: Service, no_start: bool) -> None:
     from duebook.agents.hosts.settings_files import whole_file
-    from duebook.api.folder_imports import PARTS
+    from duebook.sources.folder.imports import PARTS
 
     files = system.files(wanted)
     _require_ours(system)

@@ -6,14 +6,14 @@ import os
 
 import click
 
-from duebook.actions.attempt import json_text
-from duebook.api.serving import MAX_CONCURRENCY, parse_lease
 from duebook.cli.options import count, open_book, wants_json
 from duebook.cli.printing import inert
 from duebook.core import values
 from duebook.time.durations import parse_duration
 from duebook.time.instants import format_instant
+from duebook.work.attempt import json_text
 from duebook.worker.loop import DEFAULT_CONCURRENCY, DEFAULT_GRACE_S
+from duebook.worker.serving import MAX_CONCURRENCY, parse_lease
 
 _LEVELS = ("debug", "info", "warning", "error")
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}

@@ -8,7 +8,6 @@ import sys
 
 import click
 
-from duebook.actions.environment import is_postgres
 from duebook.agents.hosts import install
 from duebook.agents.hosts.adapter import HOMES, HUNG_AFTER_MS, Adapter, folder_of
 from duebook.agents.hosts.health import shown_store
@@ -18,6 +17,7 @@ from duebook.cli.printing import print_json, say
 from duebook.errors import Refused, quoted
 from duebook.store import default_location
 from duebook.time.durations import parse_duration
+from duebook.work.environment import is_postgres
 
 _SPELLINGS = {"claude": "claude-code", "claudecode": "claude-code", "deepseekharness": "dsh"}
 _NEXT = {
@@ -96,7 +96,7 @@ def lasting_location() -> str:
     """The chosen store, as it is named from any folder. What could name no store is refused, and none is opened."""
     location = (store_option() or "").strip() or default_location()
     if is_postgres(location):
-        from duebook.store.postgres_url import parse_url
+        from duebook.store.postgres.url import parse_url
 
         parse_url(location)  # a password could be anywhere in a malformed URL
         return location

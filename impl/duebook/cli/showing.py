@@ -2,11 +2,11 @@
 
 import click
 
-from duebook.api.explaining import explain_event, parse_past_instant, why
-from duebook.api.views import event_json
 from duebook.cli.options import chosen_zone, open_book, schedule_argument, wants_json
 from duebook.cli.printing import print_fields, print_json, print_table, say, warn
 from duebook.cli.replies import policies, reply, summary
+from duebook.report.explain import explain_event, parse_past_instant, why
+from duebook.report.views import event_json
 from duebook.time.instants import format_instant, to_datetime
 
 TRAIL = 12

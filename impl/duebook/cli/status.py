@@ -13,8 +13,8 @@ from duebook.cli.printing import one_line, print_fields, print_json, say, when
 
 if TYPE_CHECKING:
     from duebook.agents.hosts.health import Health
-    from duebook.api.status import Status
-    from duebook.api.status_problems import Problem
+    from duebook.report.problems import Problem
+    from duebook.report.status import Status
     from duebook.store.base import Store
 
 LOW_DISK_BYTES = 100_000_000
@@ -37,9 +37,9 @@ def status(ignore: tuple[str, ...]) -> None:
     import attrs
 
     from duebook.agents.hosts.health import adapters
-    from duebook.api.status import read_status
-    from duebook.api.status_problems import failures_first, problems_of
-    from duebook.system.sandbox import sandbox_problem
+    from duebook.process.sandbox import sandbox_problem
+    from duebook.report.problems import failures_first, problems_of
+    from duebook.report.status import read_status
 
     book = open_book().operations
     sandbox, hosts = sandbox_problem(), adapters()
@@ -69,8 +69,8 @@ def _of_machine(store: Store, sandbox: str | None, hosts: list[Health]) -> Itera
     import shutil
 
     from duebook.agents.hosts.health import shown_store
-    from duebook.api.status import CAP, size_words
-    from duebook.api.status_problems import Problem
+    from duebook.report.problems import Problem
+    from duebook.report.status import CAP, size_words
     from duebook.store.health import uses_sandbox
 
     if sandbox is not None and store.read(lambda transaction: uses_sandbox(transaction, CAP)):
@@ -93,7 +93,7 @@ def _of_machine(store: Store, sandbox: str | None, hosts: list[Health]) -> Itera
 
 
 def _print(state: Status, problems: list[Problem], sandbox: str | None, hosts: list[Health]) -> None:
-    from duebook.api.status_problems import verdict
+    from duebook.report.problems import verdict
 
     say(verdict(problems))
     for problem in problems:
@@ -114,7 +114,7 @@ def _print(state: Status, problems: list[Problem], sandbox: str | None, hosts: l
 
 
 def _fields(state: Status) -> Iterator[tuple[str, str | None]]:
-    from duebook.api.status import NAMED, counted, size_words
+    from duebook.report.status import NAMED, counted, size_words
     from duebook.time.durations import format_relative
 
     yield "Workers", f"{len(state.workers)} live" if state.workers else "none running"

@@ -2,12 +2,12 @@
 
 import click
 
-from duebook.api.upcoming import MAX_UPCOMING, upcoming
 from duebook.cli.options import chosen_zone, count, wants_json
 from duebook.cli.printing import print_json_list, say, warn, when
 from duebook.errors import Refused
+from duebook.report.upcoming import MAX_UPCOMING, upcoming
 from duebook.time.clock import SystemClock
-from duebook.time.cron import parse_cron
+from duebook.time.cron.rule import parse_cron
 from duebook.time.describe import cron_warnings, describe_cron
 from duebook.time.instants import format_instant, from_datetime, parse_instant, to_datetime
 

@@ -4,10 +4,10 @@ import sys
 
 import click
 
-from duebook.book.audit import MOST_BREACHES, audit
 from duebook.cli.copy import open_existing
 from duebook.cli.options import count, open_book, store_option, wants_json
 from duebook.cli.printing import one_line, print_json, say
+from duebook.report.audit.whole import MOST_BREACHES, audit
 from duebook.store import default_location
 
 

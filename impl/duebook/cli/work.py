@@ -7,13 +7,13 @@ import shutil
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from duebook.actions.command import Command
-from duebook.api.work import Job, Prompt, Work, prompt_text
 from duebook.cli.options import json_object
 from duebook.core import values
 from duebook.core.plan import Action
 from duebook.core.records import Schedule
 from duebook.errors import Refused, quoted
+from duebook.work.command import Command
+from duebook.work.kinds import Job, Prompt, Work, prompt_text
 
 _SHELL_SYNTAX = re.compile(r"""^~|[\s|&;<>()$`*?'"]""")
 _OPERATORS = frozenset(("|", "||", "&&", ">", ">>", "2>&1"))

@@ -17,7 +17,7 @@ import attrs
 from duebook.errors import Error
 
 if TYPE_CHECKING:
-    from duebook.time.cron import CronRule
+    from duebook.time.cron.rule import CronRule
 
 UNREADABLE = "unreadable"
 MISSED_POLICIES = ("skip", "latest", "all")
@@ -109,7 +109,7 @@ class Terms:
 
 @cache
 def _cron_parser() -> Callable[[str, str], CronRule]:
-    from duebook.time.cron import parse_cron  # only stores that hold a cron rule pay for this import
+    from duebook.time.cron.rule import parse_cron  # only stores that hold a cron rule pay for this import
 
     return parse_cron
 

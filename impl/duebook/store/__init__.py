@@ -32,7 +32,7 @@ def open_store(location: str | os.PathLike[str] | None = None, *, clock: Clock |
     scheme, is_url, _ = location.partition("://")
     if is_url and scheme.lower() in ("postgresql", "postgres"):
         try:
-            from duebook.store.postgres import PostgresStore
+            from duebook.store.postgres.store import PostgresStore
         except ImportError as missing:
             advice = "A PostgreSQL store needs the postgres extra: pip install 'duebook[postgres]'"
             raise StoreError("missing_extra", advice) from missing
@@ -43,6 +43,6 @@ def open_store(location: str | os.PathLike[str] | None = None, *, clock: Clock |
             f"a {scheme[:30]}:// URL" if is_url and re.fullmatch(r"[\w+]+", scheme) else "not a file's path"
         )
         raise Refused("invalid_store", f"The store is {given}. Give a file's path or a postgresql:// URL.")
-    from duebook.store.sqlite import SqliteStore
+    from duebook.store.sqlite.store import SqliteStore
 
     return SqliteStore(location, clock)

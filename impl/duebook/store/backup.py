@@ -9,8 +9,8 @@ import apsw
 from duebook.errors import Refused, StoreError, quoted
 from duebook.store.base import Store
 from duebook.store.copying import copy_store
-from duebook.store.sqlite import SqliteStore
-from duebook.store.sqlite_file import connect, translated
+from duebook.store.sqlite.file import connect, translated
+from duebook.store.sqlite.store import SqliteStore
 
 _SIDE_FILES = ("-wal", "-shm", "-journal")
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from itertools import groupby, pairwise
 
-from duebook.time.cron import CronRule
-from duebook.time.cron_fields import CronDays
-from duebook.time.cron_syntax import COLUMNS, DAY, HOUR, MINUTE, MONTH, MONTH_DAYS, Column, field_values
+from duebook.time.cron.fields import CronDays
+from duebook.time.cron.rule import CronRule
+from duebook.time.cron.syntax import COLUMNS, DAY, HOUR, MINUTE, MONTH, MONTH_DAYS, Column, field_values
 from duebook.time.spelling import MONTHS, WEEKDAYS
 
 _MOST_TIMES_LISTED = 6

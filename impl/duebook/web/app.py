@@ -13,20 +13,20 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from duebook.actions.output import Transcript
-from duebook.api.book import Book
-from duebook.api.explaining import parse_past_instant, why
-from duebook.api.metrics import CONTENT_TYPE, Meter
-from duebook.api.status import read_status
-from duebook.api.status_problems import problems_of, verdict
-from duebook.book.reading import MAX_ID
+from duebook.book import Book
 from duebook.core.records import Schedule
+from duebook.engine.reading import MAX_ID
 from duebook.errors import Error, Refused, quoted
+from duebook.report.explain import parse_past_instant, why
+from duebook.report.metrics import CONTENT_TYPE, Meter
+from duebook.report.problems import problems_of, verdict
+from duebook.report.status import read_status
 from duebook.store import browsing, lookups
 from duebook.store.transaction import Transaction
 from duebook.web.guard import Guard
 from duebook.web.rendering import Renderer
 from duebook.web.timeline import SPANS, timeline
+from duebook.work.output import Transcript
 
 PAGE_ROWS = 50
 GLANCE_ROWS = 8

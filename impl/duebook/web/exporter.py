@@ -3,8 +3,8 @@
 import socket
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from duebook.api.metrics import CONTENT_TYPE, Meter
 from duebook.errors import StoreError
+from duebook.report.metrics import CONTENT_TYPE, Meter
 from duebook.web.loopback import is_own_host
 
 

@@ -7,12 +7,12 @@ import jinja2
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
-from duebook.api.explaining import explain_event, last_line
-from duebook.api.inert import inert
-from duebook.api.status import counted, size_words
-from duebook.api.views import Schedule, action_json, action_words
 from duebook.core import records
 from duebook.core.plan import Action
+from duebook.report.explain import explain_event, last_line
+from duebook.report.inert import inert
+from duebook.report.status import counted, size_words
+from duebook.report.views import Schedule, action_json, action_words
 from duebook.time.durations import format_duration, format_relative
 from duebook.time.instants import format_human, to_datetime
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import asyncio
 
-    from duebook.actions.launcher import Launcher, OnExit
     from duebook.store.base import Store
+    from duebook.work.launcher import Launcher, OnExit
 
 
 class Interrupted(BaseException):
@@ -71,7 +71,7 @@ class Engines:
     def launcher(self) -> Launcher:
         with self._lock:
             if self._launcher is None:
-                from duebook.actions.launcher import Launcher
+                from duebook.work.launcher import Launcher
 
                 self._launcher = Launcher(*self._launcher_arguments)
             return self._launcher

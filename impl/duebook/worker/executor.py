@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Mapping
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from duebook.actions.attempt import Attempt
-from duebook.actions.task import Task
-from duebook.book.presence import offered_machine
 from duebook.core.records import Fire, Offer, Outcome
+from duebook.engine.presence import offered_machine
 from duebook.store.base import Store
+from duebook.work.attempt import Attempt
+from duebook.work.task import Task
 from duebook.worker.engines import Engines
 from duebook.worker.pool import BATCH, Pool, Shared
 

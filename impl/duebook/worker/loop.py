@@ -10,15 +10,15 @@ from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from duebook.actions.task import Task, TaskSet
-from duebook.book.operations import Operations
-from duebook.book.presence import DEFAULT_LEASE_MS, Presence, Prober
 from duebook.core.holders import Stepped
 from duebook.core.records import Fire, Offer, Outcome
 from duebook.core.settling import COMMAND_WAYS
+from duebook.engine.operations import Operations
+from duebook.engine.presence import DEFAULT_LEASE_MS, Presence, Prober
 from duebook.errors import Error, StoreUnavailable
 from duebook.store.doorbell import Doorbell
 from duebook.time.zones import zone_data_version
+from duebook.work.task import Task, TaskSet
 from duebook.worker.executor import Executor
 from duebook.worker.pool import BATCH, QUICK_S
 from duebook.worker.stepping import SPLIT_FROM, side_by_side

@@ -16,10 +16,10 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-from duebook.actions.attempt import Attempt
-from duebook.actions.task import Task
 from duebook.core.records import Outcome
 from duebook.time.durations import format_duration
+from duebook.work.attempt import Attempt
+from duebook.work.task import Task
 from duebook.worker.engines import Engines, interrupt_thread
 
 BATCH = 500

@@ -8,7 +8,7 @@ import uuid
 import psutil
 
 from duebook.agents.hosts.adapter import Adapter
-from duebook.book.presence import live_holders
+from duebook.engine.presence import live_holders
 from hosts.rig.island import Island, wait_for
 from hosts.rig.model import Call
 from hosts.rig.terminal import Terminal

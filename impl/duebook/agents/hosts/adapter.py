@@ -11,7 +11,7 @@ import attrs
 from duebook.errors import Refused
 
 if TYPE_CHECKING:
-    from duebook.book.operations import Operations
+    from duebook.engine.operations import Operations
 
 HOMES = {
     "dsh": ("DSH_HOME", ".dsh"),
@@ -68,7 +68,7 @@ class Adapter:
         return [self.python, "-P", "-m", f"{__package__}.{module}", str(self.folder), *arguments]
 
     def open_book(self) -> "Operations":
-        from duebook.book.operations import Operations
+        from duebook.engine.operations import Operations
         from duebook.store import open_store
 
         return Operations(open_store(self.store))

@@ -21,7 +21,7 @@ from duebook.agents.hosts.launch import Launch
 from duebook.agents.hosts.line import address, receive, send
 from duebook.agents.hosts.live import POLL_S, LiveSession, log
 from duebook.agents.hosts.resume import queue_command
-from duebook.book.operations import Operations
+from duebook.engine.operations import Operations
 from duebook.errors import Refused
 
 _STEPS = {"PostToolUse", "PostToolUseFailure"}

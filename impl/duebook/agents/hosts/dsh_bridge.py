@@ -19,7 +19,7 @@ from duebook.agents import tools
 from duebook.agents.hosts.adapter import Adapter
 from duebook.agents.hosts.launch import Launch
 from duebook.agents.hosts.live import LiveSession, log
-from duebook.book.operations import Operations
+from duebook.engine.operations import Operations
 
 Message = dict[str, Any]
 

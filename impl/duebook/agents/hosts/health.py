@@ -12,10 +12,10 @@ from pathlib import Path
 
 import attrs
 
-from duebook.actions.environment import is_postgres
 from duebook.agents.hosts.adapter import HOMES, HUNG_AFTER_MS, RECORD, Adapter, folder_of
 from duebook.errors import Refused
 from duebook.time.durations import format_duration
+from duebook.work.environment import is_postgres
 
 
 @attrs.frozen
@@ -34,7 +34,7 @@ def shown_store(recorded: str) -> str:
     if not is_postgres(recorded):
         return os.path.realpath(recorded) if os.path.isabs(recorded) else "..."
     try:
-        from duebook.store.postgres_url import parse_url
+        from duebook.store.postgres.url import parse_url
 
         return parse_url(recorded).shown
     except (ImportError, Refused):

@@ -13,12 +13,12 @@ from urllib.parse import quote
 import attrs
 import psutil
 
-from duebook.actions.command import Command
 from duebook.agents.hosts.adapter import DEDICATED, HOMES, NEW, Adapter
 from duebook.agents.tools import DEDICATED_PREFIX, Caller
-from duebook.book.operations import Operations
-from duebook.book.presence import machine_name
+from duebook.engine.operations import Operations
+from duebook.engine.presence import machine_name
 from duebook.errors import Refused
+from duebook.work.command import Command
 
 
 @attrs.frozen

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
 
-from duebook.actions.command import MAX_WORD_BYTES
 from duebook.agents.hosts.launch import Launch, session_of
 from duebook.agents.inbox import Inbox
-from duebook.book.operations import Operations
+from duebook.engine.operations import Operations
 from duebook.errors import Refused, StoreUnavailable
+from duebook.work.command import MAX_WORD_BYTES
 
 POLL_S = 0.2
 RETRY_S = 5.0

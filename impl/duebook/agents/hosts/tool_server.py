@@ -16,7 +16,7 @@ from duebook.agents.hosts.hook import PATIENCE_S, STAMP
 from duebook.agents.hosts.launch import Launch, session_of
 from duebook.agents.hosts.line import connect, receive, send
 from duebook.agents.tools import Caller
-from duebook.book.operations import Operations
+from duebook.engine.operations import Operations
 from duebook.errors import Refused
 
 

@@ -9,9 +9,9 @@ from typing import Any
 from duebook.agents.tools.arguments import Arguments, spelled
 from duebook.agents.tools.catalogue import TOOLS, Tool
 from duebook.agents.tools.request import DEDICATED_PREFIX, Caller, Reply, Request, new_session_id
-from duebook.api.book import Book
-from duebook.book.operations import Operations
+from duebook.book import Book
 from duebook.core import values
+from duebook.engine.operations import Operations
 from duebook.errors import Error, Refused, quoted
 
 __all__ = [

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from duebook.agents.tools import changing, creating, listing
 from duebook.agents.tools.request import Reply, Request
-from duebook.api.work import DELIVERIES
+from duebook.work.kinds import DELIVERIES
 
 Schema = dict[str, Any]
 

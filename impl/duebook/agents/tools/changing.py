@@ -5,14 +5,14 @@ from typing import Any
 
 import attrs
 
-from duebook.actions.prompt import is_cron_task
 from duebook.agents.tools import limits
 from duebook.agents.tools.listing import echo
 from duebook.agents.tools.request import Reply, Request
 from duebook.core.occurrences import exhausted
 from duebook.core.records import Schedule
 from duebook.errors import Refused, quoted
-from duebook.time.cron import parse_cron
+from duebook.time.cron.rule import parse_cron
+from duebook.work.frame import is_cron_task
 
 MAX_REPORT_CHARACTERS = 8000
 MAX_OPEN_FIRES = 10

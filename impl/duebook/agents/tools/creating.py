@@ -9,17 +9,17 @@ from typing import Any
 from duebook.agents.tools import limits
 from duebook.agents.tools.listing import echo, warn
 from duebook.agents.tools.request import DEDICATED_PREFIX, Reply, Request, new_session_id
-from duebook.api.plans import Plan
-from duebook.api.work import Job, Prompt
 from duebook.core import clocks, planning, values
 from duebook.core.change import Change
 from duebook.errors import Refused, quoted
+from duebook.plans import Plan
 from duebook.store.transaction import Transaction
-from duebook.time.cron import parse_cron
+from duebook.time.cron.rule import parse_cron
 from duebook.time.describe import cron_warnings
 from duebook.time.durations import DAY_MS
 from duebook.time.instants import to_datetime
 from duebook.time.zones import host_zone
+from duebook.work.kinds import Job, Prompt
 
 PAUSE_AFTER_FAILURES = 10
 """Each failure is a prompt, so a command that always fails would fill the inbox of an absent session."""
@@ -198,6 +198,6 @@ def _add(request: Request, plan: Plan) -> Reply:
 
 @cache
 def _sandbox_problem() -> str | None:
-    from duebook.system.sandbox import sandbox_problem
+    from duebook.process.sandbox import sandbox_problem
 
     return sandbox_problem()

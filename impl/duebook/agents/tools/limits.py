@@ -1,11 +1,11 @@
 """The floors and windows that bind an agent's schedules, when they are made and when they are edited."""
 
-from duebook.actions.prompt import json_string
 from duebook.agents.tools.request import Request
-from duebook.api.work import prompt_text
 from duebook.errors import Refused, quoted
 from duebook.time.durations import DAY_MS
 from duebook.time.instants import format_instant
+from duebook.work.frame import json_string
+from duebook.work.kinds import prompt_text
 
 CRON_FLOOR_S = 60
 SCHEDULE_FLOOR_S = 300

@@ -3,16 +3,16 @@
 import json
 import shlex
 
-from duebook.actions.output import Transcript
-from duebook.actions.prompt import is_cron_task, prompt_body
 from duebook.agents.tools.request import Reply, Request
-from duebook.api import views
-from duebook.api.advice import absence, warnings_for
 from duebook.core.occurrences import first_after
 from duebook.core.records import Fire, Schedule
 from duebook.errors import Refused, quoted
+from duebook.report import views
+from duebook.report.coverage import absence, warnings_for
 from duebook.time.durations import format_relative
 from duebook.time.instants import format_instant, format_local
+from duebook.work.frame import is_cron_task, prompt_body
+from duebook.work.output import Transcript
 
 LISTED_FIRES, FIRES_OF_ONE = 3, 20
 LISTED_CHARACTERS, CHARACTERS_OF_ONE = 200, 2000

@@ -8,8 +8,8 @@ from typing import Any
 import attrs
 
 from duebook.agents.tools.arguments import Arguments
-from duebook.book.operations import Operations
 from duebook.core.records import Fire, Schedule
+from duebook.engine.operations import Operations
 from duebook.errors import Refused, quoted
 
 Reply = dict[str, Any]

@@ -1,0 +1,380 @@
+"""`Book`: an open store, as Python programs use it."""
+
+from __future__ import annotations
+
+import copy
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+from duebook.core import records, values
+from duebook.core.change import by_id, no_fire, no_schedule
+from duebook.engine.group_commit import GroupCommit
+from duebook.engine.operations import Operations
+from duebook.engine.paging import each_schedule
+from duebook.errors import Refused, StoreError, quoted
+from duebook.handle import Handle
+from duebook.options import EDIT_OPTIONS, RULES, Options
+from duebook.plans import Plan
+from duebook.report.coverage import warnings_for
+from duebook.report.views import Fire, Schedule, event_json
+from duebook.store import open_store
+from duebook.time.clock import Clock
+from duebook.time.durations import parse_duration
+from duebook.time.instants import to_datetime
+from duebook.time.manual import ManualClock
+from duebook.work.kinds import Work
+from duebook.work.task import Duration, Task, TaskSet
+
+if TYPE_CHECKING:
+    from duebook.worker.serving import Serving
+
+Folder = str | os.PathLike[str]
+ScheduleId = int | str | Schedule | Handle
+FireId = int | str | Fire
+
+
+def open(location: str | os.PathLike[str] | None = None, *, clock: Clock | None = None) -> Book:
+    """Open a SQLite file or a `postgresql://` URL; by default `DUEBOOK_STORE`, else the user's own store."""
+    if not isinstance(location, str | os.PathLike | None):
+        message = f"The store {quoted(location)} must be a file's path or a postgresql:// URL."
+        raise Refused("invalid_store", message)
+    if clock is not None and (isinstance(clock, type) or not hasattr(clock, "read")):
+        raise Refused(
+            "invalid_clock", f"clock {quoted(clock)} must be a clock, such as duebook.ManualClock()."
+        )
+    return Book(Operations(open_store(location, clock=clock)))
+
+
+class _Servings(set["Serving"]):
+    """A book's workers, and what one that is still starting on another thread must know."""
+
+    stops = 0
+    closer: threading.Thread | None = None
+
+
+class Book:
+    """Safe to share between threads, and to open before a fork. A call that changes anything returns after the
+    change is on disk."""
+
+    def __init__(self, operations: Operations) -> None:
+        self.operations = operations
+        self.tasks = TaskSet()
+        self._owner: str | None = None
+        self._adding = GroupCommit(operations.add)
+        self._advise = partial(warnings_for, operations)
+        self._servings = _Servings()
+
+    def __repr__(self) -> str:
+        return f"<Book {self.operations.store.shown}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop this book's workers, wait for them, and close the store."""
+        self._servings.closer = threading.current_thread()
+        servings = list(self._servings)
+        self.stop()
+
+        def finish() -> None:
+            for serving in servings:
+                serving.wait()
+            self.operations.close()
+
+        if any(serving.waits_for_caller() for serving in servings):
+            threading.Thread(target=finish, name="duebook-close", daemon=True).start()
+        else:
+            finish()
+
+    def for_owner(self, owner: str) -> Self:
+        """This book as one owner sees it: what it adds is theirs, and nobody else's schedules exist."""
+        view = copy.copy(self)
+        view._owner = self._own(values.name(owner, "owner"))
+        return view
+
+    def within(self, connection: object) -> Self:
+        """This book with its changes made inside the transaction of a psycopg connection to the store's database.
+
+        They are kept if the application commits, and not otherwise. Reads see only what has been committed.
+        """
+        from duebook.engine.enlisting import enlisted
+
+        view = copy.copy(self)
+        view.operations = enlisted(self.operations, connection)
+        view._adding, view._servings = GroupCommit(view.operations.add), _Servings()
+        return view
+
+    def now(self) -> datetime:
+        """By the store's clock."""
+        return to_datetime(self.operations.now())
+
+    # Adding
+
+    def add(self, work: Work, /, **options: Any) -> Schedule:
+        """Schedule a task, `Job` or `Prompt` with one of `at`, `after`, `every` and `cron`; see docs/python.md."""
+        record, change = self._adding.add(self._admit([Plan(work, **options)])[0])
+        return Schedule(record, self._advise, change)
+
+    def add_many(self, plans: Iterable[Plan]) -> list[int]:
+        """All or none, in one transaction. Returns their ids."""
+        return self.operations.add_in_bulk(self._admit(_listed(plans)))
+
+    def declare(self, prefix: str, plans: Iterable[Plan]) -> list[Schedule]:
+        """Make the schedules whose keys start with `prefix` exactly these, in one transaction."""
+        prefix, admitted = values.name(prefix, "prefix"), self._admit(_listed(plans))
+        for plan in admitted:  # the next call would not find these, to keep or to cancel them
+            if not (plan.key or "").startswith(prefix):
+                has = "no key" if plan.key is None else f"the key {quoted(plan.key)}"
+                advice = f"Give each a key that starts with {quoted(prefix)}."
+                raise Refused("invalid_plan", f"A declared plan has {has}. {advice}")
+            if plan.owner != self._owner:
+                advice = "Declare it through book.for_owner(...)."
+                raise Refused("wrong_owner", f"A declared plan has the owner {quoted(plan.owner)}. {advice}")
+        added = self.operations.add(admitted, (self._owner, prefix))
+        return [Schedule(record, self._advise, change) for record, change in added]
+
+    def declared(self, prefix: str) -> list[Schedule]:
+        """The active and paused schedules whose keys start with `prefix`, oldest first."""
+        scope = self._owner, values.name(prefix, "prefix")
+        found = self.operations.store.read(lambda transaction: transaction.prefixed(*scope))
+        return [self._view(record) for record in sorted(found, key=by_id) if not record.ended]
+
+    def defer(self, work: Work, /, **options: Any) -> Handle:
+        """Run once: now, or `after` or `at`. With a `key`, asking again returns the first handle."""
+        if options.get("every") is not None or options.get("cron") is not None:
+            raise Refused("invalid_selector", "defer runs once. Use add for every and cron.")
+        if all(options.get(name) is None for name in RULES):
+            options["after"] = 0
+        if options.get("at") is not None and (first := self._fired_already(Plan(work, **options))):
+            return Handle(self, first.id)
+        return Handle(self, self.add(work, **options).id)
+
+    def _fired_already(self, plan: Plan) -> Schedule | None:
+        """A repeated request works its `at` out afresh, which must not make it other work."""
+        owner = self._own(plan.owner)
+        for old in self.schedules(all=True, owner=owner, key=plan.key) if plan.key else ():
+            same = (old.record.terms, old.record.payload) == (plan.terms, plan.payload)
+            if old.owner == owner and same and old.record.made and old.state != "cancelled":
+                return old
+        return None
+
+    def handle(self, schedule: ScheduleId) -> Handle:
+        return Handle(self, self.schedule(schedule).id)
+
+    def _admit(self, plans: list[Plan]) -> list[Plan]:
+        if stranger := [plan for plan in plans if not isinstance(plan, Plan)][:1]:
+            raise Refused("invalid_plan", f"{quoted(stranger[0])} is not a duebook.Plan.")
+        for work in {plan.work for plan in plans} | {plan.alarm for plan in plans if plan.alarm}:
+            if isinstance(work, Task):
+                self.tasks.include(work)
+        if self._owner is not None:
+            plans = [copy.copy(plan) for plan in plans]
+            for plan in plans:
+                plan.owner = self._own(plan.owner)
+        return plans
+
+    def _own(self, owner: str | None) -> str | None:
+        if self._owner is not None and owner not in (None, self._owner):
+            raise Refused("wrong_owner", f"This book is for {quoted(self._owner)}, not {quoted(owner)}.")
+        return self._owner or owner
+
+    # Reading
+
+    def schedule(self, schedule: ScheduleId) -> Schedule:
+        record = self.operations.schedule(_number(schedule, "schedule"))
+        if self._owner is not None and record.owner != self._owner:
+            raise no_schedule(record.id)
+        return self._view(record)
+
+    def schedules(
+        self, *, all: bool = False, owner: str | None = None, key: str | None = None, limit: int | None = None
+    ) -> list[Schedule]:
+        """The active and paused ones, soonest first; with `all`, also the ended ones, newest first."""
+        return [
+            self._view(record)
+            for record in self.operations.schedules(**self._filters(all, owner, key, limit))
+        ]
+
+    def each_schedule(
+        self, *, all: bool = False, owner: str | None = None, key: str | None = None, limit: int | None = None
+    ) -> Iterator[Schedule]:
+        """`schedules`, read a page at a time."""
+        return map(self._view, each_schedule(self.operations, **self._filters(all, owner, key, limit)))
+
+    def _filters(self, ended: bool, owner: str | None, key: str | None, limit: int | None) -> dict[str, Any]:
+        owner, key = values.optional_name(owner, "owner"), values.optional_name(key, "key")
+        return {"ended": ended, "owner": self._own(owner), "key": key, "limit": _limit(limit)}
+
+    def fire(self, fire: FireId) -> Fire:
+        record = self.operations.fire(_number(fire, "fire"))
+        if self._owner is not None and record.schedule.owner != self._owner:
+            raise no_fire(record.id)
+        return Fire(record)
+
+    def fires(self, schedule: ScheduleId | None = None, *, limit: int | None = None) -> list[Fire]:
+        """Newest first."""
+        if schedule is None:
+            return [Fire(record) for record in self.operations.fires(owner=self._owner, limit=_limit(limit))]
+        return [Fire(record) for record in self.operations.fires(self._id(schedule), limit=_limit(limit))]
+
+    def events(self, schedule: ScheduleId | None = None, *, limit: int | None = None) -> list[dict[str, Any]]:
+        """Newest first, as `duebook events --json` gives them."""
+        if schedule is None and self._owner is not None:
+            raise Refused("wrong_owner", "The whole log is not one owner's to read. Name a schedule.")
+        schedule_id = None if schedule is None else self._id(schedule)
+        return [event_json(event) for event in self.operations.events(schedule_id, limit=_limit(limit))]
+
+    def output(self, fire: FireId) -> bytes:
+        """What a job or a check has written so far."""
+        from duebook.work.output import Transcript
+
+        return Transcript(self.operations, self.fire(fire).id).more()
+
+    # Changing
+
+    def edit(
+        self, schedule: ScheduleId, /, *, fields: Mapping[str, str] | None = None, **options: Any
+    ) -> Schedule:
+        """Change what is named and keep the rest. None clears an option. `action=` gives other work."""
+        return self.edit_with(schedule, lambda old: options, fields)
+
+    def edit_with(
+        self,
+        schedule: ScheduleId,
+        options_for: Callable[[Schedule], Mapping[str, Any]],
+        fields: Mapping[str, str] | None = None,
+    ) -> Schedule:
+        """`edit` with options that depend on the schedule. It is locked meanwhile, so no other edit is lost."""
+
+        def changes(record: records.Schedule) -> dict[str, Any]:
+            options = options_for(self._view(record))
+            read = Options(options, EDIT_OPTIONS, fields)
+            for work in (options.get("action"), options.get("on_failure")):
+                if isinstance(work, Task):
+                    self.tasks.include(work)
+            return read.changes(record, self.tasks.by_name())
+
+        return self._view(self.operations.edit(self._id(schedule), changes))
+
+    def pause(self, schedule: ScheduleId) -> Schedule:
+        return self._view(self.operations.pause(self._id(schedule)))
+
+    def resume(self, schedule: ScheduleId) -> Schedule:
+        return self._view(self.operations.resume(self._id(schedule)))
+
+    def trigger(self, schedule: ScheduleId) -> Fire:
+        """Make one extra fire now. The schedule's own times stay as they are."""
+        return Fire(self.operations.trigger(self._id(schedule)))
+
+    def delete(self, schedule: ScheduleId) -> bool:
+        """Cancel it and its waiting fires; a running one finishes. False if it had already ended."""
+        return self.operations.delete(self._id(schedule))
+
+    def cancel(self, fire: FireId) -> None:
+        """Cancel one waiting fire."""
+        self.operations.cancel(self.fire(fire).id)
+
+    def keep_history(self, events: int) -> None:
+        """Set how many events the store keeps, for every process. A fire takes about three."""
+        self.operations.configure(keep_events=values.count(events, "events", 1000))
+
+    def _id(self, schedule: ScheduleId) -> int:
+        return _number(schedule, "schedule") if self._owner is None else self.schedule(schedule).id
+
+    def _view(self, record: records.Schedule) -> Schedule:
+        return Schedule(record, self._advise)
+
+    # Serving
+
+    def activate(self, folder: Folder) -> list[Schedule]:
+        """Load a folder's `tasks/`, and make its schedules those of its `cron/`. Serving a folder does this."""
+        from duebook.sources.folder.declaring import activate
+
+        return activate(self, folder)
+
+    def serving(self, folder: Folder | None = None, **options: Any) -> Serving:
+        """A worker to use with `with` or `async with`. `Serving` lists the options."""
+        from duebook.worker.serving import Serving
+
+        serving = Serving(self.operations, self.tasks, self._servings, **options)
+        if folder is not None:
+            try:
+                self.activate(folder)
+            except BaseException:
+                self._servings.discard(serving)
+                raise
+        return serving
+
+    def serve(self, folder: Folder | None = None, **options: Any) -> Any:
+        """Run a worker until `stop`, `close`, SIGTERM or Ctrl-C. Inside an event loop, await the result."""
+        servings, stops = self._servings, self._servings.stops
+
+        def overtaken() -> bool:
+            return servings.stops != stops or servings.closer not in (None, threading.current_thread())
+
+        from duebook.worker.serving import running_loop
+
+        try:
+            serving = self.serving(folder, **options)
+            if overtaken():
+                serving.stop()
+            return serving.run() if running_loop() is None else serving.run_async()
+        except StoreError as problem:
+            if problem.code != "store_closed" or not overtaken():
+                raise
+            return None
+
+    def stop(self) -> None:
+        """Ask this book's workers to stop, without waiting. A task may call it."""
+        self._servings.stops += 1
+        for serving in list(self._servings):
+            serving.stop()
+
+    def run_due(self) -> None:
+        """Run everything that is due, and return when nothing is due or running."""
+        self.serving().run(when_idle=lambda wait_ms: True)
+
+    def advance(self, duration: Duration) -> None:
+        """With a `ManualClock`: let this much time pass, running each fire at its time."""
+        clock = self.operations.store.clock
+        if not isinstance(clock, ManualClock):
+            raise Refused("no_manual_clock", "advance needs duebook.open(..., clock=duebook.ManualClock()).")
+        target_ms = clock.wall_ms + parse_duration(duration, "duration")
+
+        def pass_time(wait_ms: int) -> bool:
+            left_ms = max(target_ms - clock.wall_ms, 0)  # a task may have moved the clock itself
+            clock.advance_ms(min(wait_ms, left_ms))
+            return wait_ms > left_ms
+
+        self.serving().run(when_idle=pass_time)
+
+
+def _listed(plans: Iterable[Plan]) -> list[Plan]:
+    if not isinstance(plans, Iterable):
+        raise Refused("invalid_plan", f"plans {quoted(plans)} must be a list of duebook.Plan.")
+    return list(plans)
+
+
+def _number(given: object, what: str) -> int:
+    if isinstance(given, Fire if what == "schedule" else (Schedule, Handle)):  # its id would name a stranger
+        advice = "Give its schedule_id." if what == "schedule" else "book.fires(schedule) lists its fires."
+        raise Refused(f"{what}_not_found", f"{quoted(given)} is not a {what}. {advice}")
+    number = getattr(given, "id", given)
+    if isinstance(number, str) and (digits := number.strip().lstrip("#")).isascii() and digits.isdigit():
+        number = int(digits[:20])
+    if isinstance(number, bool) or not isinstance(number, int):
+        raise Refused(
+            f"{what}_not_found", f"There is no {what} {quoted(given)}. An id is a number, such as 12."
+        )
+    return number
+
+
+def _limit(limit: int | None) -> int | None:
+    return None if limit is None else values.count(limit, "limit", 0)

@@ -1,0 +1,105 @@
+"""`Handle`: what `defer` returns."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from duebook.errors import Error
+from duebook.report.views import Fire, Schedule
+from duebook.time.durations import parse_duration
+from duebook.work.task import Duration
+
+if TYPE_CHECKING:
+    from duebook.book import Book
+
+_FEW = 10
+
+
+class NoResult(Error):
+    """The task `failed`, was `cancelled`, `missed` or `expired`, or the wait ran out (`timeout`); see `code`."""
+
+
+class Handle:
+    """Follows one deferred task. `Book.handle(id)` gives it back in another process."""
+
+    def __init__(self, book: Book, schedule_id: int) -> None:
+        self._book = book
+        self.id = schedule_id
+
+    def __repr__(self) -> str:
+        return f"<Handle {self.id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Handle) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> tuple[str, int]:
+        return self._book.operations.store.shown, self.id
+
+    def _look(self) -> tuple[Schedule, Fire | None]:
+        """A fire that was triggered by hand is an extra one, and says nothing of the deferred call."""
+        schedule = self._book.schedule(self.id)  # first, so that an ended schedule's fire is seen ended
+        for limit in (_FEW, None):
+            fires = self._book.fires(self.id, limit=limit)
+            own = next((f for f in fires if f.record.occurrence is not None and not f.record.aside), None)
+            if own is not None or len(fires) < _FEW:
+                break
+        return schedule, own
+
+    def status(self) -> str:
+        """`scheduled`, `waiting`, `running`, then `completed`, `failed`, `cancelled`, `missed` or `expired`."""
+        return _status(*self._look())
+
+    def result(self, timeout: Duration | None = None) -> Any:
+        """Wait for the task to end, and return what it returned."""
+        watch = self._watch(timeout)
+        while True:
+            pause_s, result = next(watch)
+            if not pause_s:
+                return result
+            time.sleep(pause_s)
+
+    async def result_async(self, timeout: Duration | None = None) -> Any:
+        """`result` for an event loop, which may itself have to run the task."""
+        import asyncio
+
+        watch = self._watch(timeout)
+        while True:
+            pause_s, result = await asyncio.to_thread(next, watch)
+            if not pause_s:
+                return result
+            await asyncio.sleep(pause_s)
+
+    def _watch(self, timeout: Duration | None) -> Iterator[tuple[float, Any]]:
+        """How long to pause before each next look, and at last no pause and the result."""
+        deadline = None if timeout is None else time.monotonic() + parse_duration(timeout, "timeout") / 1000
+        pause_s = 0.001
+        while True:
+            schedule, fire = self._look()
+            status = _status(schedule, fire)
+            if fire is not None and status in ("completed", "delivered"):
+                yield 0, fire.result
+                return
+            if status not in ("scheduled", "waiting", "running"):
+                why = f"\n{fire.error}" if fire is not None and fire.error else ""
+                raise NoResult(status, f"Schedule {self.id} has no result: it ended as {status}.{why}")
+            if deadline is not None and time.monotonic() >= deadline:
+                reasons = ["It is paused."] if schedule.state == "paused" else schedule.warnings
+                advice = "".join(f" {reason}" for reason in reasons)
+                raise NoResult("timeout", f"Schedule {self.id} is still {status}.{advice}")
+            yield pause_s, None
+            pause_s = min(pause_s * 1.5, 0.1)
+
+    def cancel(self) -> bool:
+        """Returns whether it will now never start. A task that is running finishes."""
+        return self._book.delete(self.id) and self.status() == "cancelled"
+
+
+def _status(schedule: Schedule, fire: Fire | None) -> str:
+    if fire is not None:
+        return fire.state
+    return schedule.state if schedule.record.ended else "scheduled"

@@ -1,0 +1,129 @@
+"""A process tree on Windows: a job object, which the system ends when the runner's handle closes.
+
+Windows has no signal that asks a process to end, so there is no grace.
+"""
+
+import contextlib
+import msvcrt
+import os
+import subprocess
+import sys
+import threading
+import time
+from typing import Any
+
+import pywintypes
+import win32event
+import win32job
+import win32process
+
+from duebook.errors import quoted
+from duebook.process import locks_windows, sandbox_windows
+from duebook.process.start import LINGER_S, CannotStart, Ending, Start
+
+assert sys.platform == "win32"
+
+_LONGEST_WAIT_MS = 3_600_000
+
+# The stubs of pywin32 leave most of these calls untyped.
+_jobs: Any = win32job
+_processes: Any = win32process
+
+
+class Tree:
+    def __init__(self) -> None:
+        self._turn: tuple[str, int] | None = None
+        self._ending: Ending | None = None
+        self._ended = threading.Event()
+        self._held = contextlib.ExitStack()
+        self.output, self._output_sink = os.pipe()
+        self._job = _jobs.CreateJobObject(None, "")
+        limits = _jobs.QueryInformationJobObject(self._job, win32job.JobObjectExtendedLimitInformation)
+        limits["BasicLimitInformation"]["LimitFlags"] = win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
+        _jobs.SetInformationJobObject(self._job, win32job.JobObjectExtendedLimitInformation, limits)
+
+    def take_turn(self, path: str) -> bool:
+        with contextlib.suppress(PermissionError):
+            self._turn = path, locks_windows.create_locked(path)
+        return self._turn is not None
+
+    def start(self, start: Start) -> None:
+        try:
+            process = self._spawn(start)
+        except CannotStart as error:
+            self._end(Ending(problem=error.message))
+        except (OSError, pywintypes.error) as error:
+            self._end(Ending(problem=f"Cannot start {quoted(start.argv[0], 400)}: {error.strerror}"))
+        else:
+            threading.Thread(target=self._watch, args=(process, start.timeout_ms), daemon=True).start()
+        finally:
+            os.close(self._output_sink)
+
+    def wait(self, timeout_s: float) -> Ending | None:
+        self._ended.wait(timeout_s)
+        return self._ending
+
+    def stop(self) -> None:
+        _jobs.TerminateJobObject(self._job, 1)
+
+    def close(self) -> None:
+        self.stop()
+        self._held.close()
+        if self._turn is not None:
+            with contextlib.suppress(OSError):
+                os.unlink(self._turn[0])
+            locks_windows.release(self._turn[1])
+
+    def _spawn(self, start: Start) -> Any:
+        program = os.path.abspath(start.locate())
+        with start.input() as stdin:
+            os.set_inheritable(stdin.fileno(), True)
+            os.set_inheritable(self._output_sink, True)
+            startup = _processes.STARTUPINFO()
+            startup.dwFlags = win32process.STARTF_USESTDHANDLES
+            startup.hStdInput = msvcrt.get_osfhandle(stdin.fileno())
+            startup.hStdOutput = startup.hStdError = msvcrt.get_osfhandle(self._output_sink)
+            line = subprocess.list2cmdline([program, *start.argv[1:]])
+            # Suspended, so that it starts no child before it is in the job.
+            flags = win32process.CREATE_SUSPENDED | win32process.CREATE_UNICODE_ENVIRONMENT
+            arguments = (None, line, None, None, True, flags, start.env, start.cwd, startup)
+            if start.guarded is None:
+                process, thread, _, _ = _processes.CreateProcess(*arguments)
+            else:
+                token = sandbox_windows.confine(start.guarded)
+                sandbox_windows.guard_this_process()
+                # A right on the folder lets a file be deleted whatever its own list says, unless it is open.
+                for path in start.guarded.files:
+                    self._held.callback(os.close, os.open(path, os.O_RDONLY))
+                process, thread, _, _ = _processes.CreateProcessAsUser(token, *arguments)
+        try:
+            _jobs.AssignProcessToJobObject(self._job, process)
+        except pywintypes.error:
+            _processes.TerminateProcess(process, 1)
+            raise
+        _processes.ResumeThread(thread)
+        return process
+
+    def _watch(self, process: Any, timeout_ms: int | None) -> None:
+        deadline = time.monotonic() + (timeout_ms / 1000 if timeout_ms else float("inf"))
+        exited = False
+        while not exited and (left_ms := (deadline - time.monotonic()) * 1000) > 0:
+            waited = win32event.WaitForSingleObject(process, int(min(left_ms, _LONGEST_WAIT_MS)) + 1)
+            exited = waited == win32event.WAIT_OBJECT_0
+        if exited:
+            self._wait_until_empty(LINGER_S)
+        self.stop()
+        self._wait_until_empty(10.0)
+        self._end(Ending(_processes.GetExitCodeProcess(process), timed_out=not exited))
+
+    def _wait_until_empty(self, limit_s: float) -> None:
+        deadline = time.monotonic() + limit_s
+        while time.monotonic() < deadline:
+            counts = _jobs.QueryInformationJobObject(self._job, win32job.JobObjectBasicAccountingInformation)
+            if not counts["ActiveProcesses"]:
+                return
+            time.sleep(0.02)
+
+    def _end(self, ending: Ending) -> None:
+        self._ending = ending
+        self._ended.set()

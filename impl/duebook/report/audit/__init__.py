@@ -1,0 +1,1 @@
+"""`duebook check`: whether a store's rows and log keep the invariants."""

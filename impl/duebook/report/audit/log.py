@@ -1,0 +1,292 @@
+"""The audit of the event log: each schedule's trail must lead, by legal moves, to its rows.
+
+A trail is read backwards from the rows, because pruning takes its start and leaves its end. Each event must
+leave the state that the later ones need, and says in turn what the earlier ones must have left.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import attrs
+
+from duebook.core.occurrences import first_after
+from duebook.core.records import Event, Schedule
+from duebook.report.audit.rows import ENDED_STATES, Finding, is_readable
+from duebook.store import rows
+from duebook.store.rows import Row
+from duebook.store.transaction import Transaction
+from duebook.time.instants import format_instant
+
+SHORT_TRAIL = 16
+"""A page of schedules is read to this depth at once. Longer trails go on singly."""
+LONG_TRAIL = 2000
+
+_TRAILS = f"""
+    WITH RECURSIVE trail (root, event, depth) AS (
+        {{seed}}
+        UNION ALL
+        SELECT root, previous, depth + 1 FROM trail JOIN events ON id = event
+        WHERE depth < CAST(?3 AS BIGINT) AND previous < id)
+    SELECT root, {rows.EVENT.listed} FROM trail JOIN events ON id = event ORDER BY id DESC"""
+_OF_PAGE = _TRAILS.format(seed="SELECT id, last_event, 1 FROM schedules WHERE id BETWEEN ?1 AND ?2")
+_OF_ONE = _TRAILS.format(seed="SELECT CAST(?1 AS BIGINT), CAST(?2 AS BIGINT), 1")
+_FIRE_COUNTS = """SELECT schedule_id, count(*), count(CASE WHEN state NOT IN ('waiting', 'running') THEN 1 END)
+    FROM fires WHERE schedule_id BETWEEN ?1 AND ?2 GROUP BY schedule_id"""
+
+_WAITING, _RUNNING = frozenset(["waiting"]), frozenset(["running"])
+_ACTIVE, _UNENDED = frozenset(["active"]), frozenset(["active", "paused"])
+
+# Each kind of event, with the states that it may start from and the state that it leaves.
+_FIRE_MOVES: dict[str, tuple[frozenset[str], str]] = {
+    "made": (frozenset(), "waiting"),
+    "absorbed": (_WAITING, "waiting"),
+    "started": (_WAITING, "running"),
+    "adopted": (_RUNNING, "running"),
+    **dict.fromkeys(("retry", "returned", "checked", "lost"), (_RUNNING, "waiting")),
+    "completed": (_RUNNING, "completed"),
+    "delivered": (_RUNNING, "delivered"),
+    "failed": (_RUNNING | _WAITING, "failed"),
+    "missed": (_WAITING, "missed"),
+    "cancelled": (_WAITING, "cancelled"),
+}
+_SCHEDULE_MOVES: dict[str, tuple[frozenset[str], str]] = {
+    "created": (frozenset(), "active"),
+    "paused": (_ACTIVE, "paused"),
+    "resumed": (frozenset(["paused"]), "active"),
+}
+_OTHER_KINDS = ("ended", "edited", "replaced", "skipped", "rewound", "rezoned", "reported")
+
+
+class _FireRow(NamedTuple):
+    schedule: int
+    state: str
+    attempt: int
+    kind: str
+    occurrence: int | None
+    occurrences: int
+    due: int
+
+
+@attrs.define
+class _Traced:
+    """A fire as it must have been before the events read so far."""
+
+    row: _FireRow
+    states: frozenset[str]
+    attempt: int
+    occurrences: int
+
+
+class LogAudit:
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+        kept = transaction.event_range()
+        self._oldest = kept[0] if kept else transaction.last_ids()[2] + 1
+        self._reached = 0
+
+    def audit_page(self, page: list[Schedule]) -> Iterator[Finding]:
+        query, bounds = self._transaction.query, (page[0].id, page[-1].id)
+        counts = {schedule: (total, ended) for schedule, total, ended in query(_FIRE_COUNTS, *bounds)}
+        trails, fires = self._read(_OF_PAGE, *bounds, SHORT_TRAIL)
+        for schedule in page:
+            trail = _Trail(self._transaction, schedule)
+            events, own_fires, previous = trails.get(schedule.id, []), fires, schedule.last_event
+            while events:
+                self._reached += len(events)
+                for row in events:
+                    yield from trail.take(row, own_fires)
+                event_id, previous = events[-1][0], events[-1][5]
+                if previous is None or not self._oldest <= previous < event_id:
+                    break
+                more, own_fires = self._read(_OF_ONE, schedule.id, previous, LONG_TRAIL)
+                events = more[schedule.id]
+            if previous is not None and previous >= self._oldest:
+                yield "I11", f"The trail of schedule {schedule.id} breaks off at event {previous}."
+            else:
+                yield from trail.finish(previous is None, *counts.get(schedule.id, (0, 0)))
+
+    def _read(self, sql: str, *parameters: int) -> tuple[dict[int, list[Row]], dict[int, _FireRow]]:
+        transaction, trails = self._transaction, defaultdict(list)
+        found = transaction.query(sql, *parameters)
+        for row in found:
+            trails[row[0]].append(row[1:])
+        ids = {row[5] for row in found} - {None}
+        fires = transaction.query(transaction.sql.fires, transaction.id_list(ids)) if ids else []
+        named = (dict(zip(rows.FIRE.names, row, strict=True)) for row in fires)
+        columns = ("schedule_id", "state", "attempt", "kind", "occurrence", "count", "due")
+        return trails, {fire["id"]: _FireRow(*(fire[column] for column in columns)) for fire in named}
+
+    def finish(self) -> Iterator[Finding]:
+        transaction = self._transaction
+        total, of_schedules = transaction.query("SELECT count(*), count(schedule_id) FROM events")[0]
+        if of_schedules > self._reached:
+            yield "I11", f"Events that are in no schedule's trail: {of_schedules - self._reached}."
+        if (
+            not total
+            and transaction.limits.keep_events
+            and transaction.query("SELECT 1 FROM schedules LIMIT 1")
+        ):
+            yield "I11", "There are schedules, but the event log is empty."
+
+
+class _Trail:
+    """One schedule's events, taken newest first."""
+
+    def __init__(self, transaction: Transaction, schedule: Schedule) -> None:
+        self._transaction, self._schedule = transaction, schedule
+        self._states = frozenset([schedule.state])
+        self._fires: dict[int, _Traced] = {}
+        self._fires_made = self._fires_ended = self._made = self._notices = 0
+        # Only the present terms are kept, so they judge only what came after the last edit.
+        self._same_terms = is_readable(schedule)
+        self._spans: list[Event] = []  # those of one moment, which a command logs in no set order
+        self._floor: int | None = schedule.cursor + 1  # later events account for the occurrences from here on
+        self._seamless = True  # whether every occurrence just below the floor must be accounted for
+
+    def take(self, row: Row, fires: dict[int, _FireRow]) -> Iterator[Finding]:
+        try:
+            event = rows.event_from(row)
+        except (ValueError, TypeError, RecursionError):
+            event = None
+        if event is None or not all(
+            isinstance(n, int | None) for n in (event.first, event.last, event.occurrences)
+        ):
+            yield "unreadable", f"Event {row[0]} is unreadable."
+            return
+        for rule, problem in self._judge(event, fires):
+            yield rule, f"Schedule {self._schedule.id}, event {event.id} ({event.kind}): {problem}."
+
+    def _judge(self, event: Event, fires: dict[int, _FireRow]) -> Iterator[Finding]:
+        kind = event.kind
+        if event.schedule != self._schedule.id:
+            yield "I11", f"it belongs to schedule {event.schedule}"
+            return
+        if kind in _FIRE_MOVES:
+            yield from self._move_fire(event, fires)
+        elif kind in _SCHEDULE_MOVES:
+            yield from self._move(*_SCHEDULE_MOVES[kind])
+        elif kind == "ended":
+            yield from self._move(_UNENDED, str(event.reason))
+            if event.reason == "expired":
+                yield from self._judge_notice()
+        elif kind == "edited":
+            yield from self._require(_UNENDED)
+        elif kind not in _OTHER_KINDS:
+            yield "unreadable", "no event is of this kind"
+        if event.last is not None:
+            yield from self._take_span(event, event.last)
+        elif kind in ("resumed", "edited", "rezoned", "rewound", "created"):
+            yield from self._account()
+            if kind == "created":
+                yield from self._adjoin(-1 if self._schedule.terms.kind == "once" else self._schedule.created)
+            self._seamless = False
+            self._same_terms = self._same_terms and kind not in ("edited", "rezoned")
+            self._floor = None if kind == "rewound" else self._floor
+
+    def _move(self, before: frozenset[str], after: str) -> Iterator[Finding]:
+        if after not in self._states:
+            yield "I1", f"it leaves the schedule {after}, which is next found {_either(self._states)}"
+        self._states = before
+
+    def _require(self, states: frozenset[str]) -> Iterator[Finding]:
+        if not self._states & states:
+            yield "I1", f"it cannot happen to a schedule that is {_either(self._states)}"
+        self._states = self._states & states or states
+
+    def _judge_notice(self) -> Iterator[Finding]:
+        session = self._schedule.session and self._transaction.session(self._schedule.session)
+        if self._notices > 1 or (session and not session.stopped and not self._notices):
+            yield "I7", f"the expiry left {self._notices} notices"
+
+    def _move_fire(self, event: Event, fires: dict[int, _FireRow]) -> Iterator[Finding]:
+        fire_id, attempt, (before, after) = event.fire or 0, event.attempt or 0, _FIRE_MOVES[event.kind]
+        if fire_id not in self._fires:
+            if (row := fires.get(fire_id)) is None or row.schedule != self._schedule.id:
+                yield "I11", f"the schedule has no fire {event.fire}"
+                return
+            self._fires[fire_id] = _Traced(row, frozenset([row.state]), row.attempt, row.occurrences)
+        fire = self._fires[fire_id]
+        if after not in fire.states:
+            yield "I1", f"it leaves fire {fire_id} {after}, which is next found {_either(fire.states)}"
+        elif attempt != fire.attempt:
+            yield (
+                "I5",
+                f"it is of attempt {attempt} of fire {fire_id}, whose current attempt was {fire.attempt}",
+            )
+        fire.states, fire.attempt = before, attempt - (event.kind == "started")
+        fire.occurrences -= event.occurrences or 0
+        self._fires_ended += after in ENDED_STATES
+        self._made -= event.reason == "correction"
+        if event.kind == "started":
+            yield from self._judge_start(event, fire.row)
+        elif event.kind == "made":
+            del self._fires[fire_id]
+            self._fires_made += 1
+            self._made += event.last is not None
+            self._notices += event.reason == "notice"
+            if fire.occurrences or fire.row.occurrence not in (None, event.last):
+                yield "I4", f"fire {fire_id} stands for other occurrences than the log gives it"
+
+    def _judge_start(self, event: Event, fire: _FireRow) -> Iterator[Finding]:
+        if event.at < fire.due:
+            yield "I2", f"fire {event.fire} started {fire.due - event.at} ms before it was due"
+        if fire.kind in ("occurrence", "triggered"):
+            yield from self._require(_ACTIVE)
+            start, end = self._schedule.terms.start, self._schedule.end
+            if (start is not None and event.at < start) or (
+                self._same_terms and end is not None and event.at >= end
+            ):
+                yield "I7", f"fire {event.fire} started outside the window"
+
+    def _take_span(self, event: Event, last: int) -> Iterator[Finding]:
+        yield from self._require(_ACTIVE)
+        if last > event.at:
+            yield "I2", "it accounts for an occurrence that had not come"
+        if event.reason == "missed" and self._same_terms:
+            timely = event.at - last <= self._transaction.limits.grace_ms
+            if timely or self._schedule.terms.missed != "skip":
+                yield "I9", "it skips what the missed policy owes a fire"
+        if self._spans and self._spans[0].at != event.at:
+            yield from self._account()
+        self._spans.append(event)
+
+    def _account(self) -> Iterator[Finding]:
+        """I3 and I4: the spans must neither overlap nor leave an occurrence out."""
+        spans, self._spans = self._spans, []
+        spans.sort(key=lambda span: -(span.last or 0))
+        for index, span in enumerate(spans):
+            if index and _reaches_across(spans[index - 1], span):
+                continue
+            if self._floor is not None and (span.last or 0) >= self._floor:
+                yield "I3", f"an occurrence of event {span.id} is accounted for again, or is still to come"
+            yield from self._adjoin(span.last or 0)
+            self._floor, self._seamless = span.first, True
+
+    def _adjoin(self, last: int) -> Iterator[Finding]:
+        if self._seamless and self._same_terms and self._floor is not None:
+            following = first_after(self._schedule, last)
+            if following is not None and following < self._floor:
+                yield "I4", f"the occurrence at {format_instant(following)} is in no fire and no skip"
+
+    def finish(self, whole: bool, fires: int, ended_fires: int) -> Iterator[Finding]:
+        """`whole` says that none of the trail has been pruned."""
+        name = f"Schedule {self._schedule.id}"
+        for rule, problem in self._account():
+            if whole or rule != "I4":  # pruning can take some of the oldest command's spans, leaving a gap
+                yield rule, f"{name}: {problem}."
+        if ended_fires != self._fires_ended:
+            yield "I11", f"{name} has {ended_fires} ended fires, and the log ends {self._fires_ended}."
+        if whole and self._states:
+            yield "I11", f"{name} has a trail that does not start with its creation."
+        elif whole and (fires, self._schedule.made) != (self._fires_made, self._made):
+            yield "I11", f"{name} counts other fires than the log makes."
+
+
+def _reaches_across(outer: Event, inner: Event) -> bool:
+    """A6: a skip for `times` may have an overflow inside it."""
+    return (outer.reason, inner.reason) == ("times", "overflow") and (outer.first or 0) < (inner.first or 0)
+
+
+def _either(states: frozenset[str]) -> str:
+    return " or ".join(sorted(states)) or "unmade"

@@ -1,0 +1,173 @@
+"""Prometheus metrics. Gauges come from the status, and counters from following the event log.
+
+History is pruned, so a count of its rows could fall. A `Meter` instead counts each event once, as it passes.
+"""
+
+import json
+import os
+import threading
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import attrs
+
+from duebook.engine.reading import Reading
+from duebook.report.problems import problems_of
+from duebook.report.status import RECENT_EVENTS, Status, status_in
+from duebook.store import health
+from duebook.store.transaction import Transaction
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+BOUNDS_MS = (5, 10, 25, 100, 250, 1000, 5000, 30_000, 60_000, 300_000, 3_600_000)
+GAUGE_CAP = 10_000
+
+ACTIONS = ("task", "job", "prompt")
+OUTCOMES = ("completed", "delivered", "failed", "missed", "cancelled")
+SKIPS = ("missed", "overflow", "window", "times", "repeated")
+
+Sample = tuple[str, Mapping[str, object], float]
+
+
+def _counter(counts: Mapping[str, int]) -> Counter[str]:
+    return Counter(counts)
+
+
+@attrs.define
+class Tally:
+    """What has been counted, through which event. That event's time tells whether this is still the same log."""
+
+    through: int
+    through_at: int | None
+    counts: Counter[str] = attrs.field(factory=Counter, converter=_counter)
+
+
+class Meter:
+    """With `kept_in`, the tally is saved in that file, so that separate runs give one rising series."""
+
+    def __init__(self, book: Reading, kept_in: Path | None = None) -> None:
+        self._store, self._file = book.store, kept_in
+        self._lock = threading.Lock()
+        self._tally: Tally | None = None
+        if kept_in is not None:
+            with suppress(FileNotFoundError, ValueError, TypeError):  # to Prometheus, a reset
+                self._tally = Tally(**json.loads(kept_in.read_bytes()))
+
+    def text(self) -> str:
+        with self._lock:
+            self._tally, status = self._store.read(
+                lambda t: (self._counted(t), status_in(self._store, t, GAUGE_CAP))
+            )
+            if self._file is not None:
+                _save(self._tally, self._file)
+            return "".join([*_counters(self._tally.counts), *_gauges(status)])
+
+    def _counted(self, transaction: Transaction) -> Tally:
+        oldest, last = transaction.event_range() or (1, 0)
+        before = self._tally
+        if before is None or (
+            before.through >= oldest and health.event_time(transaction, before.through) != before.through_at
+        ):
+            before = Tally(max(oldest - 1, last - RECENT_EVENTS), None)
+        after, counts = max(before.through, oldest - 1), before.counts.copy()
+        counts["unseen"] += after - before.through
+        if not self._store.single_machine:
+            last = health.settled_through(transaction, after, last)
+        counts.update(dict(health.event_counts(transaction, after, last)))
+        for event in health.skips(transaction, after, last):
+            counts[f"skipped/{event.reason}"] += event.occurrences or 1
+        for way, bucket, starts, late_ms in health.lateness(transaction, after, last, BOUNDS_MS):
+            action = way if way in ACTIONS else "prompt"
+            counts[f"late/{action}/{bucket}"] += starts
+            counts[f"late_ms/{action}"] += late_ms
+        return Tally(last, health.event_time(transaction, last), counts)
+
+
+def _save(tally: Tally, file: Path) -> None:
+    file.parent.mkdir(0o700, parents=True, exist_ok=True)
+    draft = file.with_suffix(f".{os.getpid()}")
+    draft.write_text(json.dumps(attrs.asdict(tally, recurse=False)))
+    draft.replace(file)
+
+
+def _family(name: str, kind: str, meaning: str, samples: list[Sample] | float) -> str:
+    lines = [f"# HELP duebook_{name} {meaning}", f"# TYPE duebook_{name} {kind}"]
+    for suffix, labels, value in samples if isinstance(samples, list) else [("", {}, samples)]:
+        pairs = ",".join(f'{label}="{_escaped(str(text))}"' for label, text in labels.items())
+        lines.append(f"duebook_{name}{suffix}{pairs and f'{{{pairs}}}'} {value}")
+    return "\n".join(lines) + "\n"
+
+
+def _escaped(text: str) -> str:
+    return text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+
+
+def _by(label: str, values: Mapping[str, float]) -> list[Sample]:
+    return [("", {label: name}, value) for name, value in values.items()]
+
+
+def _counters(counts: Counter[str]) -> Iterator[str]:
+    lateness: list[Sample] = []
+    for action in ACTIONS:
+        starts = 0
+        for bucket, bound in enumerate([*(ms / 1000 for ms in BOUNDS_MS), "+Inf"]):
+            starts += counts[f"late/{action}/{bucket}"]
+            lateness.append(("_bucket", {"action": action, "le": bound}, starts))
+        lateness.append(("_sum", {"action": action}, counts[f"late_ms/{action}"] / 1000))
+        lateness.append(("_count", {"action": action}, starts))
+    yield _family("lateness_seconds", "histogram", "From a fire's due time to its first attempt.", lateness)
+    outcomes = _by("outcome", {outcome: counts[outcome] for outcome in OUTCOMES})
+    skips = _by("reason", {reason: counts[f"skipped/{reason}"] for reason in SKIPS})
+    counters: list[tuple[str, str, list[Sample] | float]] = [
+        ("fires_made", "Fires made.", counts["made"]),
+        ("fires_ended", "Fires ended, by outcome.", outcomes),
+        ("attempts_started", "Attempts started.", counts["started"]),
+        ("attempts_retried", "Attempts that failed and will be tried again.", counts["retry"]),
+        ("attempts_lost", "Attempts lost with their holder.", counts["lost"]),
+        ("occurrences_skipped", "Occurrences that got no fire, by reason.", skips),
+        ("clock_corrections", "Steps of the clock back by over 3 hours.", counts["corrected"]),
+        ("events_unseen", "Events that were pruned before they could be counted.", counts["unseen"]),
+    ]
+    for name, meaning, samples in counters:
+        yield _family(f"{name}_total", "counter", meaning, samples)
+
+
+def _gauges(status: Status) -> Iterator[str]:
+    by_queue, overdue = Counter({"default": 0}), status.overdue()
+    for each in status.backlog:
+        by_queue[each.queue] += each.lane.fires
+    unserved = sum(each.lane.fires for each in status.backlog if not each.served)
+    step_ms = status.clock_step_ms
+    healthy = all(problem.level != "failure" for problem in problems_of(status))
+    capped = f"Counting stops at {status.cap}."
+    gauges: list[tuple[str, str, list[Sample] | float]] = [
+        ("healthy", "1 if status finds no failure in the store.", int(healthy)),
+        ("workers", "Live workers.", len(status.workers)),
+        ("sessions_live", "Sessions that have a host.", sum(session.live for session in status.sessions)),
+        ("backlog_fires", f"Fires that are ready for a worker. {capped}", _by("queue", by_queue)),
+        ("backlog_schedules", f"Schedules that are due, with no fire made yet. {capped}", status.due),
+        ("backlog_prompts", f"Prompts ready for a host. {capped}", sum(s.waiting for s in status.sessions)),
+        (
+            "overdue_seconds",
+            "The wait of the oldest due work.",
+            (status.now - overdue.since) / 1000 if overdue else 0,
+        ),
+        ("fires_unserved", f"Ready fires that no worker can take. {capped}", unserved),
+        ("fires_running", f"Running fires. {capped}", status.running),
+        ("schedules_failing", f"Schedules whose latest fire failed. {capped}", status.failing_count),
+        ("schedules_paused", f"Paused schedules. {capped}", status.paused),
+        (
+            "clock_behind_seconds",
+            "How far the clock is below its highest reading.",
+            status.clock_behind_ms / 1000,
+        ),
+        (
+            "clock_step_seconds",
+            "The net step of the clock, with sleep, since a worker started.",
+            step_ms / 1000,
+        ),
+        ("store_bytes", "The size of the store, with its log.", status.size_bytes + status.log_bytes),
+    ]
+    for name, meaning, samples in gauges:
+        yield _family(name, "gauge", meaning, samples)

@@ -1,0 +1,1 @@
+"""A folder of `tasks/` and `cron/` as tasks and plans."""

@@ -1,0 +1,142 @@
+-- Format 1. The tables that sqlite/schema.sql also has are explained there.
+-- An index that the planner takes to be empty looks as cheap to walk as to search. Each one's condition therefore
+-- keeps it from every query that does not name its first column.
+-- Text sorts by code point, and numbers come first so that the server finds them at fixed offsets.
+
+CREATE TABLE store (
+    duebook_format integer NOT NULL,
+    limits text NOT NULL,
+    zone_data text NOT NULL
+);
+INSERT INTO store VALUES (1, '{}', '');
+
+-- The mark is the highest of these. A writer raises whichever one is free, so it never waits for another.
+CREATE TABLE marks (
+    slot integer NOT NULL,
+    mark bigint NOT NULL
+) WITH (vacuum_truncate = off);
+INSERT INTO marks SELECT generate_series(1, 16), 0;
+
+-- When this run of the server was first used. A crash or a failover empties an unlogged table.
+CREATE UNLOGGED TABLE server_runs (
+    started timestamptz NOT NULL,
+    first_used bigint NOT NULL
+);
+
+CREATE SEQUENCE schedule_ids MINVALUE 0;
+CREATE SEQUENCE fire_ids MINVALUE 0;
+CREATE SEQUENCE event_ids MINVALUE 0;
+SELECT setval('schedule_ids', 0), setval('fire_ids', 0), setval('event_ids', 0);
+
+-- Every schedule and fire is updated. Room for the new version beside the old spares the splitting of index pages,
+-- and the log then holds only what changed.
+CREATE TABLE schedules (
+    id bigint PRIMARY KEY WITH (fillfactor = 32),
+    anchor bigint NOT NULL,
+    created bigint NOT NULL,
+    cursor bigint NOT NULL,
+    made bigint NOT NULL DEFAULT 0,
+    open_from bigint NOT NULL DEFAULT 0,
+    rewound bigint NOT NULL DEFAULT -1,
+    streak integer NOT NULL DEFAULT 0,
+    open integer NOT NULL DEFAULT 0,
+    asides integer NOT NULL DEFAULT 0,
+    satisfied integer NOT NULL DEFAULT 0,
+    last_event bigint,
+    wake bigint,
+    next bigint,
+    end_at bigint,
+    state text COLLATE "C" NOT NULL DEFAULT 'active',
+    outcome text COLLATE "C",
+    key text COLLATE "C",
+    owner text COLLATE "C",
+    creator text COLLATE "C",
+    session text COLLATE "C",
+    digest text COLLATE "C",
+    terms text COLLATE "C" NOT NULL,
+    payload text COLLATE "C" NOT NULL
+) WITH (fillfactor = 46, autovacuum_vacuum_scale_factor = 0.02);
+CREATE INDEX schedules_by_wake ON schedules (wake, id) WHERE wake IS NOT NULL;
+CREATE UNIQUE INDEX schedules_by_key ON schedules (coalesce(owner, ''), key) WHERE key IS NOT NULL;
+CREATE INDEX schedules_by_owner ON schedules (owner, id) WHERE owner IS NOT NULL;
+CREATE INDEX schedules_by_session ON schedules (session, coalesce(wake, -1)) WHERE session IS NOT NULL;
+CREATE INDEX schedules_by_creator ON schedules (creator, coalesce(wake, -1)) WHERE creator IS NOT NULL;
+CREATE INDEX schedules_in_trouble ON schedules (state, streak, last_event) WHERE streak > 0 OR state = 'paused';
+
+CREATE TABLE fires (
+    id bigint PRIMARY KEY WITH (fillfactor = 45),
+    schedule_id bigint NOT NULL,
+    count bigint NOT NULL,
+    due bigint NOT NULL,
+    ready bigint NOT NULL,
+    checking integer NOT NULL,
+    attempt integer NOT NULL,
+    failures integer NOT NULL DEFAULT 0,
+    losses integer NOT NULL DEFAULT 0,
+    occurrence bigint,
+    started bigint,
+    ended bigint,
+    cause bigint,
+    exit_code bigint,
+    lane text COLLATE "C",
+    kind text COLLATE "C" NOT NULL,
+    state text COLLATE "C" NOT NULL,
+    holder text COLLATE "C",
+    way text COLLATE "C",
+    action text COLLATE "C" NOT NULL,
+    error text COLLATE "C",
+    result text COLLATE "C",
+    report text COLLATE "C",
+    payload text COLLATE "C" NOT NULL
+) WITH (fillfactor = 46, autovacuum_vacuum_scale_factor = 0.02);
+CREATE INDEX fires_by_lane ON fires (lane, ready, id) WHERE lane IS NOT NULL;
+CREATE INDEX fires_by_schedule ON fires (schedule_id, id) WITH (fillfactor = 45) WHERE schedule_id IS NOT NULL;
+CREATE UNIQUE INDEX fires_by_occurrence ON fires (occurrence, schedule_id) WITH (fillfactor = 45)
+    WHERE occurrence IS NOT NULL;
+
+CREATE TABLE events (
+    id bigint PRIMARY KEY,
+    at bigint NOT NULL,
+    schedule_id bigint,
+    fire_id bigint,
+    previous bigint,
+    last bigint,
+    attempt integer,
+    kind text COLLATE "C" NOT NULL,
+    reason text COLLATE "C",
+    rare text COLLATE "C"
+) WITH (autovacuum_vacuum_scale_factor = 0.05);
+CREATE INDEX events_corrected ON events (id) WHERE kind = 'corrected';
+
+CREATE TABLE holders (
+    granted bigint NOT NULL,
+    until bigint NOT NULL,
+    sweep_since bigint,
+    sweep_seen bigint,
+    suspect bigint,
+    port integer NOT NULL,
+    id text COLLATE "C" PRIMARY KEY,
+    kind text COLLATE "C" NOT NULL,
+    session text COLLATE "C",
+    machine text COLLATE "C" NOT NULL,
+    about text COLLATE "C" NOT NULL
+) WITH (fillfactor = 50, vacuum_truncate = off);
+
+CREATE TABLE sessions (
+    child integer NOT NULL,
+    stopped integer NOT NULL,
+    hosts integer NOT NULL,
+    id text COLLATE "C" PRIMARY KEY,
+    resume text COLLATE "C",
+    machine text COLLATE "C" NOT NULL
+);
+
+CREATE TABLE output (
+    fire_id bigint NOT NULL,
+    position bigint NOT NULL,
+    schedule_id bigint NOT NULL,
+    attempt integer NOT NULL,
+    data bytea NOT NULL,
+    PRIMARY KEY (fire_id, attempt, position)
+);
+CREATE INDEX output_by_schedule ON output (schedule_id, fire_id) WHERE schedule_id IS NOT NULL;

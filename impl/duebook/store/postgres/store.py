@@ -1,0 +1,211 @@
+"""The PostgreSQL store: many writers side by side, on any number of machines."""
+
+import os
+import random
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import TypeVar
+
+from duebook.core.change import Change
+from duebook.core.records import Holder
+from duebook.errors import StoreError, StoreUnavailable
+from duebook.store.doorbell import Doorbell
+from duebook.store.postgres.connections import Connections
+from duebook.store.postgres.hints import Listener, hint_for
+from duebook.store.postgres.queries import WriteQueries
+from duebook.store.postgres.transaction import (
+    READ_SETTINGS,
+    WRITE_SETTINGS,
+    Locks,
+    ReadTransaction,
+    WriteTransaction,
+    settings_sql,
+)
+from duebook.store.postgres.url import parse_url
+from duebook.store.postgres.wire import Conflict, Wire
+from duebook.store.transaction import Transaction
+from duebook.time.clock import Clock
+
+T = TypeVar("T")
+
+PATIENCE_S = 30.0
+"""How long a write goes on meeting conflicts, or asking what became of its commit."""
+SILENCE_S = 45.0
+"""How long a write waits for a reply: longer than the server waits for a lock."""
+RECONNECTIONS = 2
+
+_BEGIN_READ = settings_sql(READ_SETTINGS)
+_BEGIN_WRITE = f"""{settings_sql(WRITE_SETTINGS)},
+    CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"""
+_STATUS = (
+    """SELECT CASE WHEN ?1 < pg_current_xact_id()::text::bigint THEN pg_xact_status(?1::text::xid8) END"""
+)
+_END_BACKEND = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE backend_xid = ?1::text::xid8::xid AND usename = current_user AND state LIKE 'idle in transaction%'"""
+
+
+class _Disconnected(Exception):
+    """The connection was lost. `transaction` is given if its commit may have reached the server."""
+
+    def __init__(self, problem: StoreError, transaction: WriteTransaction | None = None) -> None:
+        self.problem, self.transaction = problem, transaction
+
+
+class PostgresStore:
+    single_machine = False
+
+    def __init__(self, location: str, clock: Clock | None = None, *, create: bool = True) -> None:
+        self.location = location
+        self.address = parse_url(location)
+        self.shown = self.address.shown
+        self.clock = clock
+        self.connections = Connections(self.address, create)
+        self.lock_folder = _lock_folder()
+        self._up_ms = (0, 0)  # when this run of the server was first used, and its latest reading
+        try:
+            self.read(lambda transaction: None)  # refuse a bad store now
+        except BaseException:
+            self.close()
+            raise
+
+    def read(self, work: Callable[[Transaction], T]) -> T:
+        reconnections = RECONNECTIONS
+        while True:
+            with self.connections.readers, self.connections.borrowed() as wire:
+                wire.patience_s = None
+                try:
+                    wire.send("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+                    wire.send(_BEGIN_READ, self.address.search_path)
+                    return work(self._noted(ReadTransaction(wire, self.clock)))
+                except StoreUnavailable:
+                    reconnections -= 1
+                    if not wire.lost or reconnections < 0:
+                        raise
+                finally:
+                    _roll_back(wire)
+
+    def write(self, work: Callable[[Transaction], T], holder: str | None = None, beside: bool = False) -> T:
+        locks = Locks(holder, beside)
+        deadline = time.monotonic() + PATIENCE_S
+        conflicts, reconnections = 0, RECONNECTIONS
+        results: list[T] = []
+        while True:
+            try:
+                with self._turn(holder):
+                    self._try(lambda transaction: results.append(work(transaction)), locks)
+                return results[-1]
+            except Conflict:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(random.uniform(0, min(0.001 * conflicts**2, 0.1)))
+                conflicts += 1
+            except _Disconnected as loss:
+                if loss.transaction is not None and self._was_committed(loss.transaction, holder):
+                    return results[-1]
+                reconnections -= 1
+                if reconnections < 0:
+                    raise loss.problem from None
+
+    def _turn(self, holder: str | None) -> AbstractContextManager[object]:
+        """A holder never queues behind users for a connection, since its lease is running."""
+        return self.connections.writers if holder is None else nullcontext()
+
+    def _try(self, work: Callable[[Transaction], None], locks: Locks) -> None:
+        with self.connections.borrowed() as wire:
+            wire.patience_s = SILENCE_S
+            transaction, committing = None, False
+            try:
+                wire.send("BEGIN ISOLATION LEVEL READ COMMITTED")
+                wire.send(_BEGIN_WRITE, self.address.search_path)
+                transaction = WriteTransaction(wire, self.clock, self.address, self.connections.types, locks)
+                work(self._noted(transaction))
+                transaction.save_mark()
+                if transaction.first_used_ms is None:
+                    wire.send(
+                        "INSERT INTO server_runs VALUES (pg_postmaster_start_time(), ?1)",
+                        transaction.server_ms,
+                    )
+                committing = True
+                wire.query("COMMIT")
+            except BaseException as problem:
+                _roll_back(wire)
+                if wire.lost and isinstance(problem, StoreUnavailable):
+                    raise _Disconnected(problem, transaction if committing else None) from None
+                if transaction is not None and transaction.xid and not wire.lost:
+                    self._return_ids(wire, transaction)
+                raise
+
+    def _return_ids(self, wire: Wire, failed: WriteTransaction) -> None:
+        """Sequences do not roll back. If no other writer is about, a refusal still leaves no gap in the ids (G1)."""
+        with suppress(StoreError):
+            wire.send("BEGIN")
+            wire.send(_BEGIN_WRITE, self.address.search_path)
+            if wire.query("SELECT pg_try_advisory_xact_lock(?1)", self.address.lock_key("gate"))[0][0]:
+                wire.send(WriteQueries.set_ids, *failed.ids_to_return(failed.last_ids()))
+            wire.query("COMMIT")
+
+    def _was_committed(self, transaction: WriteTransaction, holder: str | None) -> bool:
+        """Find out what became of a commit that got no reply. One that logged nothing is safe to repeat."""
+        if transaction.newest_event is None:
+            return False
+        deadline = time.monotonic() + PATIENCE_S
+        pause_s = 0.01
+        while time.monotonic() < deadline:
+            with suppress(StoreUnavailable), self.connections.borrowed() as wire:
+                wire.patience_s = SILENCE_S
+                ((status,),) = wire.query(_STATUS, transaction.xid)
+                if status != "in progress":
+                    return status == "committed" and self._is_logged(wire, *transaction.newest_event)
+                wire.query(_END_BACKEND, transaction.xid)  # it may be waiting for a COMMIT that never comes
+            time.sleep(pause_s)
+            pause_s = min(2 * pause_s, 0.5)
+        # A holder finds out from its next step. A user who simply tried again might make the change twice.
+        raise (StoreError if holder is None else StoreUnavailable)(
+            "commit_unknown",
+            f"The store {self.shown} went away during a commit, so the change may or may not have been made. "
+            "Look before you repeat it; an add with a key is always safe to repeat.",
+        )
+
+    def _is_logged(self, wire: Wire, event: int, at: int) -> bool:
+        """After a crash, the id of a transaction that never reached the disk is given to another."""
+        events = f'"{self.address.schema}".events'
+        pruned_or_there = f"""SELECT (SELECT min(id) FROM {events}) > ?1
+            OR EXISTS (SELECT FROM {events} WHERE id = ?1 AND at = ?2)"""
+        return bool(wire.query(pruned_or_there, event, at)[0][0])
+
+    def _noted(self, transaction: ReadTransaction) -> ReadTransaction:
+        self._up_ms = transaction.first_used_ms or transaction.server_ms, transaction.server_ms
+        return transaction
+
+    def vouches_for(self, holder: Holder) -> bool:
+        first_used_ms, now_ms = self._up_ms
+        lease_ms = holder.until - holder.granted
+        return self.clock is None and holder.granted < first_used_ms <= now_ms < first_used_ms + lease_ms
+
+    def announce(self, change: Change, sender: str | None) -> None:
+        # Inside the transaction, NOTIFY would make all commits queue for one lock while each waits for the disk.
+        if hint := hint_for(change):
+            with suppress(StoreError), self._turn(sender), self.connections.borrowed() as wire:
+                wire.patience_s = SILENCE_S
+                wire.query("SELECT pg_notify(?1, ?2)", self.address.channel, hint)
+
+    def listen(self, doorbell: Doorbell, session: str | None) -> Callable[[], None]:
+        return Listener(self.address, doorbell, session).stop
+
+    def close(self) -> None:
+        self.connections.close()
+
+
+def _roll_back(wire: Wire) -> None:
+    if not wire.lost:
+        with suppress(StoreError):
+            wire.push()  # or a failure among the queued statements would skip the ROLLBACK
+            wire.query("ROLLBACK")
+
+
+def _lock_folder() -> str:
+    """Holders' ids are random, so one folder serves every server, however its URL is spelled."""
+    import platformdirs
+
+    return os.path.join(platformdirs.user_state_dir("duebook", appauthor=False), "holders")

@@ -1,0 +1,265 @@
+"""A transaction on PostgreSQL, and the row locks that let writers work side by side.
+
+Locks are taken in this order: the gate, which only a correction takes for itself; the writer's own holder; sessions;
+schedules. Another holder's record, and due work, are taken only if they are free.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
+from typing import Any
+
+from duebook.core.change import Change
+from duebook.core.records import Fire, Holder, Schedule, Session
+from duebook.store import rows
+from duebook.store.postgres import batches
+from duebook.store.postgres.connections import ColumnTypes, damaged
+from duebook.store.postgres.queries import ReadQueries, WriteQueries
+from duebook.store.postgres.url import Address
+from duebook.store.postgres.values import INT8, TEXT, Parameter, array
+from duebook.store.postgres.wire import Conflict, Wire
+from duebook.store.rows import Columns, Row
+from duebook.store.transaction import Transaction
+from duebook.time.clock import Clock
+
+# The tables' statistics are always behind a queue, so the planner is left no choice but the indexes. Only a plain
+# index scan marks dead entries for the next one to skip.
+READ_SETTINGS = {"jit": "off", "enable_seqscan": "off", "enable_bitmapscan": "off"}
+PLANNER_SETTINGS = READ_SETTINGS | {
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "enable_memoize": "off",
+    "plan_cache_mode": "force_generic_plan",
+}
+WRITE_SETTINGS = PLANNER_SETTINGS | {
+    "lock_timeout": "30s",
+    "idle_in_transaction_session_timeout": "15s",  # a frozen process loses its locks well inside its lease
+}
+
+UPDATED_AT_ONCE = 250
+"""Few enough that the server starts early, and that rows which were settled and rows which were started, whose
+columns differ, mostly go apart."""
+
+_HEADER = """SELECT limits, (SELECT max(mark) FROM marks),
+    (SELECT min(first_used) FROM server_runs WHERE started = pg_postmaster_start_time()),
+    floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint,
+    ARRAY[pg_relation_size('schedules'), pg_relation_size('fires'), pg_relation_size('events')] FROM store"""
+
+
+def settings_sql(settings: dict[str, str]) -> str:
+    """They last for one transaction, as a pooler needs. The search path is the parameter."""
+    calls = [f"set_config('{name}', '{value}', true)" for name, value in settings.items()]
+    return f"SELECT set_config('search_path', ?1, true), {', '.join(calls)}"
+
+
+class Locks:
+    """What a write locks before it starts. A try that met an obstacle adds to it for the next."""
+
+    def __init__(self, holder: str | None, beside: bool = False) -> None:
+        self.holder = holder
+        self.beside = beside
+        self.exclusive = False
+        self.sessions: set[str] = set()
+
+
+class ReadTransaction(Transaction):
+    sql: type[ReadQueries] = ReadQueries
+
+    def __init__(self, wire: Wire, clock: Clock | None) -> None:
+        self.wire = wire
+        wire.send(self.sql.holders)
+        wire.send(_HEADER)  # after the holders, so that no lease seems to be granted in the future
+        holders, header = wire.collect(2)
+        self.holders = [Holder(*row) for row in holders]
+        try:
+            ((limits, mark_ms, first_used_ms, now_ms, sizes),) = header
+            self.limits, self.mark_ms = rows.limits_from(limits), int(mark_ms)
+        except (ValueError, TypeError):
+            raise damaged(wire.shown, "its header row is unreadable") from None
+        wire.replan_if_grown(sizes)
+        self.server_ms: int = now_ms
+        self.first_used_ms: int | None = first_used_ms
+        self.wall_ms, self.steady_ms = (now_ms, now_ms) if clock is None else clock.read()
+
+    def query(self, sql: str, *parameters: Any) -> list[Row]:
+        return self.wire.query(sql, *parameters)
+
+    def id_list(self, values: Collection[int] | Collection[str]) -> Parameter:
+        listed = list(values)
+        return array(TEXT if listed and isinstance(listed[0], str) else INT8, listed)
+
+    def last_ids(self) -> tuple[int, int, int]:
+        schedule, fire, event = self.query(self.sql.last_ids)[0]
+        return schedule, fire, event
+
+    def _read_only(*_: Any, **__: Any) -> Any:
+        raise RuntimeError("a read cannot write or lock")
+
+    insert = update = take_ids = still_current = seize = exclude_others = _read_only
+
+
+class WriteTransaction(ReadTransaction):
+    sql: type[WriteQueries] = WriteQueries
+
+    def __init__(
+        self, wire: Wire, clock: Clock | None, address: Address, types: ColumnTypes, locks: Locks
+    ) -> None:
+        self._address, self._types, self._locks = address, types, locks
+        self._sessions = set(locks.sessions)  # those that are locked
+        self._has_schedules = False
+        self._taken: list[Sequence[int]] = [[], [], []]  # the first and last id of each kind
+        self._counts = [0, 0, 0]
+        self._event_range: tuple[int, int] | None = None
+        self.xid = 0
+        self.newest_event: tuple[int, int] | None = None  # its id and time
+        gate = "pg_advisory_xact_lock" if locks.exclusive else "pg_advisory_xact_lock_shared"
+        wire.send(f"SELECT {gate}(?1)", address.lock_key("gate"))
+        if locks.holder is not None:
+            if not locks.beside:  # its own turn
+                wire.send("SELECT pg_advisory_xact_lock(?1)", address.lock_key("holder/" + locks.holder))
+            wire.send("SELECT FROM holders WHERE id = ?1 FOR KEY SHARE", locks.holder)  # so nobody seizes it
+        for session in sorted(locks.sessions):
+            wire.send(self.sql.session, session)
+        super().__init__(wire, clock)
+        self._stored_mark_ms = self.mark_ms
+        self._stored_holders = {holder.id: rows.HOLDER.of(holder) for holder in self.holders}
+
+    def execute(self, sql: str, *parameters: Any) -> None:
+        self.wire.send(sql, *parameters)
+
+    def insert(self, table: str, columns: Columns, values: Iterable[Row]) -> None:
+        values = list(values)
+        if table == "events":
+            self.newest_event = values[-1][:2]
+        self._batch(batches.insert_sql(table, columns), table, columns, values)
+
+    def update(self, table: str, columns: Columns, values: Iterable[Row]) -> None:
+        remaining = iter(values)
+        while some := list(islice(remaining, UPDATED_AT_ONCE)):
+            self._batch(batches.update_sql(table, columns), table, columns, some)
+
+    def _batch(self, sql: str, table: str, columns: Columns, values: Iterable[Row]) -> None:
+        self.wire.send(sql, *batches.parameters(self._types, table, columns, values))
+        self.wire.push()
+
+    def take_ids(self, schedules: int, fires: int, events: int) -> tuple[Sequence[int], ...]:
+        if not events:
+            return (), (), ()
+        self.wire.send(self.sql.xid_and_oldest_event)
+        self.wire.send(self.sql.take_ids, schedules, fires, events)
+        [(self.xid, oldest)], [ids] = self.wire.collect(2)
+        self._event_range = oldest or ids[2][0], ids[2][-1]
+        self._counts = [count + len(taken) for count, taken in zip(self._counts, ids, strict=True)]
+        self._taken = [before or taken[:1] for before, taken in zip(self._taken, ids, strict=True)]
+        return ids
+
+    def skip_ids(self, schedule: int, fire: int, event: int) -> None:
+        self.wire.send(self.sql.set_ids, schedule, fire, event)
+        ((self.xid, _),) = self.query(self.sql.xid_and_oldest_event)
+
+    def ids_to_return(self, last_ids: Sequence[int]) -> list[int]:
+        """The last ids as they were before this transaction, for each kind that nobody else has taken since."""
+        return [
+            last - count if first and first[0] == last - count + 1 else last
+            for last, count, first in zip(last_ids, self._counts, self._taken, strict=True)
+        ]
+
+    def schedules(self, ids: Collection[int]) -> list[Schedule]:
+        self._has_schedules = True
+        return super().schedules(ids)
+
+    def due_schedules(self, limit: int) -> list[Schedule]:
+        self._has_schedules = True
+        return super().due_schedules(limit)
+
+    def keyed(self, keys: Collection[tuple[str | None, str]]) -> list[Schedule]:
+        self._has_schedules = True
+        return super().keyed(keys)
+
+    def prefixed(self, owner: str | None, prefix: str) -> list[Schedule]:
+        self._has_schedules = True
+        return super().prefixed(owner, prefix)
+
+    def scope(self, session: str) -> list[Schedule]:
+        if session not in self._sessions:
+            self._lock_session(session)  # so that no schedule can join the scope meanwhile
+        self._has_schedules = True
+        return super().scope(session)
+
+    def fires(self, ids: Collection[int], known: dict[int, Schedule]) -> list[Fire]:
+        self._has_schedules = True
+        listed = self.id_list(ids)
+        self.wire.send(self.sql.schedules_of_fires, listed)
+        self.wire.send(self.sql.fires, listed)
+        schedule_rows, fire_rows = self.wire.collect(2)
+        for schedule in rows.schedules_from(schedule_rows):
+            known.setdefault(schedule.id, schedule)
+        return rows.fires_from(fire_rows, known)
+
+    def still_current(self, schedules: Collection[Schedule], last_event: int) -> bool:
+        # A session's coming and going moves its fires between lanes, and logs nothing against their schedules.
+        if any(schedule.creator or schedule.terms.action.session for schedule in schedules):
+            return False
+        self._has_schedules = True
+        ids = self.id_list([schedule.id for schedule in schedules])
+        return bool(self.query(self.sql.unchanged, ids, last_event)[0][0] == len(schedules))
+
+    def session(self, session: str) -> Session | None:
+        found = self._lock_session(session)
+        # The row of a new session is made at once, since it is the lock that a rival must wait for.
+        if not found and not self.query(self.sql.new_session, session):
+            found = self.query(self.sql.session, session)
+        return Session(*found[0]) if found else None
+
+    def _lock_session(self, session: str) -> list[Row]:
+        """A host locks its session and then its schedules. To wait here holding one would invite a deadlock."""
+        may_wait = not self._has_schedules or session in self._sessions
+        self._sessions.add(session)
+        if may_wait:
+            return self.query(self.sql.session, session)
+        found = self.query(self.sql.free_session, session)
+        if not found and self.query(ReadQueries.session, session):
+            self._locks.sessions |= self._sessions
+            raise Conflict(self.wire.shown, "it holds a session")
+        return found
+
+    def seize(self, holder: Holder) -> bool:
+        return bool(self.query(self.sql.seize, holder.id, holder.granted, holder.until))
+
+    def exclude_others(self) -> bool:
+        if not self._locks.exclusive:
+            # Two that waited for the gate while sharing it would deadlock. The next try reads the mark afresh.
+            self._locks.exclusive = True
+            raise Conflict(self.wire.shown, "a correction must run alone")
+        return True
+
+    def event_range(self) -> tuple[int, int] | None:
+        """Known since the ids were taken, so that the commit can follow the writes with no pause."""
+        return self._event_range or super().event_range()
+
+    def prune(self, through_event: int) -> None:
+        """Left for a later step if another worker is at it, or if a schedule that would go is locked."""
+        if self.query("SELECT pg_try_advisory_xact_lock(?1)", self._address.lock_key("prune"))[0][0]:
+            self.wire.send("SAVEPOINT pruning")
+            if self.query(self.sql.prune_together, through_event):
+                self.wire.send("ROLLBACK TO pruning")
+
+    def save(self, change: Change, event_rows: list[Row]) -> None:
+        super().save(change, event_rows)
+        self.wire.push()
+
+    def save_holder(self, holder: Holder) -> None:
+        """Only what has changed, since a write beside this one may have changed the rest."""
+        old, new = self._stored_holders.get(holder.id), rows.HOLDER.of(holder)
+        self._stored_holders[holder.id] = new
+        if old is None:
+            super().save_holder(holder)
+        elif changed := {
+            n: now for n, was, now in zip(rows.HOLDER.names, old, new, strict=True) if was != now
+        }:
+            self.execute(Columns(" ".join(["id", *changed])).update("holders"), holder.id, *changed.values())
+
+    def save_mark(self, slack_ms: int = 0) -> None:
+        if self.mark_ms < self._stored_mark_ms:
+            self.wire.send("UPDATE marks SET mark = ?1", self.mark_ms)
+        elif self.mark_ms > self._stored_mark_ms + slack_ms:
+            self.wire.send(self.sql.raise_mark, self.mark_ms)

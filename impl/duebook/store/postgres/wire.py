@@ -1,0 +1,191 @@
+"""One connection in libpq's pipeline mode: the server works on a statement while the next is being made.
+
+psycopg's own pipelines leave statements unsynchronised, and the server then runs no idle timer: a frozen client
+would keep its locks for good. Here every push ends with a sync.
+"""
+
+import os
+import re
+import selectors
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import count
+from typing import Any
+
+import psycopg
+from psycopg.adapt import Transformer
+from psycopg.pq import DiagnosticField, ExecStatus, Format
+from psycopg.pq.abc import PGconn, PGresult
+
+from duebook.errors import StoreError, StoreUnavailable
+from duebook.store.postgres.values import TEXT, parameter, unescaped
+from duebook.store.rows import Row
+
+MAX_PREPARED = 400
+
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+_CONFLICTS = ("40001", "40P01", "23505")  # serialisation, deadlock, and two writers making the same key
+_PASSING = ("08", "25P03", "25006", "53", "55", "57", "58")
+
+
+class Conflict(StoreUnavailable):
+    """Another transaction was in the way. This one has done nothing, and can be run again at once."""
+
+    def __init__(self, shown: str, why: str) -> None:
+        super().__init__("store_busy", f"Another transaction on {shown} was in the way: {why}.")
+
+
+class Wire:
+    def __init__(self, pgconn: PGconn, shown: str) -> None:
+        self.pgconn = pgconn
+        self.shown = shown
+        self.prepares = False  # a pooler may give each transaction a different session
+        self.patience_s: float | None = None  # how long the server may stay silent
+        self.lost = False
+        self._prepared: dict[tuple[str, tuple[int, ...]], bytes] = {}
+        self._planned_for: list[int] | None = None
+        self._names = count()
+        self._expected: list[
+            tuple[str, tuple[int, ...]] | None
+        ] = []  # what is being prepared, or a statement
+        self._unsynced = False
+        self._syncs = 0
+        self._loader = Transformer()
+        self._socket = pgconn.socket
+        self._selector = _Selector()
+        self._selector.register(self._socket, selectors.EVENT_READ)
+        pgconn.enter_pipeline_mode()
+
+    def send(self, sql: str, *values: Any) -> None:
+        """Queue one statement, whose parameters are `?1`, `?2`. If it fails, `collect` says so."""
+        parameters = [parameter(value) for value in values]
+        types = tuple([each.oid for each in parameters])
+        data = [each.data for each in parameters]
+        formats = [Format.BINARY] * len(data)
+        with self._in_step():
+            self._unsynced = True
+            name = self._prepared.get((sql, types))
+            if name is None and self.prepares and len(self._prepared) < MAX_PREPARED:
+                name = self._prepared[sql, types] = b"duebook_%d" % next(self._names)
+                self.pgconn.send_prepare(name, _numbered(sql), types)
+                self._expected.append((sql, types))
+            if name is None:
+                self.pgconn.send_query_params(_numbered(sql), data, types, formats, Format.BINARY)
+            else:
+                self.pgconn.send_query_prepared(name, data, formats, Format.BINARY)
+            self._expected.append(None)
+
+    def push(self) -> None:
+        """Have the server start on what is queued."""
+        if not self._unsynced:
+            return
+        with self._in_step():
+            self.pgconn.pipeline_sync()
+            self._unsynced = False
+            self._syncs += 1
+            while self.pgconn.flush():
+                self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
+
+    def collect(self, last: int = 1) -> list[list[Row]]:
+        """Wait for everything that was sent, and return the rows of the last few statements."""
+        self.push()
+        results: list[PGresult] = []
+        failed = None
+        with self._in_step():
+            expected, self._expected = iter(self._expected), []
+            while self._syncs:
+                while self.pgconn.is_busy():
+                    self._wait(selectors.EVENT_READ)
+                result = self.pgconn.get_result()
+                if result is None:
+                    if self.pgconn.status != psycopg.pq.ConnStatus.OK:
+                        raise psycopg.OperationalError("the connection was closed")
+                elif result.status == ExecStatus.PIPELINE_SYNC:
+                    self._syncs -= 1
+                else:
+                    if result.status == ExecStatus.FATAL_ERROR and failed is None:
+                        failed = result
+                    if (preparing := next(expected, None)) is None:
+                        results.append(result)
+                    elif result.status != ExecStatus.COMMAND_OK:
+                        del self._prepared[preparing]
+        if failed is not None:
+            raise _translated(failed, self.shown)
+        return [self._rows(result) for result in results[len(results) - last :]]
+
+    def query(self, sql: str, *values: Any) -> list[Row]:
+        self.send(sql, *values)
+        return self.collect()[0]
+
+    def replan_if_grown(self, table_sizes: list[int]) -> None:
+        """A plan that was cached for an empty table may read all of it, and would outlast a burst of work."""
+        magnitudes = [size.bit_length() for size in table_sizes]
+        if self.prepares and self._planned_for not in (None, magnitudes):
+            self.send("DISCARD PLANS")
+        self._planned_for = magnitudes
+
+    def _rows(self, result: PGresult) -> list[Row]:
+        if not result.ntuples:
+            return []
+        self._loader.set_pgresult(result)
+        rows: list[Row] = self._loader.load_rows(0, result.ntuples, tuple)
+        return unescaped(rows, [column for column in range(result.nfields) if result.ftype(column) == TEXT])
+
+    def _wait(self, events: int) -> None:
+        self._selector.modify(self._socket, events)
+        if not self._selector.select(self.patience_s):
+            raise psycopg.OperationalError(f"the server has been silent for {self.patience_s} s")
+        self.pgconn.consume_input()
+
+    @contextmanager
+    def _in_step(self) -> Iterator[None]:
+        """After any failure or interruption in here, replies could no longer be matched to statements."""
+        try:
+            yield
+        except BaseException as problem:
+            self.lost = True
+            if isinstance(problem, psycopg.Error):
+                raise unreachable(self.shown, problem) from None
+            raise
+
+    def close(self) -> None:
+        self.lost = True
+        self.pgconn.finish()
+
+    def abandon(self) -> None:
+        """In a forked child: let go of the parent's socket without saying goodbye on it."""
+        if not self.lost:
+            self.lost = True
+            os.close(self._socket)
+
+
+def unreachable(shown: str, why: object) -> StoreUnavailable:
+    first_line = " ".join(str(why).partition("\n")[0].split()).rstrip(".")
+    return StoreUnavailable("store_unavailable", f"The store {shown} cannot be used now: {first_line}.")
+
+
+@lru_cache(maxsize=1024)
+def _numbered(sql: str) -> bytes:
+    return re.sub(r"\?(?=\d)", "$", sql).encode()
+
+
+def _reason(failed: PGresult) -> str:
+    return (failed.error_field(DiagnosticField.MESSAGE_PRIMARY) or failed.error_message).decode(
+        errors="replace"
+    )
+
+
+def _translated(failed: PGresult, shown: str) -> StoreError:
+    state, why = (failed.error_field(DiagnosticField.SQLSTATE) or b"08").decode(), _reason(failed)
+    if state in _CONFLICTS:
+        return Conflict(shown, why)
+    if state == "55P03":
+        return StoreUnavailable("store_busy", f"Another transaction has held a lock in {shown} for too long.")
+    if state.startswith(_PASSING):
+        return unreachable(shown, why)
+    if state == "42501":
+        return StoreError("store_inaccessible", f"The store {shown} cannot be used by this role: {why}.")
+    if state.startswith(("XX", "42P01", "42703")):
+        return StoreError("store_damaged", f"The store {shown} is damaged: {why}. Restore it from a backup.")
+    return StoreError("store_failed", f"The store {shown} refused a statement: {why} ({state}).")

@@ -1,0 +1,153 @@
+"""The SQLite store: one writer at a time, on one machine."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import TypeVar
+
+import apsw
+
+from duebook.core.change import Change
+from duebook.core.records import Holder
+from duebook.errors import StoreError, StoreUnavailable
+from duebook.store.doorbell import Doorbell, ring_ports
+from duebook.store.sqlite.file import connect, file_identity, fold_log, translated
+from duebook.store.sqlite.transaction import SqliteTransaction
+from duebook.store.transaction import Transaction
+from duebook.time.clock import Clock, SystemClock
+
+T = TypeVar("T")
+
+_INTERRUPTING = (
+    "This thread is already using the store. From a signal handler, hand the call to another thread."
+)
+
+
+class _Line:
+    """A connection, opened on first use, that one thread uses at a time."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.connection: apsw.Connection | None = None
+        self.in_use = False
+
+    def close(self) -> None:
+        with self.lock:
+            if self.connection is not None:
+                self.connection.close()
+                self.connection = None
+
+
+class SqliteStore:
+    single_machine = True
+
+    def __init__(self, path: str, clock: Clock | None = None) -> None:
+        self.location = self.shown = os.path.realpath(os.path.expanduser(path))
+        self.lock_folder = self.location + "-holders"
+        self.clock = clock
+        # Readers have their own connection, so that they never wait for a commit.
+        self._writer, self._reader = _Line(), _Line()
+        self._closed = False
+        self._file: tuple[int, int] | None = None
+        with _fork_lock:
+            _lines.update((self._writer, self._reader))
+        self.read(lambda transaction: None)  # refuse a bad file now
+        self._file = file_identity(self.location)
+
+    def write(self, work: Callable[[Transaction], T], holder: str | None = None, beside: bool = False) -> T:
+        return self._run(self._writer, "BEGIN IMMEDIATE", work)
+
+    def read(self, work: Callable[[Transaction], T]) -> T:
+        return self._run(self._reader, "BEGIN", work)
+
+    def _run(self, line: _Line, begin: str, work: Callable[[Transaction], T]) -> T:
+        with line.lock:
+            if self._closed:
+                raise StoreError("store_closed", f"The store {self.shown} has been closed.")
+            if line.in_use:  # going on would roll back the transaction that this call has interrupted
+                raise StoreUnavailable("store_busy", _INTERRUPTING)
+            try:
+                line.in_use = True
+                self._require_same_file(line)
+                connection = line.connection = line.connection or connect(self.location)
+                try:
+                    connection.execute(begin)
+                    transaction = SqliteTransaction(connection, self.clock or SystemClock())
+                    result = work(transaction)
+                    if line is self._writer:
+                        transaction.commit()
+                    return result
+                finally:
+                    if connection.in_transaction:
+                        connection.execute("ROLLBACK")
+            except (apsw.Error, UnicodeDecodeError) as problem:
+                raise translated(problem, self.shown) from problem
+            except OSError as problem:
+                message = f"The store {self.shown} cannot be opened: {problem.strerror}."
+                raise StoreError("store_inaccessible", message) from problem
+            finally:
+                line.in_use = False
+
+    def _require_same_file(self, line: _Line) -> None:
+        """SQLite would go on writing to a file that nobody else can open."""
+        if self._file not in (None, file_identity(self.location)):
+            if line.connection is not None:
+                fold_log(line.connection)
+            raise StoreError(
+                "store_replaced",
+                f"The store {self.shown} was deleted, moved or replaced while it was open. Start again to use "
+                "what is there now.",
+            )
+
+    def announce(self, change: Change, sender: str | None) -> None:
+        if ports := [
+            holder.port
+            for holder in change.holders.values()
+            if holder.port and holder.id != sender and change.concerns(holder.session)
+        ]:
+            ring_ports(ports)
+
+    def listen(self, doorbell: Doorbell, session: str | None) -> Callable[[], None]:
+        return lambda: None  # `announce` rings the port in the holder's record
+
+    def vouches_for(self, holder: Holder) -> bool:
+        return False
+
+    def close(self) -> None:
+        self._closed = True
+        self._reader.close()
+        self._writer.close()
+
+
+# SQLite keeps a file's lock state per process, and a child inherits that state but not the locks. Even a new
+# connection in the child would then trust locks that it does not have, so none may be open across a fork.
+_lines: "weakref.WeakSet[_Line]" = weakref.WeakSet()
+_fork_lock = threading.Lock()
+_held_for_fork: list[_Line] = []
+
+
+def _before_fork() -> None:
+    _fork_lock.acquire()
+    for line in list(_lines):
+        line.lock.acquire()
+        _held_for_fork.append(line)
+        line.close()
+
+
+def _after_fork_in_parent() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop().lock.release()
+    _fork_lock.release()
+
+
+def _after_fork_in_child() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop().lock = threading.RLock()
+    _fork_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+    )

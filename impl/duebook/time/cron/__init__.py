@@ -1,0 +1,1 @@
+"""Cron expressions: their syntax, and the instants that they yield."""
