@@ -12,7 +12,7 @@ from duebook.core.change import Change
 from duebook.core.records import Holder
 from duebook.errors import StoreError, StoreUnavailable
 from duebook.store.doorbell import Doorbell, ring_ports
-from duebook.store.sqlite.file import connect, file_identity, fold_log, translated
+from duebook.store.sqlite.file import Connection, connect, file_identity, translated
 from duebook.store.sqlite.transaction import SqliteTransaction
 from duebook.store.transaction import Transaction
 from duebook.time.clock import Clock, SystemClock
@@ -29,14 +29,21 @@ class _Line:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.connection: apsw.Connection | None = None
+        self.connection: Connection | None = None
         self.in_use = False
+
+    def open(self, path: str) -> Connection:
+        if self.connection is None or not self.connection.has_log():
+            self.close()
+            _close_stale(path)
+            self.connection = connect(path)
+        return self.connection
 
     def close(self) -> None:
         with self.lock:
-            if self.connection is not None:
-                self.connection.close()
-                self.connection = None
+            connection, self.connection = self.connection, None
+            if connection is not None:
+                connection.close()
 
 
 class SqliteStore:
@@ -51,17 +58,22 @@ class SqliteStore:
         self._closed = False
         self._file: tuple[int, int] | None = None
         with _fork_lock:
-            _lines.update((self._writer, self._reader))
-        self.read(lambda transaction: None)  # refuse a bad file now
+            _lines.update({id(line): line for line in (self._writer, self._reader)})
+        weakref.finalize(self, _close_lines, self._reader, self._writer).atexit = False
+        try:
+            self.read(lambda transaction: None)  # refuse a bad file now
+        except BaseException:
+            self.close()
+            raise
         self._file = file_identity(self.location)
 
     def write(self, work: Callable[[Transaction], T], holder: str | None = None, beside: bool = False) -> T:
-        return self._run(self._writer, "BEGIN IMMEDIATE", work)
+        return self._run(self._writer, work)
 
     def read(self, work: Callable[[Transaction], T]) -> T:
-        return self._run(self._reader, "BEGIN", work)
+        return self._run(self._reader, work)
 
-    def _run(self, line: _Line, begin: str, work: Callable[[Transaction], T]) -> T:
+    def _run(self, line: _Line, work: Callable[[Transaction], T]) -> T:
         with line.lock:
             if self._closed:
                 raise StoreError("store_closed", f"The store {self.shown} has been closed.")
@@ -70,17 +82,7 @@ class SqliteStore:
             try:
                 line.in_use = True
                 self._require_same_file(line)
-                connection = line.connection = line.connection or connect(self.location)
-                try:
-                    connection.execute(begin)
-                    transaction = SqliteTransaction(connection, self.clock or SystemClock())
-                    result = work(transaction)
-                    if line is self._writer:
-                        transaction.commit()
-                    return result
-                finally:
-                    if connection.in_transaction:
-                        connection.execute("ROLLBACK")
+                return self._transact(line.open(self.location), line is self._writer, work)
             except (apsw.Error, UnicodeDecodeError) as problem:
                 raise translated(problem, self.shown) from problem
             except OSError as problem:
@@ -89,11 +91,32 @@ class SqliteStore:
             finally:
                 line.in_use = False
 
+    def _transact(self, connection: Connection, writing: bool, work: Callable[[Transaction], T]) -> T:
+        try:
+            connection.enter(writing)
+            if writing:
+                connection.begin_writing()
+            else:
+                connection.execute("BEGIN")
+            transaction = SqliteTransaction(connection, self.clock or SystemClock())
+            result = work(transaction)
+            if writing:
+                transaction.commit()
+                if not connection.has_log():
+                    raise _log_lost(self.shown)
+            return result
+        finally:
+            try:
+                if connection.in_transaction:
+                    connection.execute("ROLLBACK")
+            finally:
+                connection.leave(writing)
+
     def _require_same_file(self, line: _Line) -> None:
         """SQLite would go on writing to a file that nobody else can open."""
         if self._file not in (None, file_identity(self.location)):
             if line.connection is not None:
-                fold_log(line.connection)
+                line.connection.fold_log()
             raise StoreError(
                 "store_replaced",
                 f"The store {self.shown} was deleted, moved or replaced while it was open. Start again to use "
@@ -116,20 +139,51 @@ class SqliteStore:
 
     def close(self) -> None:
         self._closed = True
-        self._reader.close()
-        self._writer.close()
+        _close_lines(self._reader, self._writer)
+
+
+def _close_lines(*lines: _Line) -> None:
+    for line in lines:
+        line.close()
+
+
+def _log_lost(path: str) -> StoreUnavailable:
+    return StoreUnavailable(
+        "store_unavailable",
+        f"{path}-wal was deleted while the store was open, so the change may not have been saved. Try again. Do "
+        "not delete that file, or open the store by other means in a process that uses it.",
+    )
+
+
+def _close_stale(path: str) -> None:
+    """A process's connections to a file share one index of its log, so a new log needs them all to start afresh."""
+    for line in _all_lines():
+        connection = line.connection
+        if connection is not None and connection.path == path and not connection.has_log():
+            if not line.lock.acquire(timeout=1):
+                raise _log_lost(path)
+            try:
+                if line.in_use:
+                    raise _log_lost(path)
+                line.close()
+            finally:
+                line.lock.release()
+
+
+def _all_lines() -> list[_Line]:
+    return [line for reference in _lines.valuerefs() if (line := reference())]
 
 
 # SQLite keeps a file's lock state per process, and a child inherits that state but not the locks. Even a new
 # connection in the child would then trust locks that it does not have, so none may be open across a fork.
-_lines: "weakref.WeakSet[_Line]" = weakref.WeakSet()
+_lines: "weakref.WeakValueDictionary[int, _Line]" = weakref.WeakValueDictionary()
 _fork_lock = threading.Lock()
 _held_for_fork: list[_Line] = []
 
 
 def _before_fork() -> None:
     _fork_lock.acquire()
-    for line in list(_lines):
+    for line in _all_lines():
         line.lock.acquire()
         _held_for_fork.append(line)
         line.close()
