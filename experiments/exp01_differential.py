@@ -14,8 +14,8 @@ import click
 from duebook.core.records import Holder
 from duebook_fuzz.campaign import Tally, fuzz
 from duebook_fuzz.commands.fuzz import COUNT, report, store_option
-from duebook_fuzz.coverage import expected_marks, unreached
-from duebook_fuzz.product import Product
+from duebook_fuzz.oracles.coverage import expected_marks, unreached
+from duebook_fuzz.subject.product import Product
 from duebook_model import leases
 
 EXERCISED = {

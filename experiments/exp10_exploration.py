@@ -11,7 +11,7 @@ from duebook_fuzz.explore.report import explore
 from duebook_fuzz.explore.search import Bounds, survey
 from duebook_fuzz.explore.worlds import WORLDS
 from duebook_fuzz.patching import Patch, patched
-from duebook_fuzz.product import Product
+from duebook_fuzz.subject.product import Product
 
 ENOUGH_STATES = 1_000_000
 # What is broken, the world that shows it, and the invariant that must say so.

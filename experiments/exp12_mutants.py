@@ -8,12 +8,12 @@ from random import Random
 import click
 
 from duebook_fuzz.campaign import fuzz
-from duebook_fuzz.coverage import expected_marks, rule_counts, unreached
 from duebook_fuzz.mutants.hunt import ROUNDS, Ledger, hunt
 from duebook_fuzz.mutants.population import PARTS, population
 from duebook_fuzz.mutants.score import Score
 from duebook_fuzz.mutants.survey import RUN_STEPS
 from duebook_fuzz.mutants.trial import trial
+from duebook_fuzz.oracles.coverage import expected_marks, rule_counts, unreached
 
 SPECIFICATION = Path(__file__).parents[1] / "model" / "SPEC.md"
 CONTROLS = 20

@@ -7,9 +7,9 @@ from random import Random
 
 from attrs import define, field
 
+from duebook_fuzz.generate.world import World
 from duebook_fuzz.run import Opener, Run
 from duebook_fuzz.trace import Failure, Json, Trace
-from duebook_fuzz.world import World
 from duebook_model.draft import Marks
 
 RUN_STEPS = 1_000
@@ -47,7 +47,7 @@ def fuzz(
     tally, started = Tally(), time.monotonic()
     for seed in seeds:
         world = World(Random(seed), clock_faults)
-        with Run(world.weather.limits, opener, tally.marks) as run:
+        with Run(world.config.limits, opener, tally.marks) as run:
             try:
                 for _ in range(int(min(run_steps, steps - tally.steps))):
                     move = world.next_move()

@@ -5,8 +5,8 @@ from types import TracebackType
 from typing import Any, Self, cast
 
 import duebook_model
-from duebook_fuzz import invariants
-from duebook_fuzz.calm import calm_down
+from duebook_fuzz.oracles import invariants
+from duebook_fuzz.oracles.liveness import run_without_faults
 from duebook_fuzz.trace import Failure, Json, Move, Trace
 from duebook_model import Clocks, Limits, State, command_from_json, to_json
 from duebook_model.commands import Command
@@ -89,7 +89,7 @@ class Run:
         """End with a time free of faults, for I10. The subject audits itself before it and after."""
         self._audit()
         if self.trace.moves:
-            calm_down(self.state, self.trace.moves[-1], self.play)
+            run_without_faults(self.state, self.trace.moves[-1], self.play)
             self._audit()
 
     def _audit(self) -> None:

@@ -5,10 +5,10 @@ from random import Random
 from hypothesis import strategies
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
+from duebook_fuzz.generate.world import WEIGHTS, World
 from duebook_fuzz.run import Opener, Run
 from duebook_fuzz.timeline import timeline
 from duebook_fuzz.trace import Failure
-from duebook_fuzz.world import WEIGHTS, World
 
 SEEDS = strategies.integers(0, 2**32)
 # Hypothesis favours no name, so the frequent ones are listed more than once.
@@ -25,7 +25,7 @@ def state_machine(opener: Opener | None) -> type[RuleBasedStateMachine]:
         @initialize(seed=SEEDS)
         def begin(self, seed: int) -> None:
             self.world = World(Random(seed))
-            self.run = Run(self.world.weather.limits, opener)
+            self.run = Run(self.world.config.limits, opener)
 
         @rule(name=HAPPENINGS, seed=SEEDS)
         def happen(self, name: str, seed: int) -> None:

@@ -2,9 +2,9 @@ from hypothesis import HealthCheck, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from duebook_fuzz.campaign import fuzz
-from duebook_fuzz.coverage import expected_marks
-from duebook_fuzz.product import Product
+from duebook_fuzz.oracles.coverage import expected_marks
 from duebook_fuzz.stateful import state_machine
+from duebook_fuzz.subject.product import Product
 from duebook_fuzz.timeline import timeline
 
 

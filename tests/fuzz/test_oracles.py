@@ -9,11 +9,11 @@ from duebook.engine.operations import Operations
 from duebook.store.sqlite.store import SqliteStore
 from duebook.store.sqlite.transaction import SqliteTransaction
 from duebook_fuzz.campaign import fuzz
-from duebook_fuzz.invariants import LeaseWatch
-from duebook_fuzz.product import Product
+from duebook_fuzz.generate.world import World
+from duebook_fuzz.oracles.invariants import LeaseWatch
 from duebook_fuzz.run import Run
+from duebook_fuzz.subject.product import Product
 from duebook_fuzz.trace import Failure, Move
-from duebook_fuzz.world import World
 from duebook_model import (
     State,
     clocks,
@@ -162,7 +162,7 @@ def test_a_lease_is_judged_on_true_time_whatever_the_steady_reading():
 
 def test_without_clock_faults_the_wall_clock_keeps_true_time():
     world = World(Random(3), clock_faults=False)
-    run = Run(world.weather.limits)
+    run = Run(world.config.limits)
     for _ in range(500):
         move = world.next_move()
         world.observe(move, *run.play(move))

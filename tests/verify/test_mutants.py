@@ -8,7 +8,6 @@ from click.testing import CliRunner
 
 from duebook_fuzz.campaign import fuzz
 from duebook_fuzz.cli import main
-from duebook_fuzz.coverage import rule_counts
 from duebook_fuzz.mutants import hunt
 from duebook_fuzz.mutants.hunt import ALONE, COMPARED, Ledger, Round
 from duebook_fuzz.mutants.operators import alterations, sql_alterations
@@ -17,7 +16,8 @@ from duebook_fuzz.mutants.reviews import reviews
 from duebook_fuzz.mutants.score import Score
 from duebook_fuzz.mutants.survey import survey
 from duebook_fuzz.mutants.trial import TIMEOUT, trial
-from duebook_fuzz.product import Product
+from duebook_fuzz.oracles.coverage import rule_counts
+from duebook_fuzz.subject.product import Product
 
 SPECIFICATION = (Path(__file__).parents[2] / "model" / "SPEC.md").read_text(encoding="utf-8")
 forks = pytest.mark.skipif(sys.platform == "win32", reason="a trial forks")

@@ -10,7 +10,7 @@ from duebook_fuzz.commands.fuzz import COUNT, store_option
 from duebook_fuzz.explore.report import explore
 from duebook_fuzz.explore.search import DEFAULT_BOUNDS, Bounds
 from duebook_fuzz.explore.worlds import MOST_TICKS, WORLDS
-from duebook_fuzz.product import Product
+from duebook_fuzz.subject.product import Product
 
 STORIES = "\b\nThe worlds:\n" + "\n".join(f"  {name:<8}{world.story}" for name, world in WORLDS.items())
 

@@ -11,9 +11,9 @@ import click
 
 from duebook_fuzz.campaign import RUN_STEPS, Finding, fuzz
 from duebook_fuzz.cli import Seconds
-from duebook_fuzz.product import Product
 from duebook_fuzz.run import Opener
 from duebook_fuzz.shrink import shrink
+from duebook_fuzz.subject.product import Product
 from duebook_fuzz.timeline import timeline
 
 DEFAULT_SECONDS = 10

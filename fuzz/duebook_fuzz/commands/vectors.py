@@ -9,8 +9,8 @@ import click
 from duebook_fuzz import vectors
 from duebook_fuzz.cli import CannotRun
 from duebook_fuzz.commands.replay import load_trace
-from duebook_fuzz.coverage import unreached
 from duebook_fuzz.diagram import redrawn
+from duebook_fuzz.oracles.coverage import unreached
 from duebook_fuzz.port.levels import LEVELS
 from duebook_fuzz.trace import Failure
 from duebook_model.draft import Marks

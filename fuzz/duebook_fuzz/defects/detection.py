@@ -6,14 +6,14 @@ import time
 from contextlib import closing, nullcontext
 from typing import NamedTuple
 
-from duebook_fuzz import invariants
 from duebook_fuzz.campaign import fuzz
 from duebook_fuzz.defects import applied
-from duebook_fuzz.product import Product
+from duebook_fuzz.oracles import invariants
+from duebook_fuzz.subject.product import Product
 from duebook_fuzz.trace import Failure, Trace
 from duebook_model import State, from_json
 
-# Short runs meet more kinds of weather in the same time.
+# Short runs meet more configurations in the same time.
 RUN_STEPS = 300
 RUNS_OF_A_SEED = 1_000_000
 DIVERGENCES = ("reply", "state")

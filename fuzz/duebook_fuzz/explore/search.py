@@ -12,11 +12,11 @@ from typing import NamedTuple
 from attrs import define, evolve
 
 import duebook_model
-from duebook_fuzz import invariants
-from duebook_fuzz.calm import calm_down
 from duebook_fuzz.explore import happenings
 from duebook_fuzz.explore.happenings import PROCESSES, REBOOT_MS, Call, Happenings, Node, routine, upsets
 from duebook_fuzz.explore.worlds import LEASE_MS, LIMITS, MOST_TICKS, START_MS, TICK_MS, WORLDS, setup
+from duebook_fuzz.oracles import invariants
+from duebook_fuzz.oracles.liveness import run_without_faults
 from duebook_fuzz.trace import Failure, Json, Move, Trace, require
 from duebook_model import Clocks, Limits, State, command_from_json
 from duebook_model.commands import Command
@@ -192,7 +192,7 @@ class Search:
 
         wait_ms = MOST_TICKS * TICK_MS
         later = node._replace(wall=node.wall + wait_ms, steady=node.steady + wait_ms)
-        calm_down(state, _move("user", {}, later), play)
+        run_without_faults(state, _move("user", {}, later), play)
         require(_finished(state), "I10", "a schedule never ends", state.schedules)
 
     def count_stores(self) -> int:

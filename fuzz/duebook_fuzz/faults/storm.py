@@ -128,7 +128,7 @@ def _rage(fleet: Fleet, rng: Random, signals: int) -> Counter[str]:
     return faults
 
 
-def _calm_down(fleet: Fleet, book: duebook.Book) -> None:
+def _run_without_faults(fleet: Fleet, book: duebook.Book) -> None:
     """The clocks agree at last, on a time that none had reached."""
     for actor in fleet.actors:
         set_clock(actor.clock_file, MOST_SKEW_S + 60)
@@ -150,7 +150,7 @@ def _run(seed: int, signals: int, defect: str | None) -> Report:
         calm.set()
         while adder.is_alive():
             fleet.pause(0.1)
-        _calm_down(fleet, book)
+        _run_without_faults(fleet, book)
         fleet.close()
     evidence = checker.gather(Path(STORE), Path(NOTES))
     breaches = checker.breaches(evidence)

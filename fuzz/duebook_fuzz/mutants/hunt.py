@@ -9,8 +9,8 @@ from duebook_fuzz.mutants.population import Mutant
 from duebook_fuzz.mutants.reviews import reviews
 from duebook_fuzz.mutants.survey import survey
 from duebook_fuzz.mutants.trial import trial
-from duebook_fuzz.product import Product
 from duebook_fuzz.run import Opener
+from duebook_fuzz.subject.product import Product
 
 
 class Round(NamedTuple):

@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from itertools import zip_longest
 
-from duebook_fuzz import invariants
+from duebook_fuzz.oracles import invariants
 from duebook_fuzz.run import OTHER_FIELDS, Opener
 from duebook_fuzz.trace import Failure, Json, Move, Trace
 from duebook_model import Clocks, Limits, State, command_from_json, from_json, step, to_json

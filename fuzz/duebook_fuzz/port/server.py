@@ -9,7 +9,7 @@ import click
 from duebook_fuzz.commands.fuzz import store_option
 from duebook_fuzz.defects import DEFECTS, applied
 from duebook_fuzz.port.protocol import VERSION, move_from
-from duebook_fuzz.product import Product
+from duebook_fuzz.subject.product import Product
 from duebook_fuzz.trace import Json
 
 

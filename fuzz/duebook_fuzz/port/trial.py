@@ -15,7 +15,7 @@ from duebook_fuzz.shrink import shrink
 from duebook_fuzz.timeline import timeline
 from duebook_fuzz.trace import Failure, Trace
 
-RUN_STEPS = 300  # short runs meet more kinds of weather in the same time
+RUN_STEPS = 300  # short runs meet more configurations in the same time
 
 
 class Fault(NamedTuple):

@@ -1,13 +1,13 @@
 """I1 to I11, judged from the states before and after one move, its command and its reply.
 
 No rule of the model or the product is called: the model's records serve only to hold the data. `check` keeps
-no memory, so a search can call it on any edge. `LeaseWatch` adds I6 on true time, and `calm` the rest of I10.
+no memory, so a search can call it on any edge. `LeaseWatch` adds I6 on true time, and `liveness` the rest of I10.
 """
 
 from attrs import evolve
 
-from duebook_fuzz import yardstick
-from duebook_fuzz.accounts import check_accounts
+from duebook_fuzz.oracles import occurrences
+from duebook_fuzz.oracles.accounts import check_accounts
 from duebook_fuzz.trace import Json, Move, require
 from duebook_model.records import Fire, State
 
@@ -171,9 +171,9 @@ class Change:
             if schedule.state not in UNENDED or session not in (None, target, plan.creator):
                 continue
             require(schedule.end is None or self.wall < schedule.end, "I7", "not expired", schedule)
-            if schedule.state == "active" and not yardstick.used_up(schedule):
-                left = yardstick.occurrences(
-                    schedule, schedule.cursor + 1, self.wall - yardstick.offset_ms(schedule)
+            if schedule.state == "active" and not occurrences.used_up(schedule):
+                left = occurrences.between(
+                    schedule, schedule.cursor + 1, self.wall - occurrences.offset_ms(schedule)
                 )
                 require(not left, "I4", "a sweep left a due occurrence", schedule)
             if plan.missed == "skip" and target is not None:
@@ -214,7 +214,7 @@ class Change:
                 finishing = fire.state == "running" and owner.state in ("expired", "cancelled")
                 require(owner.state in UNENDED or finishing, "I1", "an ended schedule has an open fire", fire)
         for schedule in self.after.schedules:
-            finished = schedule.state in UNENDED and schedule.id not in busy and yardstick.used_up(schedule)
+            finished = schedule.state in UNENDED and schedule.id not in busy and occurrences.used_up(schedule)
             require(not finished, "I10", "a finished schedule has not ended", schedule)
 
     def never_early(self) -> None:
@@ -223,7 +223,7 @@ class Change:
                 lowered = self.corrected and (old.attempt > 0 or old.occurrence is None)
                 require(fire.due == old.due or lowered, "I2", "a fire's due time moved", fire)
             elif fire.occurrence is not None:
-                due = fire.occurrence + yardstick.offset_ms(self.old_schedules[fire.schedule])
+                due = fire.occurrence + occurrences.offset_ms(self.old_schedules[fire.schedule])
                 require(fire.due == due <= self.wall, "I2", "a fire was made before it was due", fire)
         if self.after.last_fire > self.before.last_fire:
             own = [(f.schedule, f.occurrence) for f in self.after.fires if f.occurrence is not None]

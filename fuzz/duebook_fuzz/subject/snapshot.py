@@ -11,7 +11,7 @@ from duebook.core.records import Event, Fire, Holder, Schedule, Session
 from duebook.store import rows
 from duebook.store.rows import Columns, Row
 from duebook.store.transaction import Transaction
-from duebook_fuzz import translate
+from duebook_fuzz.subject import translate
 from duebook_fuzz.trace import Json
 
 R = TypeVar("R")

@@ -2,7 +2,7 @@
 
 from attrs import define
 
-from duebook_fuzz.weather import YEAR_MS
+from duebook_fuzz.generate.config import YEAR_MS
 
 # The wall clock stays between about 2006 and 2050, where every zone in use keeps to quarter hours.
 LOWEST_WALL, HIGHEST_WALL = 36 * YEAR_MS, 80 * YEAR_MS

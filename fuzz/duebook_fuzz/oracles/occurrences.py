@@ -33,7 +33,7 @@ def used_up(schedule: Schedule) -> bool:
     )
 
 
-def occurrences(schedule: Schedule, first: int, last: int) -> Sequence[int] | None:
+def between(schedule: Schedule, first: int, last: int) -> Sequence[int] | None:
     """The occurrences from `first` to `last`, both included. None if a cron range is too long to watch."""
     rule = schedule.plan.rule
     first = max(first, schedule.plan.start or 0)

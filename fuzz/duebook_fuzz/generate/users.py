@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 from random import Random
 from typing import Any
 
+from duebook_fuzz.generate.config import DAY_MS, THEMES, ZONES, Config, clock_changes
+from duebook_fuzz.oracles.occurrences import zone_info
 from duebook_fuzz.trace import Json
-from duebook_fuzz.weather import DAY_MS, THEMES, ZONES, Weather, clock_changes
-from duebook_fuzz.yardstick import zone_info
 from duebook_model import State, to_json
 from duebook_model.records import LAST_INSTANT, Schedule
 
@@ -48,11 +48,11 @@ EDITABLE = (
 )
 
 
-class People:
+class Users:
     """Each public method makes one command, from the state and the wall reading that it will get."""
 
-    def __init__(self, weather: Weather, rng: Random) -> None:
-        self.weather, self.rng = weather, rng
+    def __init__(self, config: Config, rng: Random) -> None:
+        self.config, self.rng = config, rng
         self.sessions = ["s0", "s1"]
         self._sessions_made = 2
 
@@ -113,22 +113,22 @@ class People:
         )
 
     def _uses(self, feature: str, chance: float) -> bool:
-        if feature in THEMES[self.weather.theme].features:
+        if feature in THEMES[self.config.theme].features:
             chance **= 0.35
-        return feature in self.weather.features and self.rng.random() < chance
+        return feature in self.config.features and self.rng.random() < chance
 
     def _errs(self) -> bool:
-        return self.rng.random() < self.weather.mishap_rate
+        return self.rng.random() < self.config.mishap_rate
 
     def _length_ms(self, most_units: int) -> int:
-        return self.rng.randint(1, most_units) * self.weather.unit_ms + self.rng.choice((0, 0, 0, 0, 1, 250))
+        return self.rng.randint(1, most_units) * self.config.unit_ms + self.rng.choice((0, 0, 0, 0, 1, 250))
 
     def _instant(self, wall: int, most_units: int) -> int:
         """Mostly ahead of `wall`. Half of them share a grid, so that due times tie and meet window ends."""
         rng = self.rng
         if rng.random() < 0.1:
             return wall + rng.choice((-1, 0, 1, -self._length_ms(most_units)))
-        return wall + self._length_ms(most_units) - rng.choice((0, wall % self.weather.unit_ms))
+        return wall + self._length_ms(most_units) - rng.choice((0, wall % self.config.unit_ms))
 
     def _schedule(self, state: State, wanted: str = "active") -> tuple[int, Schedule | None]:
         rng = self.rng
@@ -147,12 +147,12 @@ class People:
         return self.rng.randint(max(0, state.last_fire - 4), state.last_fire + 1)
 
     def _rule(self, wall: int) -> Json:
-        rng, unit_ms = self.rng, self.weather.unit_ms
+        rng, unit_ms = self.rng, self.config.unit_ms
         if self._uses("cron", 0.08):
             return self._at_clock_change(wall)
         if self._uses("cron", 0.45 if unit_ms >= 20_000 else 0.1):
             crons = RARE_CRONS if rng.random() < (0.6 if unit_ms > 60_000 else 0.25) else FREQUENT_CRONS
-            zone = self.weather.zone if rng.random() < 0.9 else rng.choice(ZONES)
+            zone = self.config.zone if rng.random() < 0.9 else rng.choice(ZONES)
             return {"kind": "cron", "cron": rng.choice(crons), "zone": zone}
         if rng.random() < 0.6:
             return {"kind": "every", "every_ms": self._length_ms(6)}
@@ -162,7 +162,7 @@ class People:
 
     def _at_clock_change(self, wall: int) -> Json:
         """A fixed time at an edge of a coming gap or fold, or inside it: daily, or on that day of the year."""
-        rng, zone = self.rng, self.weather.zone
+        rng, zone = self.rng, self.config.zone
         change_ms = rng.choice(sorted(clock_changes(zone), key=lambda at: (at < wall - DAY_MS, at))[:3])
         offset = datetime.fromtimestamp(change_ms / 1000 - rng.randrange(2), zone_info(zone)).utcoffset()
         local = datetime.fromtimestamp(change_ms / 1000, UTC) + (offset or timedelta())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import attrs
 from attrs import frozen
 
-from duebook_fuzz.yardstick import QUARTER_MS, zone_info
+from duebook_fuzz.oracles.occurrences import QUARTER_MS, zone_info
 from duebook_model import Limits
 
 DAY_MS = 86_400_000
@@ -64,7 +64,7 @@ THEMES = {
 
 
 @frozen
-class Weather:
+class Config:
     limits: dict[str, int]
     weights: dict[str, float]
     features: frozenset[str]
@@ -78,9 +78,7 @@ class Weather:
     theme: str = "none"
 
 
-def draw_weather(
-    rng: Random, weights: dict[str, float], faults: Iterable[str], clock_faults: bool
-) -> Weather:
+def draw_config(rng: Random, weights: dict[str, float], faults: Iterable[str], clock_faults: bool) -> Config:
     """Some features and faults are left out of each run, so that the others get deep."""
     unit_ms = rng.choice((1_000, 1_000, 20_000, 60_000, 900_000))
     zone = rng.choice(ZONES)
@@ -92,7 +90,7 @@ def draw_weather(
     limits = Limits() if rng.random() < 0.06 else _small_limits(rng, unit_ms)
     if theme_name == "corrections":  # fires must still be in the history when their time comes round again
         limits = attrs.evolve(limits, correction_ms=3 * unit_ms, keep_events=64)
-    return Weather(
+    return Config(
         limits=attrs.asdict(limits),
         weights=drawn,
         features=frozenset(name for name in FEATURES if name in theme.features or rng.random() < 0.7),

@@ -4,10 +4,10 @@ from random import Random
 
 from attrs import define, field
 
-from duebook_fuzz.people import MACHINES, QUEUES, TASKS, TEXTS
-from duebook_fuzz.simtime import Skew
+from duebook_fuzz.generate.clocks import Skew
+from duebook_fuzz.generate.config import Config
+from duebook_fuzz.generate.users import MACHINES, QUEUES, TASKS, TEXTS
 from duebook_fuzz.trace import Json
-from duebook_fuzz.weather import Weather
 
 
 @define(eq=False)
@@ -24,20 +24,20 @@ class Process:
     busy: bool = False  # a host in the middle of a turn
     reopen: bool = False
 
-    def outcomes(self, weather: Weather, rng: Random, chance: float) -> list[Json]:
+    def outcomes(self, config: Config, rng: Random, chance: float) -> list[Json]:
         """Finish each piece of work with this chance. A command mostly waits for a runner to adopt it."""
         outcomes = []
         for work in list(self.work):
             for_a_runner = work["way"] not in ("task", "handover") and not self.name.startswith("runner")
             if rng.random() < (chance / 8 if for_a_runner else chance):
                 self.work.remove(work)
-                outcomes.append(draw_outcome(weather, rng, work))
+                outcomes.append(draw_outcome(config, rng, work))
         return outcomes
 
 
-def draw_outcome(weather: Weather, rng: Random, work: Json) -> Json:
+def draw_outcome(config: Config, rng: Random, work: Json) -> Json:
     outcome = {"fire": work["fire"], "attempt": work["attempt"], "outcome": "ok"}
-    if rng.random() < weather.failure_rate:
+    if rng.random() < config.failure_rate:
         outcome["outcome"] = "failed"
     elif rng.random() < 0.08:
         outcome["outcome"] = "returned"

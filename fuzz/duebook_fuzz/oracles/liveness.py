@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from duebook_fuzz.invariants import OPEN
+from duebook_fuzz.oracles.invariants import OPEN
 from duebook_fuzz.trace import Json, Move, require
 from duebook_model import State
 
 LEASE_MS = 60_000
 
 
-def calm_down(state: State, last: Move, play: Callable[[Move], tuple[State, Json | None]]) -> None:
+def run_without_faults(state: State, last: Move, play: Callable[[Move], tuple[State, Json | None]]) -> None:
     """Go on from the last move without faults, until nothing is left to start; then nothing may be open.
 
     The old holders stay silent, users resume what is paused, and one worker and a host for each session

@@ -13,10 +13,10 @@ import apsw
 from duebook.core import clocks, planning
 from duebook.report.audit.whole import audit
 from duebook.store.transaction import Transaction
-from duebook_fuzz.adapter import Adapter, GivenClock
-from duebook_fuzz.derived import check_derived
 from duebook_fuzz.run import Subject
-from duebook_fuzz.snapshot import Snapshot
+from duebook_fuzz.subject.adapter import Adapter, GivenClock
+from duebook_fuzz.subject.derived import check_derived
+from duebook_fuzz.subject.snapshot import Snapshot
 from duebook_fuzz.trace import Failure, Json, Move
 from duebook_model import State
 

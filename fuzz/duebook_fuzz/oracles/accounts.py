@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from attrs import evolve
 
-from duebook_fuzz import yardstick
+from duebook_fuzz.oracles import occurrences
 from duebook_fuzz.trace import require
 from duebook_model.records import Event, Schedule
 
 if TYPE_CHECKING:
-    from duebook_fuzz.invariants import Change
+    from duebook_fuzz.oracles.invariants import Change
 
 
 def check_accounts(change: Change) -> None:
@@ -45,10 +45,10 @@ def _tile(change: Change, old: Schedule, new: Schedule, spans: list[Event]) -> N
     for span in _unnested(spans):
         first, last = span.first or 0, span.last or 0
         require(cursor < first <= last, "I3", "an occurrence is accounted for twice", span)
-        require(not yardstick.occurrences(old, cursor + 1, first - 1), "I4", "occurrences lost before", span)
-        ends = yardstick.occurrences(old, first, first) and yardstick.occurrences(old, last, last)
+        require(not occurrences.between(old, cursor + 1, first - 1), "I4", "occurrences lost before", span)
+        ends = occurrences.between(old, first, first) and occurrences.between(old, last, last)
         require(ends, "I4", "a span does not start and end on occurrences", span)
-        if (inside := yardstick.occurrences(old, first, last)) is not None:
+        if (inside := occurrences.between(old, first, last)) is not None:
             capped = old.plan.rule.kind == "cron" and change.limits.count_cap <= (span.count or 0) <= len(
                 inside
             )
@@ -56,8 +56,8 @@ def _tile(change: Change, old: Schedule, new: Schedule, spans: list[Event]) -> N
         _judge_lateness(change, old, span)
         cursor = last
     if "edited" in kinds:
-        if old.state == "active" and not yardstick.used_up(old) and not change.corrected:
-            left = yardstick.occurrences(old, cursor + 1, change.wall - yardstick.offset_ms(old))
+        if old.state == "active" and not occurrences.used_up(old) and not change.corrected:
+            left = occurrences.between(old, cursor + 1, change.wall - occurrences.offset_ms(old))
             require(not left, "I4", "an edit lost past occurrences", old)
         require(new.cursor >= min(cursor, change.after.mark), "I3", "an edit moved the cursor back", new)
     elif "resumed" in kinds:
@@ -74,7 +74,7 @@ def _judge_lateness(change: Change, schedule: Schedule, span: Event) -> None:
     since = min(
         [change.wall] + [sweep.since for sweep in sweeps if abs(change.wall - sweep.seen) <= grace_ms]
     )
-    timely_from = since - grace_ms - yardstick.offset_ms(schedule)
+    timely_from = since - grace_ms - occurrences.offset_ms(schedule)
     if span.reason == "missed":
         right = schedule.plan.missed == "skip" and (span.last or 0) < timely_from
         require(right, "I4", "an occurrence that is owed was skipped as missed", span)

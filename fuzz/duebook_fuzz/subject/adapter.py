@@ -8,7 +8,7 @@ from duebook.core.records import Holder, Outcome
 from duebook.engine.operations import Operations
 from duebook.errors import Refused
 from duebook.store import open_store
-from duebook_fuzz import translate
+from duebook_fuzz.subject import translate
 from duebook_fuzz.trace import Json
 
 

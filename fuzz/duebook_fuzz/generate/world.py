@@ -8,11 +8,11 @@ from collections.abc import Callable
 from itertools import accumulate
 from random import Random
 
-from duebook_fuzz.people import People
-from duebook_fuzz.processes import Process, draw_offer, draw_outcome
-from duebook_fuzz.simtime import HIGHEST_WALL, LOWEST_WALL, SimulatedTime, Skew
+from duebook_fuzz.generate.clocks import HIGHEST_WALL, LOWEST_WALL, SimulatedTime, Skew
+from duebook_fuzz.generate.config import DAY_MS, YEAR_MS, clock_changes, draw_config
+from duebook_fuzz.generate.processes import Process, draw_offer, draw_outcome
+from duebook_fuzz.generate.users import Users
 from duebook_fuzz.trace import Json, Move
-from duebook_fuzz.weather import DAY_MS, YEAR_MS, clock_changes, draw_weather
 from duebook_model import State
 from duebook_model.lifecycle import next_due
 from duebook_model.records import COMMAND_WAYS
@@ -45,9 +45,9 @@ WEIGHTS = USER_WEIGHTS | ROUTINE_WEIGHTS | FAULT_WEIGHTS | CLOCK_FAULT_WEIGHTS
 class World:
     def __init__(self, rng: Random, clock_faults: bool = True) -> None:
         self.rng = rng
-        self.weather = draw_weather(rng, WEIGHTS, FAULT_WEIGHTS | CLOCK_FAULT_WEIGHTS, clock_faults)
-        self.people = People(self.weather, rng)
-        self.time = SimulatedTime(self.weather.start_ms, rng.choice((0, 5_000, DAY_MS)))
+        self.config = draw_config(rng, WEIGHTS, FAULT_WEIGHTS | CLOCK_FAULT_WEIGHTS, clock_faults)
+        self.users = Users(self.config, rng)
+        self.time = SimulatedTime(self.config.start_ms, rng.choice((0, 5_000, DAY_MS)))
         self.state = State()
         self.user = Process("user")
         self.workers = [Process(f"worker{index}") for index in range(rng.randint(1, 3))]
@@ -56,7 +56,7 @@ class World:
         self.holders = self.workers + self.hosts + self.runners
         self._processes = {process.name: process for process in (self.user, *self.holders)}
         self._names = [name for name in WEIGHTS if clock_faults or name not in CLOCK_FAULT_WEIGHTS]
-        self._odds = list(accumulate(self.weather.weights[name] for name in self._names))
+        self._odds = list(accumulate(self.config.weights[name] for name in self._names))
         self._born = 0
         self._attempts: deque[Json] = deque(maxlen=8)  # recent ones, to settle again or out of turn
         self._aim: int | None = None  # the wall reading that the next command is to get
@@ -76,7 +76,7 @@ class World:
         """Let one of `WEIGHTS` happen."""
         if name in USER_WEIGHTS:
             return self._use(name)
-        if name in CLOCK_FAULT_WEIGHTS and not self.weather.clock_faults:
+        if name in CLOCK_FAULT_WEIGHTS and not self.config.clock_faults:
             return None
         happening: Callable[[], Move | None] = getattr(self, name)
         return happening()
@@ -105,14 +105,12 @@ class World:
     def work(self) -> Move | None:
         if not (worker := self._awake(self.workers)):
             return None
-        sweeps = (
-            (0, 1, 1, 2) if self.weather.theme in ("backlog", "windows") else (0, 1, 1, 2, 50, 50, 50, 50)
-        )
+        sweeps = (0, 1, 1, 2) if self.config.theme in ("backlog", "windows") else (0, 1, 1, 2, 50, 50, 50, 50)
         return self._step(worker, {"sweep": self.rng.choice(sweeps)})
 
     def host(self) -> Move | None:
         rng = self.rng
-        if "prompts" not in self.weather.features or not (host := self._awake(self.hosts)):
+        if "prompts" not in self.config.features or not (host := self._awake(self.hosts)):
             return None
         host.busy ^= rng.random() < 0.25
         return self._step(host, {"boundary": rng.choice((None, "step", "tool")) if host.busy else "idle"})
@@ -155,12 +153,12 @@ class World:
         """A command under the id of another holder, which may be of another kind."""
         if not self.state.holders:
             return None
-        command = {"holder": self.rng.choice(self.state.holders).id, "lease_ms": self.weather.unit_ms}
+        command = {"holder": self.rng.choice(self.state.holders).id, "lease_ms": self.config.unit_ms}
         if self.rng.random() < 0.3:
             return self._move(
                 self.user, {"command": "adopt", **command, "fire": self.state.last_fire, "attempt": 1}
             )
-        session = self.rng.choice((None, self.people.some_session()))
+        session = self.rng.choice((None, self.users.some_session()))
         # Each kind ignores one of `sweep` and `boundary`.
         return self._move(
             self.user, {"command": "step", **command, "session": session, "sweep": 1, "boundary": "idle"}
@@ -169,7 +167,7 @@ class World:
     # Time
 
     def tick(self) -> None:
-        self.time.now += self.rng.choice((1, self.weather.unit_ms // 4, self.weather.unit_ms, self._units(3)))
+        self.time.now += self.rng.choice((1, self.config.unit_ms // 4, self.config.unit_ms, self._units(3)))
 
     def outage(self) -> None:
         self._pass(self.rng.choice((self._units(30), self._units(300), self._size_ms())))
@@ -241,7 +239,7 @@ class World:
 
     def land_on_clock_change(self) -> None:
         before_ms = self.rng.choice((0, 0, 60_000, 1_800_000, 3_600_000, -1_800_000))
-        self._aim = self.rng.choice(clock_changes(self.weather.zone)) - before_ms + self._nudge()
+        self._aim = self.rng.choice(clock_changes(self.config.zone)) - before_ms + self._nudge()
 
     def suspend(self) -> None:
         self._notes.append(f"the machine sleeps for {self.time.step_wall(self._size_ms()):,} ms")
@@ -258,7 +256,7 @@ class World:
     # The parts of happenings
 
     def _units(self, most: int) -> int:
-        return self.rng.randint(1, most) * self.weather.unit_ms
+        return self.rng.randint(1, most) * self.config.unit_ms
 
     def _nudge(self) -> int:
         return self.rng.choice((-1, 0, 0, 1))
@@ -272,7 +270,7 @@ class World:
         )
 
     def _mishap(self) -> bool:
-        return self.rng.random() < self.weather.mishap_rate
+        return self.rng.random() < self.config.mishap_rate
 
     def _pass(self, time_ms: int) -> None:
         if time_ms > 0 and self.time.wall(Skew()) + time_ms < HIGHEST_WALL:
@@ -283,8 +281,8 @@ class World:
         # Holders are released in the order of their ids, which must not follow their kind, case or a locale.
         process.holder = f"{self.rng.choice('aBé')}{self._born}.{process.name}"
         process.work, process.stalled_until = [], 0
-        process.session = self.people.some_session() if process in self.hosts else None
-        process.lease_ms = self.rng.choice((2, 6, 20, 60)) * self.weather.unit_ms
+        process.session = self.users.some_session() if process in self.hosts else None
+        process.lease_ms = self.rng.choice((2, 6, 20, 60)) * self.config.unit_ms
         return process
 
     def _kill(self, process: Process) -> None:
@@ -302,29 +300,29 @@ class World:
 
     def _use(self, name: str) -> Move | None:
         going = sum(not schedule.ended for schedule in self.state.schedules)
-        if going < self.weather.crowd and self.rng.random() < 0.5:
+        if going < self.config.crowd and self.rng.random() < 0.5:
             name = "add"
-        elif name == "add" and going >= self.weather.crowd and self.rng.random() < 0.8:
+        elif name == "add" and going >= self.config.crowd and self.rng.random() < 0.8:
             return None
-        elif name == "add" and going > self.weather.crowd + 1:
+        elif name == "add" and going > self.config.crowd + 1:
             name = "delete"
         self._take_aim(self.user)
         waiting = [fire.schedule for fire in self.state.fires if fire.state == "waiting"]
-        if len(waiting) > 5 * self.weather.crowd and self.rng.random() < 0.5:
+        if len(waiting) > 5 * self.config.crowd and self.rng.random() < 0.5:
             # A long queue that nobody serves slows every step and shows nothing new.
             return self._move(self.user, {"command": "delete", "id": self.rng.choice(waiting)})
-        return self._move(self.user, getattr(self.people, name)(self.state, self.time.wall(self.user.skew)))
+        return self._move(self.user, getattr(self.users, name)(self.state, self.time.wall(self.user.skew)))
 
     def _as(self, process: Process, command: str) -> Json:
         return {"command": command, "holder": process.holder, "lease_ms": process.lease_ms}
 
     def _outcomes(self, process: Process, chance: float) -> list[Json]:
-        outcomes = process.outcomes(self.weather, self.rng, chance)
+        outcomes = process.outcomes(self.config, self.rng, chance)
         if (again := [work for work in process.work if work["attempt"] > 1]) and self.rng.random() < 0.2:
             work = self.rng.choice(again)  # its attempt before comes back late
-            outcomes.append(draw_outcome(self.weather, self.rng, work | {"attempt": work["attempt"] - 1}))
+            outcomes.append(draw_outcome(self.config, self.rng, work | {"attempt": work["attempt"] - 1}))
         if self._attempts and self._mishap():
-            stale = draw_outcome(self.weather, self.rng, self.rng.choice(self._attempts))
+            stale = draw_outcome(self.config, self.rng, self.rng.choice(self._attempts))
             outcomes.insert(self.rng.randint(0, len(outcomes)), stale)
         return outcomes
 
@@ -351,9 +349,9 @@ class World:
         if self._aim is None:
             return
         gap_ms = self._aim - self.time.wall(process.skew)
-        if gap_ms < 40 * self.weather.unit_ms or not self.weather.clock_faults:
+        if gap_ms < 40 * self.config.unit_ms or not self.config.clock_faults:
             self._pass(gap_ms)
-        if self.weather.clock_faults and (
+        if self.config.clock_faults and (
             by_ms := self.time.step_wall(self._aim - self.time.wall(process.skew))
         ):
             self._notes.append(f"the wall clock steps by {by_ms:+,} ms")
@@ -364,10 +362,10 @@ class World:
         time, rng = self.time, self.rng
         move = Move(process.name, command, time.wall(process.skew), time.steady, time.now, time.boot)
         waited_ms = time.now - self._earlier[0]
-        if self.weather.clock_faults and waited_ms and self._earlier[1] == time.boot and rng.random() < 0.1:
+        if self.config.clock_faults and waited_ms and self._earlier[1] == time.boot and rng.random() < 0.1:
             # This process began to wait for the lock before the latest move, and a tick, went ahead of it.
             move.early = [move.wall - waited_ms, move.steady - waited_ms]
-        if rng.random() < self.weather.mishap_rate * (2 if command.get("outcomes") else 0.5):
+        if rng.random() < self.config.mishap_rate * (2 if command.get("outcomes") else 0.5):
             move.crash_at_commit = rng.choice((1, 1, 2))
         move.peek = command["command"] == "step" and not command.get("outcomes") and rng.random() < 0.3
         move.reopen, process.reopen = process.reopen, False

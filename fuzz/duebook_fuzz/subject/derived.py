@@ -2,7 +2,7 @@
 
 from duebook.core.plan import lane_for
 from duebook.core.records import HELD, INBOX, NEVER
-from duebook_fuzz.snapshot import Snapshot
+from duebook_fuzz.subject.snapshot import Snapshot
 from duebook_fuzz.trace import Failure
 from duebook_model import Clocks, State, leases, lifecycle
 from duebook_model.draft import Draft
