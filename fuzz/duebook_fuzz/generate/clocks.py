@@ -4,7 +4,7 @@ from attrs import define
 
 from duebook_fuzz.generate.config import YEAR_MS
 
-# The wall clock stays between about 2006 and 2050, where every zone in use keeps to quarter hours.
+# Steps keep the wall clock between about 2006 and 2050, where every zone in use keeps to quarter hours.
 LOWEST_WALL, HIGHEST_WALL = 36 * YEAR_MS, 80 * YEAR_MS
 
 
@@ -26,7 +26,7 @@ class SimulatedTime:
 
     def wall(self, skew: Skew) -> int:
         drift_ms = (self.now - skew.drifting_since) * skew.drift_ppm // 1_000_000
-        return self.wall_at_start + self.now + skew.offset_ms + drift_ms
+        return max(0, self.wall_at_start + self.now + skew.offset_ms + drift_ms)
 
     @property
     def steady(self) -> int:

@@ -39,6 +39,7 @@ FEATURES = (
     "auto-pause",
     "alarms",
     "checks",
+    "long retries",
 )
 
 
@@ -59,6 +60,9 @@ THEMES = {
     "failures": Theme(("alarms", "auto-pause"), (("resume", 3), ("pause", 4)), failure_rate=0.7),
     "sessions": Theme(("prompts", "alarms"), (("session", 4), ("leave", 4), ("stop", 3), ("add", 2))),
     "corrections": Theme((), (("land_on_threshold", 10), ("land", 2), ("step_wall", 2)), crowd=3),
+    "wrong clocks": Theme(("windows",), (("misread", 8),), crowd=4),
+    "deploys": Theme(("queues", "keys"), (("deploy", 5), ("crash", 2)), failure_rate=0.5),
+    "retries": Theme(("long retries",), (("land", 3), ("work", 2)), crowd=2, failure_rate=0.97),
     "backlog": Theme(("queues",), (("tick", 1.5), ("work", 2)), crowd=7),
 }
 

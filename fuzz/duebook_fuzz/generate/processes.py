@@ -6,7 +6,8 @@ from attrs import define, field
 
 from duebook_fuzz.generate.clocks import Skew
 from duebook_fuzz.generate.config import Config
-from duebook_fuzz.generate.users import MACHINES, QUEUES, TASKS, TEXTS
+from duebook_fuzz.generate.releases import Release
+from duebook_fuzz.generate.users import MACHINES, TEXTS
 from duebook_fuzz.trace import Json
 
 
@@ -18,6 +19,7 @@ class Process:
     holder: str | None = None  # None while nothing runs here
     session: str | None = None
     lease_ms: int = 0
+    release: Release = field(factory=Release)  # the one that it was started with
     skew: Skew = field(factory=Skew)
     work: list[Json] = field(factory=list)  # the attempts that it was given and has not settled
     stalled_until: int = 0
@@ -52,22 +54,21 @@ def draw_outcome(config: Config, rng: Random, work: Json) -> Json:
     return outcome
 
 
-def draw_offer(rng: Random) -> Json | None:
+def draw_offer(rng: Random, release: Release) -> Json | None:
     luck = rng.random()
     if luck < 0.1:
         return None
     if luck < 0.45:
         return {
-            "tasks": dict.fromkeys(TASKS, 1),
+            "tasks": dict.fromkeys(release.tasks, 1),
             "machine": "*",
             "command_cost": 1,
-            "rooms": {},
-            "other_room": 8,
+            **rng.choice(({"other_room": 8}, {"rooms": dict.fromkeys(release.queues, 8)})),
         }
     return {
-        "tasks": {name: rng.choice((1, 1, 2, 3)) for name in TASKS if rng.random() < 0.8},
+        "tasks": {name: rng.choice((1, 1, 2, 3)) for name in release.tasks if rng.random() < 0.8},
         "machine": rng.choice((None, "*", *MACHINES)),
         "command_cost": rng.choice((1, 1, 2)),
-        "rooms": {queue: rng.randrange(5) for queue in QUEUES if rng.random() < 0.4},
+        "rooms": {queue: rng.randrange(5) for queue in release.queues if rng.random() < 0.4},
         "other_room": rng.randrange(5),
     }

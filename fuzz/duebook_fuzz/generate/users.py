@@ -5,13 +5,12 @@ from random import Random
 from typing import Any
 
 from duebook_fuzz.generate.config import DAY_MS, THEMES, ZONES, Config, clock_changes
+from duebook_fuzz.generate.releases import Release
 from duebook_fuzz.oracles.occurrences import zone_info
 from duebook_fuzz.trace import Json
 from duebook_model import State, to_json
 from duebook_model.records import LAST_INSTANT, Schedule
 
-TASKS = ("a", "b", "c")
-QUEUES = ("default", "mail", "slow")
 MACHINES = ("", "m1", "m2")
 OWNERS = (None, None, "ann", "bob")
 KEYS = ("app:a", "app:b", "App:a", "a_p:a", "x", "", "app:\U0010ffff", "app;")
@@ -54,6 +53,7 @@ class Users:
     def __init__(self, config: Config, rng: Random) -> None:
         self.config, self.rng = config, rng
         self.sessions = ["s0", "s1"]
+        self.release = Release()
         self._sessions_made = 2
 
     def add(self, state: State, wall: int) -> Json:
@@ -67,6 +67,21 @@ class Users:
     def edit(self, state: State, wall: int) -> Json:
         id, schedule = self._schedule(state)
         return {"command": "edit", "id": id, "changes": self._changes(schedule, wall)}
+
+    def declare(self, state: State, wall: int) -> Json:
+        """Bring a schedule up to the present release, by its key if it has one. With none left behind, edit any."""
+        behind = self.behind_release(state)
+        if not behind:
+            return self.edit(state, wall)
+        schedule = self.rng.choice(behind)
+        plan = to_json(schedule.plan)
+        plan["action"] |= self.release.changes_to(schedule.plan.action)
+        if schedule.plan.key is None:
+            return {"command": "edit", "id": schedule.id, "changes": {"action": plan["action"]}}
+        return {"command": "add", "plans": [plan], "scope": None}
+
+    def behind_release(self, state: State) -> list[Schedule]:
+        return [s for s in state.schedules if not s.ended and self.release.changes_to(s.plan.action)]
 
     def pause(self, state: State, wall: int) -> Json:
         return {"command": "pause", "id": self._schedule(state)[0]}
@@ -127,7 +142,7 @@ class Users:
         """Mostly ahead of `wall`. Half of them share a grid, so that due times tie and meet window ends."""
         rng = self.rng
         if rng.random() < 0.1:
-            return wall + rng.choice((-1, 0, 1, -self._length_ms(most_units)))
+            return max(0, wall + rng.choice((-1, 0, 1, -self._length_ms(most_units))))
         return wall + self._length_ms(most_units) - rng.choice((0, wall % self.config.unit_ms))
 
     def _schedule(self, state: State, wanted: str = "active") -> tuple[int, Schedule | None]:
@@ -172,7 +187,7 @@ class Users:
 
     def _action(self, session: str | None, checked: bool = False) -> Json:
         rng = self.rng
-        action: Json = {"kind": "task", "target": rng.choice(TASKS)}
+        action: Json = {"kind": "task", "target": rng.choice(self.release.tasks)}
         if session is not None:
             delivery = rng.choice(("followup", "followup", "steer", "interrupt"))
             action = {"kind": "prompt", "target": session, "delivery": delivery}
@@ -182,12 +197,13 @@ class Users:
             action |= {"check": rng.choice(("success", "change")), "until_success": rng.random() < 0.4}
         if action["kind"] != "task" and rng.random() < 0.3:
             action["machine"] = rng.choice(MACHINES)
-        if self._uses("queues", 0.6):
-            action["queue"] = rng.choice(QUEUES)
+        queue = rng.choice(self.release.queues) if self._uses("queues", 0.6) else self.release.queues[0]
+        if queue != "default":
+            action["queue"] = queue
         backoff_ms = rng.choice((0, 1_000, self._length_ms(3)))
         return action | {
             "payload": rng.choice(TEXTS),
-            "retries": rng.choice((0, 0, 1, 3)),
+            "retries": 80 if self._uses("long retries", 0.03) else rng.choice((0, 0, 1, 3)),
             "backoff_ms": backoff_ms,
         }
 
@@ -257,6 +273,15 @@ class Users:
             plan | {"key": rng.choice(KEYS), "owner": rng.choice(OWNERS)} if self._uses("keys", 0.5) else plan
         )
 
+    def _one_part_of_action(self, plan: Json, fresh: Json) -> Json:
+        """A store that compares actions by parts can forget one, which a wholly new action would not show."""
+        name = self.rng.choice(("action", "action", "on_failure")) if plan["on_failure"] else "action"
+        parts = [part for part in fresh["action"] if part not in ("kind", "target", "check")]
+        if plan[name]["kind"] == fresh["action"]["kind"] and name == "action":
+            parts = list(fresh["action"])
+        part = self.rng.choice(parts)
+        return {name: plan[name] | {part: fresh["action"][part]}}
+
     def _changes(self, schedule: Schedule | None, wall: int) -> Json:
         """One to three fields, from a fresh plan or, to change nothing, from the schedule's own."""
         if schedule is None:
@@ -267,5 +292,7 @@ class Users:
             source = to_json(schedule.plan)
         elif self._errs():
             return self._mistake(wall, EDITABLE)
+        elif self.rng.random() < 0.25:
+            return self._one_part_of_action(to_json(schedule.plan), source)
         names = self.rng.sample(("rule", "rule", *EDITABLE), self.rng.randint(1, 3))
         return {name: source.get(name) for name in names}

@@ -30,10 +30,11 @@ USER_WEIGHTS = {
     "stop": 0.25,
 }
 ROUTINE_WEIGHTS = {"tick": 22.0, "land": 9, "work": 26, "host": 14, "run": 9, "renew": 3, "leave": 1.2}
-FAULT_WEIGHTS = {"crash": 1.5, "stall": 0.7, "land_on_lease": 1.5, "outage": 0.5, "pose": 0.3}
+FAULT_WEIGHTS = {"crash": 1.5, "stall": 0.7, "land_on_lease": 1.5, "outage": 0.5, "pose": 0.3, "deploy": 0.4}
 CLOCK_FAULT_WEIGHTS = {
     "step_wall": 1.5,
     "skew": 0.5,
+    "misread": 0.4,
     "land_on_threshold": 0.5,
     "land_on_clock_change": 0.3,
     "suspend": 0.3,
@@ -63,11 +64,17 @@ class World:
         self._earlier = (0, 0)  # (now, boot) before the latest move
         self._notes: list[str] = []
         self._retry: Move | None = None
+        self._declarations = 0  # how many commands a deploy may still send
+        self._wrong_readings = 0  # how many commands are still to get the wrong time
+        self._right_wall_at_start = 0
 
     def next_move(self) -> Move:
         if retry := self._retry:
             self._retry = None
             return self._move(self._processes[retry.process], retry.command)
+        if self._declarations and self.rng.random() < 0.6 and self.users.behind_release(self.state):
+            self._declarations -= 1
+            return self._move(self.user, self.users.declare(self.state, self.time.wall(self.user.skew)))
         while not (move := self.happen(self.rng.choices(self._names, cum_weights=self._odds)[0])):
             pass
         return move
@@ -216,6 +223,28 @@ class World:
         process = self.rng.choice(self.holders)
         process.stalled_until = self.time.now + process.lease_ms + self._units(3)
 
+    def deploy(self) -> None:
+        """Most workers start again with the new release, while its schedules are declared one by one."""
+        self.users.release = self.users.release.successor(self.rng)
+        self._declarations = len(self.users.behind_release(self.state)) + 1
+        self._notes.append(f"{self.users.release} is deployed")
+        for worker in self.workers:
+            if self.rng.random() < 0.8:
+                self._kill(worker)
+
+    def misread(self) -> None:
+        """For a few commands the wall clock says 1970, as after a flat battery, or a false future."""
+        if self._wrong_readings:
+            return
+        rng, time = self.rng, self.time
+        self._wrong_readings, self._right_wall_at_start = rng.choice((1, 1, 2, 4, 8)), time.wall_at_start
+        if rng.random() < 0.4:
+            time.wall_at_start = rng.choice((0, 1, time.steady)) - time.now
+            self._notes.append("the wall clock says 1970")
+        else:
+            by_ms = time.step_wall(self.state.limits.correction_ms + self._size_ms())
+            self._notes.append(f"the wall clock is {by_ms:,} ms fast")
+
     def step_wall(self) -> None:
         by_ms = self.time.step_wall(self.rng.choice((-1, 1)) * self._size_ms())
         self._notes.append(f"the wall clock steps by {by_ms:+,} ms")
@@ -280,7 +309,7 @@ class World:
         self._born += 1
         # Holders are released in the order of their ids, which must not follow their kind, case or a locale.
         process.holder = f"{self.rng.choice('aBé')}{self._born}.{process.name}"
-        process.work, process.stalled_until = [], 0
+        process.work, process.stalled_until, process.release = [], 0, self.users.release
         process.session = self.users.some_session() if process in self.hosts else None
         process.lease_ms = self.rng.choice((2, 6, 20, 60)) * self.config.unit_ms
         return process
@@ -340,7 +369,7 @@ class World:
             "outcomes": self._outcomes(process, 0.65),
             "dead": [id for id in proved if id not in running],
             "alive": [id for id in proved if id in running],
-            "offer": draw_offer(rng),
+            "offer": draw_offer(rng, process.release),
         }
         return self._move(process, self._as(process, "step") | fields)
 
@@ -371,4 +400,9 @@ class World:
         move.reopen, process.reopen = process.reopen, False
         move.notes, self._notes = self._notes, []
         self._earlier = (max(0, time.now - 1), time.boot)
+        if self._wrong_readings:
+            self._wrong_readings -= 1
+            if not self._wrong_readings:
+                time.wall_at_start = self._right_wall_at_start
+                self._notes.append("the wall clock is right again")
         return move
