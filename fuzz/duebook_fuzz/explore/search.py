@@ -16,6 +16,7 @@ from duebook_fuzz.explore import happenings
 from duebook_fuzz.explore.happenings import PROCESSES, REBOOT_MS, Call, Happenings, Node, routine, upsets
 from duebook_fuzz.explore.worlds import LEASE_MS, LIMITS, MOST_TICKS, START_MS, TICK_MS, WORLDS, setup
 from duebook_fuzz.oracles import invariants
+from duebook_fuzz.oracles.change import OPEN
 from duebook_fuzz.oracles.liveness import run_without_faults
 from duebook_fuzz.trace import Failure, Json, Move, Trace, require
 from duebook_model import Clocks, Limits, State, command_from_json
@@ -92,9 +93,7 @@ def _without_history(state: State) -> State:
 
 
 def _finished(state: State) -> bool:
-    return all(each.ended for each in state.schedules) and not any(
-        fire.state in invariants.OPEN for fire in state.fires
-    )
+    return all(each.ended for each in state.schedules) and not any(fire.state in OPEN for fire in state.fires)
 
 
 def _move(process: str, command: Json, node: Node) -> Move:

@@ -1,18 +1,13 @@
 """I3, I4 and I9: the spans that a command logged tile the range that each cursor passed over."""
 
-from __future__ import annotations
-
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from attrs import evolve
 
 from duebook_fuzz.oracles import occurrences
+from duebook_fuzz.oracles.change import Change
 from duebook_fuzz.trace import require
 from duebook_model.records import Event, Schedule
-
-if TYPE_CHECKING:
-    from duebook_fuzz.oracles.invariants import Change
 
 
 def check_accounts(change: Change) -> None:

@@ -8,12 +8,10 @@ from attrs import evolve
 
 from duebook_fuzz.oracles import occurrences
 from duebook_fuzz.oracles.accounts import check_accounts
+from duebook_fuzz.oracles.change import OPEN, ORDINARY, UNENDED, Change
 from duebook_fuzz.trace import Json, Move, require
 from duebook_model.records import Fire, State
 
-OPEN = ("waiting", "running")
-UNENDED = ("active", "paused")
-ORDINARY = ("occurrence", "triggered")
 HANDED_AT = {"followup": ("idle",), "steer": ("idle", "step"), "interrupt": ("idle", "step", "tool")}
 
 # For each kind of event about a fire: the states that it may find, and the state that it leaves.
@@ -40,7 +38,7 @@ def check(before: State, move: Move, reply: Json, after: State) -> None:
     if "error" in reply:
         require(after == before, "I11", "a refused command changed the state", reply)
         return
-    change = Change(before, move, reply, after)
+    change = _Invariants(before, move, reply, after)
     change.log_grows()
     change.leases()
     change.fenced()
@@ -57,26 +55,7 @@ def check(before: State, move: Move, reply: Json, after: State) -> None:
             check_accounts(change)
 
 
-class Change:
-    """What one accepted command did."""
-
-    def __init__(self, before: State, move: Move, reply: Json, after: State) -> None:
-        self.before, self.after, self.move, self.reply = before, after, move, reply
-        self.command, self.wall, self.limits = move.command, move.wall, before.limits
-        self.old_fires = old_fires = {fire.id: fire for fire in before.fires}
-        self.old_schedules = old_schedules = {schedule.id: schedule for schedule in before.schedules}
-        self.fires = {fire.id: fire for fire in after.fires}
-        self.schedules = {schedule.id: schedule for schedule in after.schedules}
-        self.old_holders = {holder.id: holder for holder in before.holders}
-        self.holders = {holder.id: holder for holder in after.holders}
-        self.sessions = {session.id: session for session in after.sessions}
-        self.changed_fires = [f for f in after.fires if (old := old_fires.get(f.id)) is not f and old != f]
-        self.changed_schedules = [
-            s for s in after.schedules if (was := old_schedules.get(s.id)) is not s and was != s
-        ]
-        self.events = after.events[max(0, len(after.events) - after.last_event + before.last_event) :]
-        self.corrected = move.wall < before.mark - before.limits.correction_ms
-
+class _Invariants(Change):
     def log_grows(self) -> None:
         before, after = self.before, self.after
         kept = after.events[: len(after.events) - len(self.events)]

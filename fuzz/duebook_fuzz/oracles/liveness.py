@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from duebook_fuzz.oracles.invariants import OPEN
+from duebook_fuzz.oracles.change import OPEN
 from duebook_fuzz.trace import Json, Move, require
 from duebook_model import State
 
