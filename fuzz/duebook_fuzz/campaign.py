@@ -55,6 +55,9 @@ def fuzz(
                         world.observe(move, *run.play(move))
                     if len(run.state.events) > MOST_EVENTS or time.monotonic() - started > seconds:
                         break
+                for move in world.rush():
+                    if allows(move.command):
+                        world.observe(move, *run.play(move))
                 run.finish()
             except Failure as failure:
                 tally.finding = Finding(seed, failure, run.trace)

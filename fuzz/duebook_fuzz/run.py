@@ -30,7 +30,7 @@ class Subject:
         """For how many milliseconds this step would do nothing but renew its lease."""
         return 0
 
-    def inspect(self, state: State) -> None:
+    def inspect(self, move: Move, reply: Json, state: State) -> None:
         """Raise `Failure` if something outside the specification's state disagrees with it."""
 
     def audit(self) -> None:
@@ -103,7 +103,7 @@ class Run:
         found, expected = _guarded("the subject", subject.state), self._json(after)
         if found != expected:
             raise Failure("state", difference("state", expected, found))
-        subject.inspect(after)
+        subject.inspect(move, reply, after)
 
     def _check_peek(self, move: Move, command: Command, wait_ms: int) -> None:
         """A holder that is told to sleep would find nothing to do, neither at once nor at the last moment."""

@@ -13,7 +13,11 @@ Json = dict[str, Any]
 
 
 class Failure(AssertionError):
-    """An oracle found a fault. The oracle is `reply`, `state`, `derived`, `peek`, `audit`, `error` or I1 to I11."""
+    """An oracle found a fault.
+
+    The oracle is an invariant (I1), a promise (P2), a difference from the model (`reply`, `state`), a fault of
+    the product beside the model's state (`derived`, `details`, `ring`, `peek`, `audit`), or an `error`.
+    """
 
     def __init__(self, oracle: str, detail: str) -> None:
         super().__init__(oracle, detail)

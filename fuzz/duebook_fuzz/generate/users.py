@@ -64,6 +64,18 @@ class Users:
         scope = {"owner": rng.choice(OWNERS), "prefix": rng.choice(("", "", "app:", "app:a", "a_p", "%"))}
         return {"command": "add", "plans": plans[rng.randrange(2) :], "scope": scope}
 
+    def add_many(self, state: State, wall: int) -> Json:
+        """A few hundred plans that are due at once, so that nothing refuses the command."""
+        plans = [
+            {
+                "rule": {"kind": "once", "after_ms": 0},
+                "action": self._action(None),
+                "key": self.rng.choice((None, f"k{n}")),
+            }
+            for n in range(self.rng.randint(150, 300))
+        ]
+        return {"command": "add", "plans": plans, "scope": None}
+
     def edit(self, state: State, wall: int) -> Json:
         id, schedule = self._schedule(state)
         return {"command": "edit", "id": id, "changes": self._changes(schedule, wall)}

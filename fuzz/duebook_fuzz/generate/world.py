@@ -4,7 +4,7 @@ The world sees the model's state, so that it can aim at boundaries. All chance c
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 from random import Random
 
@@ -41,6 +41,7 @@ CLOCK_FAULT_WEIGHTS = {
     "reboot": 0.3,
 }
 WEIGHTS = USER_WEIGHTS | ROUTINE_WEIGHTS | FAULT_WEIGHTS | CLOCK_FAULT_WEIGHTS
+RUSH_RATE = 0.06
 
 
 class World:
@@ -78,6 +79,21 @@ class World:
         while not (move := self.happen(self.rng.choices(self._names, cum_weights=self._odds)[0])):
             pass
         return move
+
+    def rush(self) -> Iterator[Move]:
+        """Some runs end with batches of a real size, which a store writes by other statements than small ones.
+
+        Each move is to be observed before the next is taken.
+        """
+        if self.rng.random() > RUSH_RATE:
+            return
+        yield self._move(self.user, self.users.add_many(self.state, self.time.wall(self.user.skew)))
+        worker = self._start(self.workers[0])
+        offer = {"tasks": dict.fromkeys(worker.release.tasks, 1), "machine": "*", "other_room": 1_000}
+        for _ in range(3):
+            self.tick()
+            fields = {"sweep": 1_000, "offer": offer, "outcomes": self._outcomes(worker, 0.97)}
+            yield self._move(worker, self._as(worker, "step") | fields)
 
     def happen(self, name: str) -> Move | None:
         """Let one of `WEIGHTS` happen."""

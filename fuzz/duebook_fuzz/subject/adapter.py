@@ -9,6 +9,7 @@ from duebook.engine.operations import Operations
 from duebook.errors import Refused
 from duebook.store import open_store
 from duebook_fuzz.subject import translate
+from duebook_fuzz.subject.details import details_of
 from duebook_fuzz.trace import Json
 
 
@@ -118,4 +119,4 @@ def _probe(step: Json) -> Probe:
 
 
 def _outcomes(command: Json) -> list[Outcome]:
-    return [Outcome(**outcome) for outcome in command.get("outcomes", ())]
+    return [Outcome(**outcome, **details_of(outcome)) for outcome in command.get("outcomes", ())]

@@ -11,11 +11,14 @@ from unittest.mock import patch
 import apsw
 
 from duebook.core import clocks, planning
+from duebook.core.change import Change
 from duebook.report.audit.whole import audit
 from duebook.store.transaction import Transaction
 from duebook_fuzz.run import Subject
 from duebook_fuzz.subject.adapter import Adapter, GivenClock
 from duebook_fuzz.subject.derived import check_derived
+from duebook_fuzz.subject.details import Details
+from duebook_fuzz.subject.rings import Rings
 from duebook_fuzz.subject.snapshot import Snapshot
 from duebook_fuzz.trace import Failure, Json, Move
 from duebook_model import State
@@ -43,7 +46,12 @@ class Connection(Adapter):
     def __init__(self, location: str, clock: WatchfulClock) -> None:
         super().__init__(location, clock)
         self.commits_to_crash = 0
-        write = self.book.store.write
+        self.announced: list[Change] = []  # by its latest command
+        write, announce = self.book.store.write, self.book.store.announce
+
+        def noted_announce(change: Change, sender: str | None) -> None:
+            self.announced.append(change)
+            announce(change, sender)
 
         def mortal_write(work: Callable[[Transaction], Any], *holder: Any, **named: Any) -> Any:
             def mortal_work(transaction: Transaction) -> Any:
@@ -56,6 +64,7 @@ class Connection(Adapter):
             return write(mortal_work, *holder, **named)
 
         self.book.store.write = mortal_write  # type: ignore[method-assign]
+        self.book.store.announce = noted_announce  # type: ignore[method-assign]
 
 
 class Product(Subject):
@@ -63,7 +72,7 @@ class Product(Subject):
         """With a PostgreSQL URL, the store is a new schema on that server. Otherwise it is a new file."""
         self._connections: dict[str, Connection] = {}
         self._snapshot = Snapshot()
-        self._with_output: set[int] = set()
+        self._rings = Rings()
         with ExitStack() as stack:
             self._location, locked = stack.enter_context(_schema(url) if url else _file())
             # The product pages through long lists. Under small limits its pages are small too, so that they turn.
@@ -72,6 +81,7 @@ class Product(Subject):
             self._clock = WatchfulClock(locked)
             self._observer = stack.enter_context(closing(Adapter(self._location)))
             self._observer.configure(limits)
+            self._details = Details(self._observer.book)
             self._cleanup = stack.pop_all()
 
     def close(self) -> None:
@@ -88,6 +98,7 @@ class Product(Subject):
         if move.reopen and move.process in self._connections:
             self._connections.pop(move.process).close()
         connection = self._connection(move.process)
+        connection.announced.clear()
         connection.commits_to_crash, self._clock.early = move.crash_at_commit, move.early
         try:
             return connection.call(move.command, move.wall, move.steady)
@@ -102,25 +113,14 @@ class Product(Subject):
     def state(self) -> Json:
         return self._observer.book.store.read(self._snapshot.read)
 
-    def inspect(self, state: State) -> None:
+    def inspect(self, move: Move, reply: Json, state: State) -> None:
         if self._snapshot.changed:
+            fires = self._snapshot.fires.records
             check_derived(self._snapshot, state)
-            self._check_output(state)
-
-    def _check_output(self, state: State) -> None:
-        """Each job writes some output, which must last just as long as its fire."""
-        book = self._observer.book
-        for fire in state.fires:
-            if fire.way == "job" and fire.state == "running" and fire.id not in self._with_output:
-                book.append_output(fire.id, fire.attempt, 1, b"output")
-                self._with_output.add(fire.id)
-        if self._with_output:
-            self._with_output &= {fire.id for fire in state.fires}
-            found = book.store.read(lambda t: t.query("SELECT fire_id FROM output ORDER BY fire_id"))
-            if [id for (id,) in found] != sorted(self._with_output):
-                raise Failure(
-                    "derived", f"fires {sorted(self._with_output)} wrote output, and {found} have it"
-                )
+            self._details.check(move, reply, fires)
+            self._rings.check(
+                self._connection(move.process).announced, self._snapshot.schedules.records, fires
+            )
 
     def audit(self) -> None:
         self._observer.clock.readings = self._clock.readings
