@@ -1,7 +1,7 @@
 """Make a failing trace short: drop moves, then parts of moves, while the same oracle still fails."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -26,19 +26,29 @@ Origin = tuple[int, str, int]
 def shrink(
     trace: Trace, failure: Failure, opener: Opener | None, seconds: float = 30
 ) -> tuple[Trace, Failure]:
-    deadline = time.monotonic() + seconds
-    # Only a failure that the moves alone do not show needs the calm at the end.
+    # Only a failure that the moves alone do not show needs the fault-free finish.
     finish = replay(trace, opener, finish=False)[0] is None
 
-    def still_fails(moves: list[Move], limits: dict[str, int]) -> bool:
-        nonlocal trace, failure
-        if time.monotonic() > deadline:
-            return False
-        found, played = replay(Trace(limits, moves), opener, finish)
+    def failing_part(candidate: Trace) -> Trace | None:
+        nonlocal failure
+        found, played = replay(candidate, opener, finish)
         if found is None or found.oracle != failure.oracle:
-            return False
-        trace, failure = Trace(limits, moves[: len(played.moves)]), found
-        return True
+            return None
+        failure = found
+        return Trace(candidate.limits, candidate.moves[: len(played.moves)])
+
+    return shrink_while(trace, failing_part, seconds), failure
+
+
+def shrink_while(trace: Trace, telling_part: Callable[[Trace], Trace | None], seconds: float) -> Trace:
+    """`telling_part` gives as much of a trace as shows what is looked for, or None if it does not show."""
+    deadline = time.monotonic() + seconds
+
+    def still_shows(moves: list[Move], limits: dict[str, int]) -> bool:
+        nonlocal trace
+        found = telling_part(Trace(limits, moves)) if time.monotonic() < deadline else None
+        trace = found or trace
+        return found is not None
 
     progress = True
     while progress:
@@ -48,18 +58,18 @@ def shrink(
             index = len(trace.moves)
             while index > 0 and time.monotonic() < deadline:
                 index = max(0, min(index, len(trace.moves)) - size)
-                still_fails(_without(trace, range(index, index + size)), trace.limits)
+                still_shows(_without(trace, range(index, index + size)), trace.limits)
             size //= 2
         for name in list(trace.limits):
-            still_fails(trace.moves, {key: value for key, value in trace.limits.items() if key != name})
+            still_shows(trace.moves, {key: value for key, value in trace.limits.items() if key != name})
         for index in reversed(range(len(trace.moves))):
             while index < len(trace.moves) and any(
-                still_fails([*trace.moves[:index], simpler, *trace.moves[index + 1 :]], trace.limits)
+                still_shows([*trace.moves[:index], simpler, *trace.moves[index + 1 :]], trace.limits)
                 for simpler in _simpler_moves(trace.moves[index])
             ):
                 pass
         progress = trace != before
-    return trace, failure
+    return trace
 
 
 def _simpler_moves(move: Move) -> Iterator[Move]:

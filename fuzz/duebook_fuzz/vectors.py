@@ -8,7 +8,7 @@ import duebook_model
 from duebook_fuzz.port.levels import LEVELS, level_of
 from duebook_fuzz.port.protocol import VERSION, move_from, move_json
 from duebook_fuzz.run import Run
-from duebook_fuzz.trace import Json, Trace
+from duebook_fuzz.trace import Failure, Json, Trace
 from duebook_model import to_json
 from duebook_model.draft import Marks
 
@@ -50,7 +50,10 @@ def _vector(name: str, trace: Trace, total: Marks | None) -> str:
     with Run(trace.limits, marks=marks) as run:
         steps = []
         for move in trace.moves:
-            _, reply = run.play(move)
+            try:
+                _, reply = run.play(move)
+            except Failure as failure:
+                raise Failure(failure.oracle, f"in {name}, {failure.detail}") from None
             steps.append(move_json(move) | {"reply": reply})
     if total is not None:
         total.update(marks)

@@ -10,9 +10,10 @@ from duebook_fuzz import vectors
 from duebook_fuzz.cli import CannotRun
 from duebook_fuzz.commands.replay import load_trace
 from duebook_fuzz.diagram import redrawn
+from duebook_fuzz.harvest import harvest
 from duebook_fuzz.oracles.coverage import unreached
 from duebook_fuzz.port.levels import LEVELS
-from duebook_fuzz.trace import Failure
+from duebook_fuzz.trace import Failure, Trace
 from duebook_model.draft import Marks
 
 
@@ -25,7 +26,10 @@ from duebook_model.draft import Marks
     multiple=True,
     help="Make a vector of a trace that `fuzz` saved, named after its file. Implies --write.",
 )
-def command(write: bool, added: tuple[Path, ...]) -> None:
+@click.option(
+    "--find", is_flag=True, help="Fuzz for a vector of each mark that none reaches. Implies --write."
+)
+def command(write: bool, added: tuple[Path, ...], find: bool) -> None:
     """Check that the test vectors and SPEC.md's diagrams say what the model says, and reach all its rules."""
     try:
         traces = {level: vectors.load(level) for level in LEVELS}
@@ -34,21 +38,30 @@ def command(write: bool, added: tuple[Path, ...]) -> None:
     for file in added:
         trace = load_trace(file)
         traces[vectors.level_for(trace)][file.stem] = trace
-    marks: Marks = Counter()
-    try:
-        texts = {vectors.path_of(level): vectors.render(level, traces[level], marks) for level in LEVELS}
-    except Failure as failure:
-        raise click.ClickException(f"The model fails on a vector. {failure}") from None
+    for mark, trace in harvest(set(unreached(_rendered(traces)[1]))) if find else ():
+        traces[vectors.level_for(trace)][mark.replace(" > ", " to ").replace(" ", "-")] = trace
+    write = write or find or bool(added)
+    texts, marks = _rendered(traces)
     if (spec := vectors.FOLDER.parent / "SPEC.md").exists():
         texts[spec] = redrawn(spec.read_text(encoding="utf-8"))
     stale = [path for path, text in texts.items() if path.read_text(encoding="utf-8") != text]
     for path in stale:
-        if write or added:
+        if write:
             path.write_text(texts[path], encoding="utf-8", newline="\n")
             click.echo(f"Wrote {path}.")
         else:
             click.echo(f"{path} differs from the model. If the model is right, run this with --write.")
     click.echo(f"{vectors.FOLDER}: {', '.join(f'{len(traces[level])} {level}' for level in LEVELS)} vectors.")
     if missing := unreached(marks):
-        click.echo(f"No vector reaches: {'; '.join(missing)}. Give a trace that does to --add.")
-    sys.exit(1 if missing or (stale and not (write or added)) else 0)
+        click.echo(f"No vector reaches: {'; '.join(missing)}. Use --find, or --add a trace that does.")
+    sys.exit(1 if missing or (stale and not write) else 0)
+
+
+def _rendered(traces: dict[str, dict[str, Trace]]) -> tuple[dict[Path, str], Marks]:
+    marks: Marks = Counter()
+    try:
+        return {
+            vectors.path_of(level): vectors.render(level, traces[level], marks) for level in LEVELS
+        }, marks
+    except Failure as failure:
+        raise click.ClickException(f"The model fails on a vector. {failure}") from None
