@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import attrs
 
+from duebook.agents.owners import owned_session, session_name
 from duebook.core import values
 from duebook.core.claiming import DELIVERIES
 from duebook.core.records import Holder, Offer, Outcome
@@ -62,7 +63,9 @@ def _require_open(book: Operations, session: str) -> None:
     """A stop leaves nothing to wake for, so only the record shows it."""
     record = book.session(session)
     if record is not None and record.stopped:
-        raise Refused("session_stopped", f"Session {quoted(session)} has been stopped. Use a new session.")
+        raise Refused(
+            "session_stopped", f"Session {quoted(session_name(session))} has been stopped. Use a new session."
+        )
 
 
 class Inbox:
@@ -77,6 +80,7 @@ class Inbox:
     ) -> None:
         self.session = values.name(session, "session")
         self._book = book if isinstance(book, Operations) else book.operations
+        self._stored = owned_session(session, None if isinstance(book, Operations) else book._owner)
         self._lease_ms = parse_lease(lease)
         self._lock = threading.RLock()
         self._worker: Worker | None = None
@@ -95,7 +99,7 @@ class Inbox:
                 raise Error("inbox_open", "This inbox is already open.")
             worker = Worker(
                 self._book,
-                session=self.session,
+                session=self._stored,
                 lease_ms=self._lease_ms,
                 grace_s=ADOPTION_S,
                 on_wake=self._ring,
@@ -150,8 +154,8 @@ class Inbox:
     def _is_checking(self, boundary: str) -> bool:
         return any(
             fire.checking and fire.action.delivery in DELIVERIES.get(boundary, ())
-            for schedule in self._book.schedules(session=self.session)
-            if schedule.open and schedule.session == self.session and schedule.terms.action.check
+            for schedule in self._book.schedules(session=self._stored)
+            if schedule.open and schedule.session == self._stored and schedule.terms.action.check
             for fire in self._book.fires(schedule.id, state="running", limit=1)
         )
 
@@ -220,7 +224,7 @@ class Inbox:
             worker = self._open_worker()
             if self._problem is not None:
                 raise self._problem
-            _require_open(self._book, self.session)
+            _require_open(self._book, self._stored)
             if self._unsure:
                 held = self._book.held_by(worker.holder.id)
                 taken = {(fire.id, fire.attempt) for fire in held if fire.way == "handover"}

@@ -77,7 +77,7 @@ def _settings(fire: Fire) -> dict[str, str]:
     if fire.cause is not None:
         settings["DUEBOOK_FAILED_FIRE_ID"] = str(fire.cause)
     if fire.way == "resume":
-        settings |= {"DUEBOOK_RESUMED": "1", "DUEBOOK_SESSION": fire.action.target}
+        settings |= {"DUEBOOK_RESUMED": "1", "DUEBOOK_SESSION": fire.action.target.partition("\x1f")[0]}
     return settings
 
 

@@ -46,9 +46,9 @@ def call(book: Book | Operations, caller: Caller, name: str, arguments: object =
                 "child_session", "A child session owns no schedules. Ask the parent session to do this."
             )
         values.name(caller.session, "session")
-        operations = book.operations if isinstance(book, Book) else book
+        operations, owner = (book.operations, book._owner) if isinstance(book, Book) else (book, None)
         given = Arguments(tool.name, arguments, tool.schema)
-        return {"ok": True, **tool.function(Request(operations, caller, given, operations.now()))}
+        return {"ok": True, **tool.function(Request(operations, caller, given, operations.now(), owner))}
     except Exception as problem:
         return refusal(problem)
 

@@ -79,7 +79,7 @@ def cron_report(request: Request) -> Reply:
     given = request.given
     report = {name: given.text(name, MAX_REPORT_CHARACTERS) for name in ("summary", "error")}
     report["status"] = given.choice("status")
-    fire = request.fire(lambda fire: fire.action.session == request.caller.session)
+    fire = request.fire(lambda fire: fire.action.session == request.session)
     if given.has("task_id") and given.number("task_id") != fire.schedule.id:
         message = (
             f"Fire {fire.id} is of task {fire.schedule.id}, not of task_id {quoted(given.raw('task_id'))}."

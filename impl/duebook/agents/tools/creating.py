@@ -6,6 +6,9 @@ from datetime import timedelta
 from functools import cache
 from typing import Any
 
+import attrs
+
+from duebook.agents.owners import owned_session
 from duebook.agents.tools import limits
 from duebook.agents.tools.listing import echo, warn
 from duebook.agents.tools.request import DEDICATED_PREFIX, Reply, Request, new_session_id
@@ -170,7 +173,7 @@ class _Rehearsed(Exception):
 
 def _dedicate(request: Request, plan: Callable[[str], Plan]) -> str:
     """Open a dedicated session, but only for a plan that the store would take."""
-    book, me = request.book, request.caller.session
+    book, me = request.book, request.session
     if me.startswith(DEDICATED_PREFIX) or any(
         s.creator not in (None, me) for s in book.schedules(session=me, ended=True)
     ):
@@ -179,7 +182,7 @@ def _dedicate(request: Request, plan: Callable[[str], Plan]) -> str:
     def rehearse(transaction: Transaction) -> None:
         change = Change(transaction)
         clocks.read_clock(change)
-        list(planning.add(change, [plan(me)], None))
+        list(planning.add(change, [_owned(request, plan(request.caller.session))], None))
         raise _Rehearsed
 
     if request.caller.open_session is None:
@@ -189,8 +192,22 @@ def _dedicate(request: Request, plan: Callable[[str], Plan]) -> str:
     return request.caller.open_session()
 
 
+def _owned(request: Request, plan: Plan) -> Plan:
+    addressed: Options = {
+        name: attrs.evolve(action, target=owned_session(action.target, request.owner))
+        for name in ("action", "on_failure")
+        if (action := getattr(plan.terms, name)) is not None and action.session is not None
+    }
+    plan.terms, plan.owner, plan.creator = (
+        attrs.evolve(plan.terms, **addressed),
+        request.owner,
+        request.session,
+    )
+    return plan
+
+
 def _add(request: Request, plan: Plan) -> Reply:
-    reply = echo(request, request.book.add([plan])[0][0])
+    reply = echo(request, request.book.add([_owned(request, plan)])[0][0])
     if (plan.terms.action.kind == "job" or plan.terms.action.check) and (problem := _sandbox_problem()):
         warn(reply, f"The command will fail, because it cannot be sandboxed: {problem}")
     return reply

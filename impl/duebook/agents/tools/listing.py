@@ -3,6 +3,7 @@
 import json
 import shlex
 
+from duebook.agents.owners import session_name
 from duebook.agents.tools.request import Reply, Request
 from duebook.core.occurrences import first_after
 from duebook.core.records import Fire, Schedule
@@ -34,7 +35,7 @@ def schedule_list(request: Request) -> Reply:
 
 
 def _listing(request: Request, name: str) -> Reply:
-    book, session, wants_tasks = request.book, request.caller.session, name == "tasks"
+    book, session, wants_tasks = request.book, request.session, name == "tasks"
     one = request.given.has("id")
     found = [request.schedule()] if one else book.schedules(session=session)
     listed = [each for each in found if one or is_cron_task(each) == wants_tasks]
@@ -98,8 +99,8 @@ def _times(request: Request, schedule: Schedule) -> Reply:
         "recurring": terms.kind != "once",
         "start_at": format_instant(schedule.created if terms.start is None else terms.start),
         "window_end": views.instant_json(schedule.end),
-        "created_by": schedule.creator,
-        "session": schedule.session,
+        "created_by": schedule.creator and session_name(schedule.creator),
+        "session": schedule.session and session_name(schedule.session),
         "attach": "creator" if schedule.creator in (None, schedule.session) else "new",
     }
 
@@ -145,8 +146,10 @@ def _fire(fire: Fire, most: int) -> Reply:
 
 def job_output(request: Request) -> Reply:
     def visible(schedule: Schedule) -> bool:
-        """Any session reads a job's output, unless the job belongs to one of an application's users."""
-        return request.owns(schedule) or (schedule.terms.action.kind == "job" and schedule.owner is None)
+        """Any session of the same owner reads a job's output."""
+        return request.owns(schedule) or (
+            schedule.terms.action.kind == "job" and schedule.owner == request.owner
+        )
 
     given = request.given
     if not given.has("fire_id") and not given.has("id"):

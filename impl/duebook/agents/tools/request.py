@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from duebook.agents.owners import owned_session
 from duebook.agents.tools.arguments import Arguments
 from duebook.core.records import Fire, Schedule
 from duebook.engine.operations import Operations
@@ -42,9 +43,15 @@ class Request:
     caller: Caller
     given: Arguments
     now_ms: int
+    owner: str | None
+
+    @property
+    def session(self) -> str:
+        """The caller's session, as the store knows it."""
+        return owned_session(self.caller.session, self.owner)
 
     def owns(self, schedule: Schedule) -> bool:
-        return self.caller.session in (schedule.session, schedule.creator)
+        return self.session in (schedule.session, schedule.creator)
 
     def schedule(self, name: str = "id", visible: Callable[[Schedule], bool] | None = None) -> Schedule:
         """One that is outside the caller's scope is refused exactly as one that does not exist."""
