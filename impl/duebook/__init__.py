@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from duebook.time.manual import ManualClock as ManualClock
     from duebook.work.attempt import Attempt as Attempt
     from duebook.work.attempt import current as current
-    from duebook.work.kinds import Job as Job
-    from duebook.work.kinds import Prompt as Prompt
+    from duebook.work.job import Job as Job
+    from duebook.work.prompt import Prompt as Prompt
     from duebook.work.task import Task as Task
     from duebook.work.task import task as task
 
@@ -40,7 +40,8 @@ _HOMES = {
     "plans": ("Plan",),
     "report.upcoming": ("upcoming",),
     "report.views": ("Fire", "Schedule"),
-    "work.kinds": ("Job", "Prompt"),
+    "work.job": ("Job",),
+    "work.prompt": ("Prompt",),
     "errors": ("Error", "Refused", "StoreError", "StoreUnavailable"),
     "time.manual": ("ManualClock",),
 }

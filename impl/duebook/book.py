@@ -8,17 +8,18 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from duebook.core import records, values
+from duebook import values
+from duebook.core import records
 from duebook.core.change import by_id, no_fire, no_schedule
 from duebook.engine.group_commit import GroupCommit
 from duebook.engine.operations import Operations
 from duebook.engine.paging import each_schedule
 from duebook.errors import Refused, StoreError, quoted
 from duebook.handle import Handle
-from duebook.options import EDIT_OPTIONS, RULES, Options
-from duebook.plans import Plan
+from duebook.options import RULES, AddOptions, DeferOptions, Duration, EditOptions, takes
+from duebook.plans import PYTHON, Door, Plan, for_owner
 from duebook.report.coverage import warnings_for
 from duebook.report.views import Fire, Schedule, event_json
 from duebook.store import open_store
@@ -27,7 +28,7 @@ from duebook.time.durations import parse_duration
 from duebook.time.instants import to_datetime
 from duebook.time.manual import ManualClock
 from duebook.work.kinds import Work
-from duebook.work.task import Duration, Task, TaskSet
+from duebook.work.task import Task, TaskSet
 
 if TYPE_CHECKING:
     from duebook.worker.serving import Serving
@@ -60,16 +61,16 @@ class Book:
     """Safe to share between threads, and to open before a fork. A call that changes anything returns after the
     change is on disk."""
 
-    def __init__(self, operations: Operations) -> None:
-        self.operations = operations
+    def __init__(self, engine: Operations) -> None:
+        self._engine = engine
         self.tasks = TaskSet()
         self._owner: str | None = None
-        self._adding = GroupCommit(operations.add)
-        self._advise = partial(warnings_for, operations)
+        self._adding = GroupCommit(engine.add)
+        self._advise = partial(warnings_for, engine)
         self._servings = _Servings()
 
     def __repr__(self) -> str:
-        return f"<Book {self.operations.store.shown}>"
+        return f"<Book {self.location}>"
 
     def __enter__(self) -> Self:
         return self
@@ -86,7 +87,7 @@ class Book:
         def finish() -> None:
             for serving in servings:
                 serving.wait()
-            self.operations.close()
+            self._engine.close()
 
         if any(serving.waits_for_caller() for serving in servings):
             threading.Thread(target=finish, name="duebook-close", daemon=True).start()
@@ -107,24 +108,45 @@ class Book:
         from duebook.engine.enlisting import enlisted
 
         view = copy.copy(self)
-        view.operations = enlisted(self.operations, connection)
-        view._adding, view._servings = GroupCommit(view.operations.add), _Servings()
+        view._engine = enlisted(self._engine, connection)
+        view._adding, view._servings = GroupCommit(view._engine.add), _Servings()
         return view
+
+    @property
+    def operations(self) -> Operations:
+        return self._engine
+
+    @property
+    def location(self) -> str:
+        """The store's path or URL, without its password."""
+        return self._engine.store.shown
+
+    @property
+    def owner(self) -> str | None:
+        """Whom `for_owner` made this book for."""
+        return self._owner
 
     def now(self) -> datetime:
         """By the store's clock."""
-        return to_datetime(self.operations.now())
+        return to_datetime(self._engine.now())
+
+    def now_ms(self) -> int:
+        return self._engine.now()
 
     # Adding
 
-    def add(self, work: Work, /, **options: Any) -> Schedule:
+    @takes(AddOptions)
+    def add(self, work: Work, /, **options: Unpack[AddOptions]) -> Schedule:
         """Schedule a task, `Job` or `Prompt` with one of `at`, `after`, `every` and `cron`; see docs/python.md."""
-        record, change = self._adding.add(self._admit([Plan(work, **options)])[0])
+        return self.add_plan(Plan(work, **options))
+
+    def add_plan(self, plan: Plan) -> Schedule:
+        record, change = self._adding.add(self._admit([plan])[0])
         return Schedule(record, self._advise, change)
 
     def add_many(self, plans: Iterable[Plan]) -> list[int]:
         """All or none, in one transaction. Returns their ids."""
-        return self.operations.add_in_bulk(self._admit(_listed(plans)))
+        return self._engine.add_in_bulk(self._admit(_listed(plans)))
 
     def declare(self, prefix: str, plans: Iterable[Plan]) -> list[Schedule]:
         """Make the schedules whose keys start with `prefix` exactly these, in one transaction."""
@@ -137,24 +159,26 @@ class Book:
             if plan.owner != self._owner:
                 advice = "Declare it through book.for_owner(...)."
                 raise Refused("wrong_owner", f"A declared plan has the owner {quoted(plan.owner)}. {advice}")
-        added = self.operations.add(admitted, (self._owner, prefix))
+        added = self._engine.add(admitted, (self._owner, prefix))
         return [Schedule(record, self._advise, change) for record, change in added]
 
     def declared(self, prefix: str) -> list[Schedule]:
         """The active and paused schedules whose keys start with `prefix`, oldest first."""
         scope = self._owner, values.name(prefix, "prefix")
-        found = self.operations.store.read(lambda transaction: transaction.prefixed(*scope))
+        found = self._engine.store.read(lambda transaction: transaction.prefixed(*scope))
         return [self._view(record) for record in sorted(found, key=by_id) if not record.ended]
 
-    def defer(self, work: Work, /, **options: Any) -> Handle:
+    @takes(DeferOptions)
+    def defer(self, work: Work, /, **options: Unpack[DeferOptions]) -> Handle:
         """Run once: now, or `after` or `at`. With a `key`, asking again returns the first handle."""
-        if options.get("every") is not None or options.get("cron") is not None:
-            raise Refused("invalid_selector", "defer runs once. Use add for every and cron.")
-        if all(options.get(name) is None for name in RULES):
+        named = [name for name in RULES if not values.is_blank(options.get(name))]
+        if not named:
             options["after"] = 0
-        if options.get("at") is not None and (first := self._fired_already(Plan(work, **options))):
-            return Handle(self, first.id)
-        return Handle(self, self.add(work, **options).id)
+        elif named[-1] in ("every", "cron"):
+            raise Refused("invalid_selector", "defer runs once. Use add for every and cron.")
+        plan = Plan(work, **options)
+        first = self._fired_already(plan) if plan.at is not None else None
+        return Handle(self, (first or self.add_plan(plan)).id)
 
     def _fired_already(self, plan: Plan) -> Schedule | None:
         """A repeated request works its `at` out afresh, which must not make it other work."""
@@ -168,17 +192,18 @@ class Book:
     def handle(self, schedule: ScheduleId) -> Handle:
         return Handle(self, self.schedule(schedule).id)
 
-    def _admit(self, plans: list[Plan]) -> list[Plan]:
-        if stranger := [plan for plan in plans if not isinstance(plan, Plan)][:1]:
+    def _admit(self, given: list[Plan]) -> list[Plan]:
+        if stranger := [plan for plan in given if not isinstance(plan, Plan)][:1]:
             raise Refused("invalid_plan", f"{quoted(stranger[0])} is not a duebook.Plan.")
-        for work in {plan.work for plan in plans} | {plan.alarm for plan in plans if plan.alarm}:
+        self._serve({plan.work for plan in given} | {plan.alarm for plan in given if plan.alarm})
+        if self._owner is None and not any(plan.owner for plan in given):
+            return given
+        return [for_owner(plan, owner) if (owner := self._own(plan.owner)) else plan for plan in given]
+
+    def _serve(self, works: Iterable[object]) -> None:
+        for work in works:
             if isinstance(work, Task):
                 self.tasks.include(work)
-        if self._owner is not None:
-            plans = [copy.copy(plan) for plan in plans]
-            for plan in plans:
-                plan.owner = self._own(plan.owner)
-        return plans
 
     def _own(self, owner: str | None) -> str | None:
         if self._owner is not None and owner not in (None, self._owner):
@@ -188,7 +213,7 @@ class Book:
     # Reading
 
     def schedule(self, schedule: ScheduleId) -> Schedule:
-        record = self.operations.schedule(_number(schedule, "schedule"))
+        record = self._engine.schedule(_number(schedule, "schedule"))
         if self._owner is not None and record.owner != self._owner:
             raise no_schedule(record.id)
         return self._view(record)
@@ -198,22 +223,21 @@ class Book:
     ) -> list[Schedule]:
         """The active and paused ones, soonest first; with `all`, also the ended ones, newest first."""
         return [
-            self._view(record)
-            for record in self.operations.schedules(**self._filters(all, owner, key, limit))
+            self._view(record) for record in self._engine.schedules(**self._filters(all, owner, key, limit))
         ]
 
     def each_schedule(
         self, *, all: bool = False, owner: str | None = None, key: str | None = None, limit: int | None = None
     ) -> Iterator[Schedule]:
         """`schedules`, read a page at a time."""
-        return map(self._view, each_schedule(self.operations, **self._filters(all, owner, key, limit)))
+        return map(self._view, each_schedule(self._engine, **self._filters(all, owner, key, limit)))
 
     def _filters(self, ended: bool, owner: str | None, key: str | None, limit: int | None) -> dict[str, Any]:
         owner, key = values.optional_name(owner, "owner"), values.optional_name(key, "key")
         return {"ended": ended, "owner": self._own(owner), "key": key, "limit": _limit(limit)}
 
     def fire(self, fire: FireId) -> Fire:
-        record = self.operations.fire(_number(fire, "fire"))
+        record = self._engine.fire(_number(fire, "fire"))
         if self._owner is not None and record.schedule.owner != self._owner:
             raise no_fire(record.id)
         return Fire(record)
@@ -221,69 +245,62 @@ class Book:
     def fires(self, schedule: ScheduleId | None = None, *, limit: int | None = None) -> list[Fire]:
         """Newest first."""
         if schedule is None:
-            return [Fire(record) for record in self.operations.fires(owner=self._owner, limit=_limit(limit))]
-        return [Fire(record) for record in self.operations.fires(self._id(schedule), limit=_limit(limit))]
+            return [Fire(record) for record in self._engine.fires(owner=self._owner, limit=_limit(limit))]
+        return [Fire(record) for record in self._engine.fires(self._id(schedule), limit=_limit(limit))]
 
     def events(self, schedule: ScheduleId | None = None, *, limit: int | None = None) -> list[dict[str, Any]]:
         """Newest first, as `duebook events --json` gives them."""
         if schedule is None and self._owner is not None:
             raise Refused("wrong_owner", "The whole log is not one owner's to read. Name a schedule.")
         schedule_id = None if schedule is None else self._id(schedule)
-        return [event_json(event) for event in self.operations.events(schedule_id, limit=_limit(limit))]
+        return [event_json(event) for event in self._engine.events(schedule_id, limit=_limit(limit))]
 
     def output(self, fire: FireId) -> bytes:
         """What a job or a check has written so far."""
         from duebook.work.output import Transcript
 
-        return Transcript(self.operations, self.fire(fire).id).more()
+        return Transcript(self._engine, self.fire(fire).id).more()
 
     # Changing
 
-    def edit(
-        self, schedule: ScheduleId, /, *, fields: Mapping[str, str] | None = None, **options: Any
-    ) -> Schedule:
-        """Change what is named and keep the rest. None clears an option. `action=` gives other work."""
-        return self.edit_with(schedule, lambda old: options, fields)
+    @takes(EditOptions)
+    def edit(self, schedule: ScheduleId, /, **options: Unpack[EditOptions]) -> Schedule:
+        """Change what is named and keep the rest. None puts an option back to its default."""
+        return self.edit_with(schedule, lambda old: options)
 
     def edit_with(
-        self,
-        schedule: ScheduleId,
-        options_for: Callable[[Schedule], Mapping[str, Any]],
-        fields: Mapping[str, str] | None = None,
+        self, schedule: ScheduleId, options_for: Callable[[Schedule], Mapping[str, Any]], door: Door = PYTHON
     ) -> Schedule:
         """`edit` with options that depend on the schedule. It is locked meanwhile, so no other edit is lost."""
 
         def changes(record: records.Schedule) -> dict[str, Any]:
             options = options_for(self._view(record))
-            read = Options(options, EDIT_OPTIONS, fields)
-            for work in (options.get("action"), options.get("on_failure")):
-                if isinstance(work, Task):
-                    self.tasks.include(work)
-            return read.changes(record, self.tasks.by_name())
+            self._serve([options.get("action"), options.get("on_failure")])
+            return door.changes(record.plan, options, self.tasks.by_name())
 
-        return self._view(self.operations.edit(self._id(schedule), changes))
+        return self._view(self._engine.edit(self._id(schedule), changes))
 
     def pause(self, schedule: ScheduleId) -> Schedule:
-        return self._view(self.operations.pause(self._id(schedule)))
+        return self._view(self._engine.pause(self._id(schedule)))
 
     def resume(self, schedule: ScheduleId) -> Schedule:
-        return self._view(self.operations.resume(self._id(schedule)))
+        return self._view(self._engine.resume(self._id(schedule)))
 
     def trigger(self, schedule: ScheduleId) -> Fire:
         """Make one extra fire now. The schedule's own times stay as they are."""
-        return Fire(self.operations.trigger(self._id(schedule)))
+        return Fire(self._engine.trigger(self._id(schedule)))
 
     def delete(self, schedule: ScheduleId) -> bool:
         """Cancel it and its waiting fires; a running one finishes. False if it had already ended."""
-        return self.operations.delete(self._id(schedule))
+        return self._engine.delete(self._id(schedule))
 
     def cancel(self, fire: FireId) -> None:
         """Cancel one waiting fire."""
-        self.operations.cancel(self.fire(fire).id)
+        self._engine.cancel(self.fire(fire).id)
 
     def keep_history(self, events: int) -> None:
         """Set how many events the store keeps, for every process. A fire takes about three."""
-        self.operations.configure(keep_events=values.count(events, "events", 1000))
+        self._engine.configure(keep_events=values.count(events, "events", 1000))
 
     def _id(self, schedule: ScheduleId) -> int:
         return _number(schedule, "schedule") if self._owner is None else self.schedule(schedule).id
@@ -303,7 +320,7 @@ class Book:
         """A worker to use with `with` or `async with`. `Serving` lists the options."""
         from duebook.worker.serving import Serving
 
-        serving = Serving(self.operations, self.tasks, self._servings, **options)
+        serving = Serving(self._engine, self.tasks, self._servings, **options)
         if folder is not None:
             try:
                 self.activate(folder)
@@ -343,7 +360,7 @@ class Book:
 
     def advance(self, duration: Duration) -> None:
         """With a `ManualClock`: let this much time pass, running each fire at its time."""
-        clock = self.operations.store.clock
+        clock = self._engine.store.clock
         if not isinstance(clock, ManualClock):
             raise Refused("no_manual_clock", "advance needs duebook.open(..., clock=duebook.ManualClock()).")
         target_ms = clock.wall_ms + parse_duration(duration, "duration")

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from duebook.errors import Error
+from duebook.options import Duration
 from duebook.report.views import Fire, Schedule
 from duebook.time.durations import parse_duration
-from duebook.work.task import Duration
 
 if TYPE_CHECKING:
     from duebook.book import Book
@@ -38,7 +38,7 @@ class Handle:
         return hash(self._identity())
 
     def _identity(self) -> tuple[str, int]:
-        return self._book.operations.store.shown, self.id
+        return self._book.location, self.id
 
     def _look(self) -> tuple[Schedule, Fire | None]:
         """A fire that was triggered by hand is an extra one, and says nothing of the deferred call."""

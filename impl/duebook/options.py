@@ -1,195 +1,305 @@
-"""The options of `add` and `edit`, read once for every front door.
+"""The one table of a schedule's options.
 
-`fields` maps an option to the name that the user typed, such as `after` to `--in`, for messages.
+Each row is a field of a `TypedDict`, so the table is also the signature of `add`, `defer`, `edit`, `Plan` and `Cron`.
+The command line makes its flags from it, and the views show what it says. A row needs only a kind and a sentence:
+
+    team: Annotated[str | None, Option(NAME, "The team that looks after it.")]
 """
 
-import json
-from collections.abc import Mapping
-from datetime import datetime
-from typing import Any
+import inspect
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta, tzinfo
+from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar
 
 import attrs
 
-from duebook.core import values
-from duebook.core.plan import MISSED_POLICIES, OVERLAP_POLICIES, Action
+from duebook import values
+from duebook.core.plan import MISSED_POLICIES, OVERLAP_POLICIES
 from duebook.core.planning import MAX_JITTER_MS, MIN_INTERVAL_MS
 from duebook.core.records import Schedule
 from duebook.errors import Refused, quoted
-from duebook.time.durations import parse_duration
-from duebook.time.instants import from_datetime, parse_instant
+from duebook.time.durations import format_duration, parse_duration
+from duebook.time.instants import format_human, format_instant, from_datetime, parse_end, parse_instant
 from duebook.time.zones import parse_zone
-from duebook.work.kinds import DELIVERIES, Job, action_of, payload_of, prompt_text
-from duebook.work.task import Task, refuse_unknown, timeout_ms
+from duebook.work.kinds import Work
+from duebook.work.prompt import DELIVERIES, MODES, prompt_text
+from duebook.work.task import timeout_ms
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+Duration = timedelta | float | str
+Instant = datetime | str
+
+
+class Context(NamedTuple):
+    """What a value's meaning may depend on.
+
+    `typed_at_ms` is set when the values are text that a person typed just then. `"3"` is then a count, and `"17:30"`
+    is the next 17:30, or as an end the first one after `start_ms`.
+    """
+
+    zone: str | None = None
+    typed_at_ms: int | None = None
+    start_ms: int = 0
+
+
+class Kind(NamedTuple):
+    """A kind of value: how it is read, given the name by which its user knows the option, and how it is shown."""
+
+    metavar: str
+    read: Callable[[Any, str, Context], Any]
+    to_json: Callable[[Any], object] = lambda value: value
+    to_words: Callable[[Any, str], str] = lambda value, zone: str(value)
+    json_suffix: str = ""
+
+
+def _plain(read: Callable[[Any, str], object]) -> Callable[[Any, str, Context], object]:
+    return lambda value, field, context: read(value, field)
+
+
+def _instant(value: object, field: str, context: Context) -> int:
+    if isinstance(value, datetime):
+        return from_datetime(value, field)
+    return parse_instant(value, context.zone, field, context.typed_at_ms)
+
+
+def _end(value: object, field: str, context: Context) -> int:
+    if isinstance(value, str) and context.typed_at_ms is not None:
+        return parse_end(value, context.zone or "UTC", field, context.typed_at_ms, context.start_ms)
+    return _instant(value, field, context)
+
+
+def _interval(value: object, field: str) -> int:
+    if (every_ms := parse_duration(value, field)) < MIN_INTERVAL_MS:
+        raise Refused("frequency_too_high", f"{field} {quoted(value)} is too short. Give 1s or more.")
+    return every_ms
+
+
+def _cron(value: object, field: str, context: Context) -> str:
+    from duebook.time.cron.rule import parse_cron  # only those who give a cron rule pay for this import
+
+    return parse_cron(value, context.zone or "UTC", field).expression
+
+
+def _jitter(value: object, field: str) -> int:
+    if (jitter_ms := parse_duration(value, field)) > MAX_JITTER_MS:
+        raise Refused("invalid_policy", f"{field} {quoted(value)} is over 24h.")
+    return jitter_ms
+
+
+def _flag(value: object, field: str) -> bool:
+    if not isinstance(value, bool):
+        raise Refused("invalid_policy", f"{field} {quoted(value)} must be true or false.")
+    return value
+
+
+def _seconds(ms: int) -> float:
+    return ms // 1000 if ms % 1000 == 0 else ms / 1000
+
+
+def _length(read: Callable[[Any, str], object]) -> Kind:
+    return Kind("D", _plain(read), _seconds, lambda ms, zone: format_duration(ms) if ms else "", "_seconds")
+
+
+def count(least: int, words: str = "{}") -> Kind:
+    def read(value: object, field: str, context: Context) -> int:
+        return values.count(
+            value if context.typed_at_ms is None else values.typed_number(value), field, least
+        )
+
+    return Kind("N", read, to_words=lambda number, zone: words.format(number))
+
+
+def choice(choices: Sequence[str]) -> Kind:
+    return Kind("P", lambda value, field, context: values.choice(value, field, choices))
+
+
+NAME = Kind("NAME", _plain(values.optional_name))
+DURATION = _length(parse_duration)
+INSTANT = Kind("T", _instant, format_instant, format_human)
+AS_GIVEN = Kind("", lambda value, field, context: value)
+"""For work and arguments, which `duebook.work` checks as it encodes them."""
+
+
+@attrs.frozen
+class Option:
+    """One row of the table.
+
+    `stored` is the field that holds it: `plan.FIELD`, `terms.FIELD` or `action.FIELD`. Without one it is a note,
+    which is kept and shown and which no rule reads. `flag`, `json` and `heading` are what it is called on the
+    command line, in JSON and in `duebook show`; each comes from its name unless it is given, and blank leaves it out.
+    If it `clears`, an edit can put it back to its default, which is that of its field.
+    """
+
+    kind: Kind
+    help: str
+    stored: str = "notes.{name}"
+    flag: str = "--{dashed}"
+    json: str = "{name}{suffix}"
+    heading: str = "{heading}"
+    clears: bool = True
+
+    def named(self, name: str) -> "Option":
+        forms = {
+            "name": name,
+            "dashed": name.replace("_", "-"),
+            "suffix": self.kind.json_suffix,
+            "heading": name.replace("_", " ").capitalize(),
+        }
+        texts = {each: getattr(self, each).format(**forms) for each in ("stored", "flag", "json", "heading")}
+        return attrs.evolve(self, **texts)
+
+    def value_in(self, schedule: Schedule) -> Any:
+        record, _, field = self.stored.partition(".")
+        terms = schedule.terms
+        if record == "notes":
+            return terms.notes.get(field)
+        return getattr({"plan": schedule, "terms": terms, "action": terms.action}[record], field)
+
+
+def _rule(kind: Kind, help: str, stored: str, flag: str = "--{dashed}") -> Option:
+    """A schedule has exactly one rule, which the views put in words as a whole."""
+    return Option(kind, help, stored, flag, json="", heading="", clears=False)
+
+
+def _of_work(kind: Kind, help: str, clears: bool = False) -> Option:
+    """A part of the work, which has its own encoding, its own flags and its own view."""
+    return Option(kind, help, stored="", flag="", json="", heading="", clears=clears)
+
+
+# fmt: off
+class CronOptions(TypedDict, total=False):
+    """The policies, which every call takes."""
+
+    tz: Annotated[str | tzinfo | None, Option(
+        Kind("ZONE", _plain(parse_zone)), "The zone of the rule and of local times.",
+        "terms.zone", json="zone", heading="", clears=False)]
+    label: Annotated[str | None, Option(
+        NAME, "A name for people.", "terms.label")]
+    queue: Annotated[str | None, Option(
+        Kind("Q", _plain(values.queue_name)), "The queue in which it runs.", "action.queue")]
+    missed: Annotated[str | None, Option(
+        choice(MISSED_POLICIES), "After downtime: latest (one fire; the default), all or skip.", "terms.missed")]
+    overlap: Annotated[str | None, Option(
+        choice(OVERLAP_POLICIES), "While a fire is open: coalesce (one more waits; the default) or allow.",
+        "terms.overlap")]
+    jitter: Annotated[Duration | None, Option(
+        _length(_jitter), "Put its fires off by a fixed amount, up to this.", "terms.jitter_ms")]
+    max_retries: Annotated[int | None, Option(
+        count(0), "Attempts after a failure. Default: 0 for a command.",
+        "action.retries", flag="--retries", json="retries", heading="Retries")]
+    backoff: Annotated[Duration | None, Option(
+        DURATION, "The wait before the first retry. It doubles, up to an hour.", "action.backoff_ms")]
+    timeout: Annotated[Duration | None, Option(
+        _length(timeout_ms), "The longest that an attempt may run.", "action.timeout_ms")]
+    pause_after: Annotated[int | None, Option(
+        count(1, "{} failures in a row"), "Pause after this many failed fires in a row.", "terms.pause_after")]
+    on_failure: Annotated[Work | None, _of_work(
+        AS_GIVEN, "Work to do when a fire has failed.", clears=True)]
+    principal: Annotated[str | None, Option(
+        NAME, "Whom its task acts for.", "action.principal")]
+
+
+class _OnceOptions(CronOptions, total=False):
+    arguments: Annotated[dict[str, Any] | None, _of_work(
+        AS_GIVEN, "A task's arguments.", clears=True)]
+    at: Annotated[Instant | None, _rule(
+        INSTANT, "Once, at a time such as 17:30, 'tomorrow 9am' or 2030-03-01T09:00.", "plan.at")]
+    after: Annotated[Duration | None, _rule(
+        DURATION, "Once, after a duration such as 90s, 10m, 1h30m or 7d.", "terms.after_ms", flag="--in")]
+    until: Annotated[Instant | None, Option(
+        INSTANT._replace(read=_end), "End at this time.", "plan.end", heading="")]
+    duration: Annotated[Duration | None, Option(
+        DURATION, "End after this long.", "terms.for_ms", flag="--for", json="", heading="")]
+    times: Annotated[int | None, Option(
+        count(1), "End after this many fires.", "terms.times", heading="")]
+
+
+class _RecurringOptions(TypedDict, total=False):
+    every: Annotated[Duration | None, _rule(
+        _length(_interval), "At this interval.", "terms.every_ms")]
+    cron: Annotated[str | None, _rule(
+        Kind("EXPR", _cron), "By a cron rule such as '0 9 * * 1-5'.", "terms.cron")]
+
+
+class DeferOptions(_OnceOptions, total=False):
+    """The rows here say which schedule it is, so no edit changes them."""
+
+    start: Annotated[Instant | None, Option(
+        INSTANT, "Not before this time.", "terms.start", flag="--from", heading="")]
+    key: Annotated[str | None, Option(
+        NAME, "A unique name. Adding it again changes that schedule and makes no second.", "plan.key")]
+    owner: Annotated[str | None, Option(
+        Kind("NAME", _plain(values.name)), "Whose schedule it is. Each owner has their own keys.", "plan.owner")]
+
+
+class AddOptions(DeferOptions, _RecurringOptions, total=False):
+    pass
+
+
+class EditOptions(_OnceOptions, _RecurringOptions, total=False):
+    action: Annotated[Work | None, _of_work(AS_GIVEN, "Other work.")]
+    prompt: Annotated[str | None, _of_work(Kind("", _plain(prompt_text)), "A prompt's text.")]
+    delivery: Annotated[str | None, _of_work(choice(DELIVERIES), "When a prompt reaches a busy session.")]
+    mode: Annotated[str | None, _of_work(choice(MODES), "Who a prompt asks to do the work.")]
+    notify: Annotated[bool | None, _of_work(Kind("", _plain(_flag)), "Tell of what a prompt's run found.")]
+# fmt: on
+
 
 RULES = ("at", "after", "every", "cron")
-_POLICIES = (
-    "tz",
-    "until",
-    "duration",
-    "times",
-    "missed",
-    "overlap",
-    "jitter",
-    "pause_after",
-    "on_failure",
-    "label",
-)
-_OF_ACTION = ("queue", "max_retries", "backoff", "timeout", "principal")
-ADD_OPTIONS = (*RULES, "start", *_POLICIES, *_OF_ACTION, "arguments", "key", "owner")
-EDIT_OPTIONS = (*RULES, *_POLICIES, *_OF_ACTION, "action", "arguments", "prompt", "delivery")
+ADD_OPTIONS = tuple(AddOptions.__annotations__)
+EDIT_OPTIONS = tuple(EditOptions.__annotations__)
+CRON_OPTIONS = tuple(CronOptions.__annotations__)
+OPTIONS: dict[str, Option] = {
+    name: row.__metadata__[0].named(name)
+    for name, row in (AddOptions.__annotations__ | EditOptions.__annotations__).items()
+}
+
+
+def to_json(schedule: Schedule) -> dict[str, Any]:
+    return {
+        option.json: None if (value := option.value_in(schedule)) is None else option.kind.to_json(value)
+        for option in OPTIONS.values()
+        if option.json
+    }
+
+
+def in_words(schedule: Schedule) -> list[tuple[str, str]]:
+    """A heading and a value for each policy that is set."""
+    found = [(option, option.value_in(schedule)) for option in OPTIONS.values() if option.heading]
+    zone = schedule.terms.zone
+    worded = [(option.heading, option.kind.to_words(v, zone)) for option, v in found if v is not None]
+    return [(heading, words) for heading, words in worded if words]
+
+
+def takes(table: Any) -> Callable[[F], F]:
+    """Spell out a function's `**options` for `help` and for shells that complete, which do not read `Unpack`."""
+
+    def spell_out(function: F) -> F:
+        signature = inspect.signature(function)
+        named = {name: p for name, p in signature.parameters.items() if p.kind is not p.VAR_KEYWORD}
+        options = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=row.__origin__)
+            for name, row in table.__annotations__.items()
+            if name not in named
+        ]
+        function.__dict__["__signature__"] = signature.replace(parameters=[*named.values(), *options])
+        return function
+
+    return spell_out
 
 
 class Options:
-    def __init__(
-        self, given: Mapping[str, Any], known: tuple[str, ...], fields: Mapping[str, str] | None
-    ) -> None:
-        self.given = given
-        self._fields = fields or {}
+    """The former way to check a `Cron`."""
+
+    zone = None
+
+    def __init__(self, given: Any, known: Any, fields: Any) -> None:
+        from duebook.plans import Plan
+        from duebook.work.task import refuse_unknown
+
         refuse_unknown(given, known)
-        self.zone = parse_zone(given["tz"], self.field("tz")) if self.has("tz") else None
+        Plan("task", **({"cron": "@daily"} | given))
 
-    def field(self, name: str) -> str:
-        return self._fields.get(name, name)
-
-    def has(self, name: str) -> bool:
-        """None and blank stand for unused."""
-        value = self.given.get(name)
-        return value is not None and not (isinstance(value, str) and not value.strip())
-
-    def rule_name(self, *, required: bool) -> str | None:
-        named = [name for name in RULES if self.has(name)]
-        if len(named) > 1 or (required and not named):
-            got = f"{' and '.join(map(self.field, named))} were given" if named else "No time was given"
-            raise Refused(
-                "invalid_selector", f"{got}. Give exactly one of {', '.join(map(self.field, RULES))}."
-            )
-        return named[0] if named else None
-
-    def instant(self, name: str, zone: str | None = None) -> int | None:
-        if not self.has(name):
-            return None
-        value = self.given[name]
-        if isinstance(value, datetime):
-            return from_datetime(value, self.field(name))
-        return parse_instant(value, self.zone or zone, self.field(name))
-
-    def duration(self, name: str) -> int | None:
-        return parse_duration(self.given[name], self.field(name)) if self.has(name) else None
-
-    def rule(self, name: str, zone: str) -> dict[str, Any]:
-        """The fields of `Terms` for the rule. A `once`'s own instant belongs to the plan."""
-        if name == "cron":
-            from duebook.time.cron.rule import parse_cron
-
-            return {
-                "kind": "cron",
-                "cron": parse_cron(self.given["cron"], zone, self.field("cron")).expression,
-            }
-        if name == "every":
-            every_ms = self.duration("every") or 0
-            if every_ms < MIN_INTERVAL_MS:
-                message = (
-                    f"{self.field('every')} {quoted(self.given['every'])} is too short. Give 1s or more."
-                )
-                raise Refused("frequency_too_high", message)
-            return {"kind": "every", "every_ms": every_ms}
-        return {"kind": "once", "after_ms": self.duration("after")}
-
-    def policies(self, missed: str | None = None) -> dict[str, Any]:
-        """The fields of `Terms` for the policies that are named. One that is named but unused is cleared.
-
-        `missed` is the policy of a schedule that is being edited.
-        """
-        given, field, found = self.given, self.field, dict[str, Any]()
-        if self.zone is not None:
-            found["zone"] = self.zone
-        if self.has("until") and self.has("duration"):
-            message = f"{field('until')} and {field('duration')} both end the window. Give one of them."
-            raise Refused("invalid_window", message)
-        if "duration" in given:
-            found["for_ms"] = self.duration("duration")
-        for name in ("times", "pause_after"):
-            if name in given:
-                found[name] = values.count(given[name], field(name), 1) if self.has(name) else None
-        for name, choices in (("missed", MISSED_POLICIES), ("overlap", OVERLAP_POLICIES)):
-            if self.has(name):
-                found[name] = values.choice(given[name], field(name), choices)
-        if (found.get("missed", missed), found.get("overlap")) == ("all", "coalesce"):
-            message = (
-                f"{field('missed')} all makes a fire each, which {field('overlap')} coalesce would merge."
-            )
-            advice = f"Leave {field('overlap')} out, or give {field('missed')} latest or skip."
-            raise Refused("invalid_policy", f"{message} {advice}")
-        if "jitter" in given:
-            found["jitter_ms"] = self.duration("jitter") or 0
-            if found["jitter_ms"] > MAX_JITTER_MS:
-                raise Refused("invalid_policy", f"{field('jitter')} {quoted(given['jitter'])} is over 24h.")
-        if "label" in given:
-            found["label"] = values.optional_name(given["label"], field("label"))
-        if "on_failure" in given:
-            alarm = given["on_failure"] if self.has("on_failure") else None
-            found["on_failure"] = None if alarm is None else action_of(alarm)
-            found["on_failure_payload"] = (
-                "" if alarm is None else payload_of(alarm, None, "on_failure's arguments")
-            )
-        return found
-
-    def adjusted(self, action: Action) -> Action:
-        """The action with the options that belong to it."""
-        given, field, found = self.given, self.field, dict[str, Any]()
-        if self.has("queue"):
-            found["queue"] = values.queue_name(given["queue"], field("queue"))
-        if self.has("max_retries"):
-            found["retries"] = values.count(given["max_retries"], field("max_retries"), 0)
-        if self.has("backoff"):
-            found["backoff_ms"] = self.duration("backoff")
-        if self.has("timeout"):
-            found["timeout_ms"] = timeout_ms(given["timeout"], field("timeout"))
-        if "principal" in given:
-            found["principal"] = values.optional_name(given["principal"], field("principal"))
-        if self.has("delivery"):
-            found["delivery"] = values.choice(given["delivery"], field("delivery"), DELIVERIES)
-        return attrs.evolve(action, **found) if found else action
-
-    def changes(self, schedule: Schedule, tasks: Mapping[str, Any]) -> dict[str, Any]:
-        """What `edit` changes. Local times are read in the schedule's zone unless another is given."""
-        zone, old = self.zone or schedule.terms.zone, schedule.terms.action
-        changes = self.policies(schedule.terms.missed)
-        if schedule.terms.missed == "all" and changes.get("missed", "all") != "all":
-            changes.setdefault("overlap", "coalesce")  # `allow` came with the policy, and goes with it
-        if (name := self.rule_name(required=False)) is not None:
-            changes |= self.rule(name, zone) | {"at": self.instant("at", zone)}
-        if "until" in self.given:
-            changes["end"] = self.instant("until", zone)
-        for name, kind in (("prompt", "prompt"), ("delivery", "prompt"), ("arguments", "task")):
-            if self.has(name) and old.kind != kind and not self.has("action"):
-                raise Refused(
-                    "invalid_action", f"Schedule {schedule.id} is a {old.kind}: it has no {self.field(name)}."
-                )
-        action, arguments = old, self.given.get("arguments")
-        if self.has("action"):
-            work = self.given["action"]
-            action = _succeeding(work, old)
-            if "arguments" not in self.given and action.kind == old.kind == "task":
-                arguments = json.loads(schedule.payload)
-            changes["payload"] = payload_of(work, arguments, self.field("arguments"))
-        elif arguments is not None:
-            changes["payload"] = payload_of(
-                tasks.get(old.target, old.target), arguments, self.field("arguments")
-            )
-        elif self.has("prompt"):
-            text = prompt_text(self.given["prompt"], self.field("prompt"))
-            changes["payload"] = json.dumps(json.loads(schedule.payload) | {"text": text})
-        if "timeout" in self.given and not self.has("timeout"):
-            action = attrs.evolve(action, timeout_ms=None)
-        return changes | {"action": self.adjusted(action)}
-
-
-def _succeeding(work: object, old: Action) -> Action:
-    """The action of `work`, with what the old one had and `work` does not say. A decorated task says more."""
-    action, kept = action_of(work), ["principal"]
-    if action.kind == old.kind and not isinstance(work, Task):
-        kept += ["retries", "backoff_ms", "timeout_ms"]
-    if not isinstance(work, Task) and not (isinstance(work, Job) and work.names_queue):
-        kept.append("queue")
-    return attrs.evolve(action, **{name: getattr(old, name) for name in kept})
+    def rule(self, *unused: object) -> None: ...
+    def policies(self) -> None: ...

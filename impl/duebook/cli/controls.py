@@ -42,7 +42,7 @@ def trigger(schedule_id: str) -> None:
         stays = (
             "The one-shot stays armed for" if schedule.record.terms.kind == "once" else "Its next is still"
         )
-        message += f"\n{stays} {when(due_ms, book.operations.now(), schedule.zone)}."
+        message += f"\n{stays} {when(due_ms, book.now_ms(), schedule.zone)}."
     warnings = schedule.warnings
     if wants_json():
         next_fire = schedule.to_json()["next_fire"]

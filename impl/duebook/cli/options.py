@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from duebook import values
 from duebook.errors import Error, Refused, quoted
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def add_shared_options(command: C) -> C:
 
 
 def store_option() -> str | None:
-    """What `--store` said, if it was given. It may hold a password: show `book.operations.store.shown`."""
+    """What `--store` said, if it was given. It may hold a password: show `book.location`."""
     given: str | None = click.get_current_context().meta.get("duebook.store")
     return given
 
@@ -57,7 +58,7 @@ def wants_json() -> bool:
     return bool(click.get_current_context().meta.get("duebook.json"))
 
 
-def open_book() -> Book:
+def open_book(*, create: bool = True) -> Book:
     """The store that the user chose. It is closed when the command ends."""
     from duebook.book import open
 
@@ -66,14 +67,7 @@ def open_book() -> Book:
 
 def count(text: str | None, field: str, least: int = 0, most: int = 1_000_000_000) -> int | None:
     """A whole number as it was typed. Blank stands for unused."""
-    from duebook.core import values
-
-    if text is None or not text.strip():
-        return None
-    try:
-        return values.count(int(text.replace(",", "_")), field, least, most)
-    except ValueError:
-        return values.count(text, field, least, most)
+    return None if values.is_blank(text) else values.count(values.typed_number(text), field, least, most)
 
 
 def complete_schedule(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:

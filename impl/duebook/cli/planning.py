@@ -1,4 +1,4 @@
-"""`duebook add` and `duebook edit`."""
+"""`duebook add` and `duebook edit`. Their flags come from the table of options, and from `cli.work`."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -6,87 +6,33 @@ from typing import Any
 
 import click
 
+from duebook import values
 from duebook.book import Book
-from duebook.cli.options import chosen_zone, count, open_book, schedule_argument
+from duebook.cli.options import chosen_zone, open_book, schedule_argument
 from duebook.cli.replies import reply
-from duebook.cli.work import WorkOptions, flag
-from duebook.core import values
-from duebook.core.plan import UNREADABLE
+from duebook.cli.work import WORK_FLAGS, WorkOptions
 from duebook.errors import Refused, quoted
-from duebook.plans import Plan
+from duebook.options import ADD_OPTIONS, EDIT_OPTIONS, OPTIONS, RULES
+from duebook.plans import Door, Plan
 from duebook.report.views import Schedule
-from duebook.time.instants import format_instant, format_local, parse_end, parse_instant, to_datetime
+from duebook.time.instants import format_instant, format_local, parse_instant
 
-_OPTIONS = [
-    ("--in", "D", "Once, after a duration such as 90s, 10m, 1h30m or 7d."),
-    ("--at", "T", "Once, at a time such as 17:30, 'tomorrow 9am' or 2030-03-01T09:00."),
-    ("--every", "D", "At this interval."),
-    ("--cron", "EXPR", "By a cron rule such as '0 9 * * 1-5'."),
-    ("--tz", "ZONE", "The zone of the rule and of local times. A new schedule's default is this machine's."),
-    ("--from", "T", "Not before this time."),
-    ("--for", "D", "End after this long."),
-    ("--until", "T", "End at this time."),
-    ("--times", "N", "End after this many fires."),
-    ("--missed", "P", "After downtime: latest (one fire; the default), all or skip."),
-    ("--overlap", "P", "While a fire is open: coalesce (one more waits; the default) or allow."),
-    ("--jitter", "D", "Put its fires off by a fixed amount, up to this."),
-    ("--retries", "N", "Attempts after a failure. Default: 0 for a command."),
-    ("--timeout", "D", "The longest that an attempt may run."),
-    ("--pause-after", "N", "Pause after this many failed fires in a row."),
-    ("--on-failure", "COMMAND", "Run this when a fire has failed."),
-    ("--on-failure-task", "NAME", "Call this task when a fire has failed."),
-    ("--queue", "Q", "The queue in which it runs."),
-    ("--key", "K", "A unique name. Adding it again changes that schedule and makes no second."),
-    ("--label", "TEXT", "A name for people."),
-    ("--cwd", "FOLDER", "Where commands run. Default: the current folder."),
-    ("--env", "NAME=VALUE", "A setting for commands. May be repeated."),
-    ("--sandbox/--no-sandbox", None, "Keep commands from reading or altering the store."),
-    ("--machine", "NAME", "On PostgreSQL, the machine that runs commands. Default: this one."),
-    ("--task", "NAME", "Call a task, in place of a command."),
-    ("--arguments", "JSON", "The task's arguments, as an object."),
-    ("--session", "ID", "The session that receives --prompt."),
-    ("--prompt", "TEXT", "Prompt a session, in place of a command."),
-    ("--steer/--no-steer", None, "Deliver at the next step, and not only between turns."),
-    ("--check", "COMMAND", "Run this first, and wake the session only as --wake says."),
-    ("--wake", "WHEN", "On the check's success (the default), or on a change of its output."),
-    ("--until-success/--no-until-success", None, "End at the check's first success."),
-]
-_FIXED = ("from", "key", "session")
-_CLEARABLE = (
-    "until",
-    "for",
-    "times",
-    "jitter",
-    "timeout",
-    "pause-after",
-    "on-failure",
-    "label",
-    "env",
-    "check",
-    "machine",
-)
-
-# The API's name for each option that it reads itself.
-_API_NAMES = {"in": "after", "from": "start", "for": "duration", "retries": "max_retries"}
-_AS_TYPED = (
-    "in",
-    "every",
-    "cron",
-    "tz",
-    "for",
-    "missed",
-    "overlap",
-    "jitter",
-    "timeout",
-    "queue",
-    "label",
-    "key",
-)
-_COUNTS = {"times": 1, "retries": 0, "pause_after": 1}
-_STARTS = ("at", "from")
-_FIELDS = {
-    _API_NAMES.get(name, name): flag(name) for name in (*_AS_TYPED, *_COUNTS, *_STARTS, "until", "arguments")
+_WHEN = ("after", "at", "every", "cron", "tz", "start", "duration", "until", "times")
+_FLAGS = {name: OPTIONS[name].flag for name in (*_WHEN, *ADD_OPTIONS) if OPTIONS[name].flag}
+_FIXED = (*(name for name in _FLAGS if name not in EDIT_OPTIONS), "session")
+_REPEATABLE = ("env",)
+_CLEARABLE = {
+    **{flag[2:]: name for name, flag in _FLAGS.items() if OPTIONS[name].clears and name not in _FIXED},
+    **{name.replace("_", "-"): name for name in ("on_failure", "arguments", "env", "check", "machine")},
 }
+
+
+def _flag(name: str) -> str:
+    return _FLAGS.get(name) or "--" + name.replace("_", "-")
+
+
+def _door(now_ms: int) -> Door:
+    return Door({name: _flag(name) for name in OPTIONS}, typed_at_ms=now_ms)
 
 
 class _TakesCommand(click.Command):
@@ -112,10 +58,11 @@ class _TakesCommand(click.Command):
 
 def _plan_options(hidden: tuple[str, ...] = ()) -> Callable[[click.Command], click.Command]:
     def declare(command: click.Command) -> click.Command:
-        for name, metavar, text in _OPTIONS:
+        rows = [(name, flag, OPTIONS[name].kind.metavar, OPTIONS[name].help) for name, flag in _FLAGS.items()]
+        for name, flag, metavar, text in (*rows, *WORK_FLAGS):
             # A value is collected each time that it is given, since click would silently keep only the last.
             kind: dict[str, Any] = {"metavar": metavar, "multiple": True} if metavar else {"default": None}
-            command.params.append(click.Option([name], help=text, hidden=name[2:] in hidden, **kind))
+            command.params.append(click.Option([flag, name], help=text, hidden=name in hidden, **kind))
         return command
 
     return declare
@@ -127,37 +74,26 @@ def _used(typed: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in typed.items():
         if isinstance(value, tuple) and name != "command":
             texts = [each for each in value if each.strip()]
-            if name != "env" and len(distinct := list(dict.fromkeys(texts))) > 1:
+            if name not in _REPEATABLE and len(distinct := list(dict.fromkeys(texts))) > 1:
                 both = " and ".join(map(quoted, distinct[:2]))
-                raise Refused("repeated_option", f"{flag(name)} was given as both {both}. Give it once.")
-            value = tuple(texts) if name == "env" else next(iter(texts), None)
+                raise Refused("repeated_option", f"{_flag(name)} was given as both {both}. Give it once.")
+            value = tuple(texts) if name in _REPEATABLE else next(iter(texts), None)
         if value not in (None, ()):
             given[name] = value
     return given
 
 
-def _api_options(given: Mapping[str, Any], zone: str, now_ms: int, start_ms: int = 0) -> dict[str, Any]:
-    """`start_ms` is when a schedule that is being edited starts."""
-    options = {name: given[name] for name in _AS_TYPED if name in given}
-    options |= {
-        name: count(given[name], flag(name), least) for name, least in _COUNTS.items() if name in given
-    }
-    times = {name: parse_instant(given[name], zone, flag(name), now_ms) for name in _STARTS if name in given}
-    if "until" in given:
-        times["until"] = parse_end(given["until"], zone, "--until", now_ms, max([start_ms, *times.values()]))
-    options |= {name: to_datetime(ms) for name, ms in times.items()}
-    return {_API_NAMES.get(name, name): value for name, value in options.items()}
+def _of_table(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in given.items() if name in _FLAGS}
 
 
 def _require_future(given: Mapping[str, Any], zone: str, now_ms: int) -> None:
-    for name in ("at", "until"):
-        if name in given and parse_instant(given[name], zone, flag(name), now_ms) < now_ms:
-            second_ms = now_ms - now_ms % 1000
-            now = format_instant(second_ms) if zone == "UTC" else f"{format_local(second_ms, zone)} in {zone}"
-            message = (
-                f"{flag(name)} {quoted(given[name])} is in the past: it is now {now}. Give a later time."
-            )
-            raise Refused("not_future", message)
+    """A program may mean a time that has passed, but a person has most likely mistyped it."""
+    if "at" in given and parse_instant(given["at"], zone, "--at", now_ms) < now_ms:
+        second_ms = now_ms - now_ms % 1000
+        now = format_instant(second_ms) if zone == "UTC" else f"{format_local(second_ms, zone)} in {zone}"
+        message = f"--at {quoted(given['at'])} is in the past: it is now {now}. Give a later time."
+        raise Refused("not_future", message)
 
 
 @contextmanager
@@ -166,16 +102,16 @@ def _naming_times(given: Mapping[str, Any]) -> Iterator[None]:
     try:
         yield
     except Refused as problem:
-        if problem.code not in ("empty_window", "time_out_of_range") or "--" in problem.message:
+        if problem.code not in ("empty_window", "not_future", "time_out_of_range") or "--" in problem.message:
             raise
-        named = [name for name in ("in", "at", "every", "cron", "from", "for", "until") if name in given]
-        typed = " with ".join(f"{flag(name)} {quoted(given[name])}" for name in named)
+        named = [name for name in (*RULES, "start", "duration", "until") if name in given]
+        typed = " with ".join(f"{_flag(name)} {quoted(given[name])}" for name in named)
         raise Refused(problem.code, f"{typed}: {problem.message}") if typed else problem from None
 
 
 def _is_stored(book: Book, plan: Plan) -> bool:
     """Start-up scripts add the same key again long after its time."""
-    same_key = book.schedules(all=True, key=plan.key) if plan.key else []
+    same_key = book.schedules(all=True, key=plan.key, owner=plan.owner) if plan.key else []
     return any(old.state != "cancelled" and old.record.plan.same_as(plan) for old in same_key)
 
 
@@ -195,15 +131,14 @@ def add(**typed: Any) -> None:
     """
     given = _used(typed)
     zone, work = chosen_zone(given.get("tz")), WorkOptions(given)
-    options = work.read()
-    action = options.pop("action")
-    book = open_book()
-    now_ms = book.operations.now()
-    options |= _api_options(given, zone, now_ms) | {"tz": zone, "fields": _FIELDS}
-    if not _is_stored(book, Plan(action, **options)):
+    options = work.read() | _of_table(given) | {"tz": zone}
+    book = open_book(create=True)
+    now_ms = book.now_ms()
+    plan = _door(now_ms).plan(options.pop("action"), **options)
+    if not _is_stored(book, plan):
         _require_future(given, zone, now_ms)
     with _naming_times(given):
-        schedule = book.add(action, **options)
+        schedule = book.add_plan(plan)
     heading = {"created": "Added", "edited": "Changed", "unchanged": "Already had"}[str(schedule.change)]
     reply(book, schedule, f"{heading} schedule {schedule.id}.", work.warnings, change=schedule.change)
 
@@ -212,7 +147,7 @@ def add(**typed: Any) -> None:
 @click.command(cls=_TakesCommand)
 @schedule_argument
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
-@click.option("--clear", metavar="NAME", multiple=True, help=f"Remove one of: {', '.join(_CLEARABLE)}.")
+@click.option("--clear", metavar="NAME", multiple=True, help=f"Back to the default: {', '.join(_CLEARABLE)}.")
 def edit(schedule_id: str, clear: tuple[str, ...], **typed: Any) -> None:
     """Change what is named, and keep the rest. Local times are read in the schedule's zone.
 
@@ -222,29 +157,24 @@ def edit(schedule_id: str, clear: tuple[str, ...], **typed: Any) -> None:
     """
     given = _used(typed)
     names = [name.strip().lstrip("-").replace("_", "-") for each in clear for name in each.split(",")]
-    cleared = tuple(values.choice(name, "--clear", _CLEARABLE).replace("-", "_") for name in names if name)
+    cleared = tuple(_CLEARABLE[values.choice(name, "--clear", list(_CLEARABLE))] for name in names if name)
     if not given and not cleared:
         raise Refused("nothing_to_change", "Name what to change, such as --every 2h or --clear until.")
     for name in given:
         if name in _FIXED:
-            raise Refused("invalid_action", f"{flag(name)} cannot be edited. Add a new schedule with it.")
+            raise Refused("invalid_action", f"{_flag(name)} cannot be edited. Add a new schedule with it.")
         if name in cleared and name != "env":
-            raise Refused("invalid_policy", f"{flag(name)} is both given and cleared. Do one of them.")
+            raise Refused("invalid_policy", f"{_flag(name)} is both given and cleared. Do one of them.")
     book = open_book()
-    now_ms, warnings = book.operations.now(), list[str]()
-    unset = {_API_NAMES.get(name, name): None for name in cleared if name not in ("env", "check", "machine")}
+    now_ms, warnings = book.now_ms(), list[str]()
 
     def options_for(old: Schedule) -> dict[str, Any]:
-        shown = old.to_json()
-        if shown["action"] == UNREADABLE or not isinstance(shown.get("arguments", {}), dict):
-            raise Refused(UNREADABLE, f"Schedule {old.id} is unreadable. Delete it and add it again.")
-        zone = chosen_zone(given.get("tz", old.zone))
-        work = WorkOptions(given, old.record, cleared)
-        options = work.read() | unset | _api_options(given, zone, now_ms, old.record.terms.start or 0)
-        _require_future(given, zone, now_ms)
+        _require_future(given, chosen_zone(given.get("tz", old.zone)), now_ms)
+        work = WorkOptions(given, old, cleared)
+        options = dict.fromkeys(name for name in cleared if name in OPTIONS) | work.read() | _of_table(given)
         warnings[:] = work.warnings
         return options
 
     with _naming_times(given):
-        schedule = book.edit_with(schedule_id, options_for, _FIELDS)
+        schedule = book.edit_with(schedule_id, options_for, _door(now_ms))
     reply(book, schedule, f"Changed schedule {schedule.id}.", warnings)

@@ -1,33 +1,49 @@
-"""The options of `add` and `edit` that say what is done, read into a `Job`, a `Prompt` or a task's name."""
+"""The flags of `add` and `edit` that say what is done, read into a `Job`, a `Prompt` or a task's name."""
 
-import json
 import os
 import re
 import shutil
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
+from duebook import values
 from duebook.cli.options import json_object
-from duebook.core import values
-from duebook.core.plan import Action
-from duebook.core.records import Schedule
 from duebook.errors import Refused, quoted
-from duebook.work.command import Command
-from duebook.work.kinds import Job, Prompt, Work, prompt_text
+from duebook.report.views import Schedule
+from duebook.work.job import ANY_MACHINE, Job
+from duebook.work.kinds import Work, job_of, stored_work
+from duebook.work.prompt import MODES, WAKES, Prompt, prompt_text
+
+WORK_FLAGS = [
+    (flag.partition("/")[0][2:].replace("-", "_"), flag, metavar, text)
+    for flag, metavar, text in [
+        ("--on-failure", "COMMAND", "Run this when a fire has failed."),
+        ("--on-failure-task", "NAME", "Call this task when a fire has failed."),
+        ("--cwd", "FOLDER", "Where commands run. Default: the current folder."),
+        ("--env", "NAME=VALUE", "A setting for commands. May be repeated."),
+        ("--sandbox/--no-sandbox", "", "Keep commands from reading or altering the store."),
+        ("--machine", "NAME", "On PostgreSQL, the machine that runs commands. Default: this one."),
+        ("--task", "NAME", "Call a task, in place of a command."),
+        ("--arguments", "JSON", "The task's arguments, as an object."),
+        ("--session", "ID", "The session that receives --prompt."),
+        ("--prompt", "TEXT", "Prompt a session, in place of a command."),
+        ("--steer/--no-steer", "", "Deliver at the next step, and not only between turns."),
+        ("--mode", "WHO", "Ask the agent to do it (self; the default), or to hand it to a sub-agent."),
+        ("--notify/--no-notify", "", "Send what a run in the background finds to the notification targets."),
+        ("--check", "COMMAND", "Run this first, and wake the session only as --wake says."),
+        ("--wake", "WHEN", "On the check's success (the default), or on a change of its output."),
+        ("--until-success/--no-until-success", "", "End at the check's first success."),
+    ]
+]
 
 _SHELL_SYNTAX = re.compile(r"""^~|[\s|&;<>()$`*?'"]""")
 _OPERATORS = frozenset(("|", "||", "&&", ">", ">>", "2>&1"))
 _NAMED_BY = {"job": "command", "task": "task", "prompt": "prompt"}
 _ONLY_FOR = {
     "task": ("arguments",),
-    "prompt": ("session", "steer", "check", "wake", "until_success"),
+    "prompt": ("session", "steer", "mode", "notify", "check", "wake", "until_success"),
 }
 _OF_COMMANDS = ("cwd", "env", "sandbox", "machine")
-
-
-class _Stored(NamedTuple):
-    command: Command
-    action: Action
 
 
 def flag(name: str) -> str:
@@ -35,19 +51,18 @@ def flag(name: str) -> str:
 
 
 class WorkOptions:
-    """`given` holds the options that were used; `old` is the schedule that is being edited."""
+    """`given` holds the flags that were used; `old` is the schedule that is being edited."""
 
     def __init__(self, given: Mapping[str, Any], old: Schedule | None = None, cleared: tuple[str, ...] = ()):
         self._given, self._cleared = given, cleared
-        self._kind = self._named_kind(None if old is None else old.terms.action.kind)
-        self._old = None if old is None or old.terms.action.kind != self._kind else old.terms.action
-        self._stored: dict[str, Any] = json.loads(old.payload) if old and self._old else {}
-        stored_command = {"job": self._stored, "prompt": self._stored.get("check")}.get(self._kind)
-        self._old_command = self._old_alarm = None
-        if self._old is not None and stored_command:
-            self._old_command = _Stored(Command.from_json(stored_command), self._old)
-        if old and (alarm := old.terms.on_failure) and alarm.kind == "job" and "on_failure" not in cleared:
-            self._old_alarm = _Stored(Command.from_json(json.loads(old.terms.on_failure_payload)), alarm)
+        self._kind = self._named_kind(None if old is None else old.record.terms.action.kind)
+        self._old: Work | None = None
+        self._old_alarm: Job | None = None
+        if old is not None:
+            terms = old.record.terms
+            self._old = stored_work(terms.action, old.record.payload)
+            if terms.on_failure is not None and "on_failure" not in cleared:
+                self._old_alarm = job_of(stored_work(terms.on_failure, terms.on_failure_payload))
         self._has_command = False
         self.warnings: list[str] = []
 
@@ -81,9 +96,9 @@ class WorkOptions:
             options["on_failure"] = _task_name(given["on_failure_task"], "--on-failure-task")
         elif "on_failure" in given:
             options["on_failure"] = self._command(
-                (given["on_failure"],), self._old_alarm or self._old_command
+                (given["on_failure"],), self._old_alarm or job_of(self._old)
             )
-        elif self._old_alarm is not None and self._changes(*_OF_COMMANDS):
+        elif self._old_alarm is not None and self._changes("queue", *_OF_COMMANDS):
             options["on_failure"] = self._command(None, self._old_alarm)
         if not self._has_command and (stray := [name for name in _OF_COMMANDS if name in given]):
             message = (
@@ -98,7 +113,7 @@ class WorkOptions:
     def _job(self) -> dict[str, Any]:
         if not self._changes("command", *_OF_COMMANDS):
             return {}
-        return {"action": self._command(self._given.get("command"), self._old_command, keep_input=True)}
+        return {"action": self._command(self._given.get("command"), job_of(self._old), keep_input=True)}
 
     def _task(self) -> dict[str, Any]:
         given, options = self._given, dict[str, Any]()
@@ -109,66 +124,58 @@ class WorkOptions:
         return options
 
     def _prompt(self) -> dict[str, Any]:
-        given, old = self._given, self._old
-        if old is None and "session" not in given:
-            raise Refused("invalid_action", "--prompt needs --session ID, the session that receives it.")
-        base = None if "check" in self._cleared else self._old_command
-        check = None
-        if "check" in given or base is not None:
-            check = self._command((given["check"],) if "check" in given else None, base)
+        given, prompt = self._given, self._old
+        parts = {name: given[name] for name in ("until_success", "notify") if name in given}
+        if "prompt" in given:
+            parts["text"] = prompt_text(given["prompt"], "--prompt")
+        if not isinstance(prompt, Prompt):
+            if "session" not in given:
+                raise Refused("invalid_action", "--prompt needs --session ID, the session that receives it.")
+            prompt = Prompt(values.name(given["session"], "--session"), parts["text"])
+        old_check = None if "check" in self._cleared else prompt.check
+        if "check" in given or old_check is not None:
+            parts["check"] = self._command((given["check"],) if "check" in given else None, old_check)
         elif stray := [name for name in ("wake", "until_success") if given.get(name)]:
             raise Refused("invalid_action", f"{flag(stray[0])} needs --check COMMAND.")
-        delivery = {True: "steer", False: "followup", None: old.delivery if old else "followup"}[
-            given.get("steer")
-        ]
-        prompt = Prompt(
-            old.target if old else values.name(given["session"], "--session"),
-            prompt_text(given.get("prompt", self._stored.get("text")), "--prompt"),
-            delivery=delivery,
-            mode=self._stored.get("mode", "self"),
-            check=check,
-            wake=values.choice(
-                given.get("wake", (old and old.check) or "success"), "--wake", ("success", "change")
-            ),
-            until_success=check is not None and given.get("until_success", bool(old and old.until_success)),
-        )
-        if old is not None and (old.check is None) != (check is None):  # a check has a shorter timeout
-            return {"action": prompt, "timeout": (prompt.action.timeout_ms or 0) / 1000}
-        return {"action": prompt}
+        else:
+            parts |= {"check": None, "until_success": False}
+        if "steer" in given:
+            parts["delivery"] = "steer" if given["steer"] else "followup"
+        for name, choices in (("wake", WAKES), ("mode", MODES)):
+            if name in given:
+                parts[name] = values.choice(given[name], flag(name), choices)
+        return {"action": prompt.replace(**parts)}
 
-    def _command(
-        self, words: tuple[str, ...] | None, old: _Stored | None, *, keep_input: bool = False
-    ) -> Job:
-        """`old` gives what the options leave unsaid."""
-        base = old.command if old else None
-        stdin = base.stdin if base and (keep_input or words is None) else None
+    def _command(self, words: tuple[str, ...] | None, old: Job | None, *, keep_input: bool = False) -> Job:
+        """`old` gives what the flags leave unsaid."""
         given, self._has_command = self._given, True
-        queue = values.queue_name(given["queue"], "--queue") if "queue" in given else None
-        machine = values.optional_name(given.get("machine"), "--machine")
-        if old is not None:
-            queue = queue or old.action.queue
-            machine = machine or (None if "machine" in self._cleared else old.action.machine)
-        cwd = os.path.expanduser(given["cwd"]) if "cwd" in given else base.cwd if base else os.curdir
-        here = "machine" not in given
+        job = old or Job(words or ())
+        parts = {name: given[name] for name in ("cwd", "sandbox") if name in given}
+        parts["env"] = ({} if "env" in self._cleared else job.command.env) | _settings(given.get("env", ()))
+        if self._changes("queue"):
+            parts["queue"] = values.queue_name(given.get("queue", "default"), "--queue")
+        if self._changes("machine"):
+            parts["machine"] = values.optional_name(given.get("machine"), "--machine") or ANY_MACHINE
+        job = job.replace(**parts)
+        cwd, here = job.command.cwd, "machine" not in given
         if "cwd" in given and here and not os.path.isdir(cwd):
             raise Refused("invalid_command", f"--cwd {quoted(cwd)} is not a folder. Give one that exists.")
-        env = (base.env if base and "env" not in self._cleared else {}) | _settings(given.get("env", ()))
-        command: str | tuple[str, ...] = words or (base.argv if base else ())
-        if words is not None:
-            found = _is_program(words[0], cwd, env)
-            if len(words) == 1 and not found and _SHELL_SYNTAX.search(words[0]):
-                command = words[0]
-            elif here and not found:
-                self.warnings.append(
-                    f"No program {quoted(words[0])} can be run from here. Unless the worker has it, its fires fail."
-                )
-            elif operators := sorted(_OPERATORS.intersection(words)):
-                self.warnings.append(
-                    f"No shell reads the command, so {operators[0]} is a plain argument. "
-                    "For a shell, put the whole command in one pair of quotes."
-                )
-        sandbox = given.get("sandbox", bool(base and base.sandbox))
-        return Job(command, cwd=cwd, env=env, stdin=stdin, sandbox=sandbox, queue=queue, machine=machine)
+        if words is None:
+            return job
+        command: str | tuple[str, ...] = words
+        found = _is_program(words[0], cwd, job.command.env)
+        if len(words) == 1 and not found and _SHELL_SYNTAX.search(words[0]):
+            command = words[0]
+        elif here and not found:
+            self.warnings.append(
+                f"No program {quoted(words[0])} can be run from here. Unless the worker has it, its fires fail."
+            )
+        elif operators := sorted(_OPERATORS.intersection(words)):
+            self.warnings.append(
+                f"No shell reads the command, so {operators[0]} is a plain argument. "
+                "For a shell, put the whole command in one pair of quotes."
+            )
+        return job.replace(command=command, stdin=job.command.stdin if keep_input else None)
 
 
 def _is_program(word: str, cwd: str, env: Mapping[str, str]) -> bool:
