@@ -29,9 +29,9 @@ _seed("leases-on-wall-clock", "Leases are judged by the wall clock.",
       ("core.holders:_reason_to_release", "change.steady", "holder.granted + change.wall - int(holder.machine)"),
       clock=True)
 _seed("clocks-before-lock", "The clocks are read before the write lock is taken.",
-      ("store.sqlite.store:SqliteStore._run", "connection.execute(begin)",
-       "early = self.clock.read(); connection.execute(begin)"),
-      ("store.sqlite.store:SqliteStore._run", "result = work(transaction)",
+      ("store.sqlite.store:SqliteStore._transact", "connection.enter(writing)",
+       "early = self.clock.read(); connection.enter(writing)"),
+      ("store.sqlite.store:SqliteStore._transact", "result = work(transaction)",
        "transaction.wall_ms, transaction.steady_ms = early; result = work(transaction)"),
       clock=True)
 _seed("stall-after-correction", "After a correction, schedules sleep until the false future comes round.",
@@ -139,7 +139,7 @@ _seed("event-outside-transaction", "The events of a user's command are committed
        "from duebook.store.rows import EVENT\n"
        "if getattr(change, 'late', None): self.store.write(lambda t: t.insert('events', EVENT, change.late))"))
 _seed("commit-on-error", "A command that is cut short keeps what it had written so far.",
-      ("store.sqlite.store:SqliteStore._run", "'ROLLBACK'", "'COMMIT'"))
+      ("store.sqlite.store:SqliteStore._transact", "'ROLLBACK'", "'COMMIT'"))
 _seed("stale-kept-records", "A worker settles the records that it kept, though another process has changed them.",
       ("store.sqlite.store:SqliteTransaction.still_current", "self._last_ids[2] == last_event", "True"))
 _seed("kept-after-failed-commit", "A worker uses its kept records again after a failed step has changed them.",
