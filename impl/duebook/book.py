@@ -31,6 +31,8 @@ from duebook.work.kinds import Work
 from duebook.work.task import Task, TaskSet
 
 if TYPE_CHECKING:
+    from duebook.hosting import Hosting
+    from duebook.report.reader import Reader
     from duebook.worker.serving import Serving
 
 Folder = str | os.PathLike[str]
@@ -125,6 +127,20 @@ class Book:
     def owner(self) -> str | None:
         """Whom `for_owner` made this book for."""
         return self._owner
+
+    @property
+    def reader(self) -> Reader:
+        """Status, searches and explanations, as the command line and the page give them."""
+        from duebook.report.reader import Reader
+
+        return Reader(self._engine, self._owner)
+
+    @property
+    def hosting(self) -> Hosting:
+        """Agents' sessions, as an inbox and the hosts' adapters need them."""
+        from duebook.hosting import Hosting
+
+        return Hosting(self._engine, self._owner)
 
     def now(self) -> datetime:
         """By the store's clock."""
