@@ -141,7 +141,7 @@ _seed("event-outside-transaction", "The events of a user's command are committed
 _seed("commit-on-error", "A command that is cut short keeps what it had written so far.",
       ("store.sqlite.store:SqliteStore._transact", "'ROLLBACK'", "'COMMIT'"))
 _seed("stale-kept-records", "A worker settles the records that it kept, though another process has changed them.",
-      ("store.sqlite.store:SqliteTransaction.still_current", "self._last_ids[2] == last_event", "True"))
+      ("store.sqlite.transaction:SqliteTransaction.still_current", "self._last_ids[2] == last_event", "True"))
 _seed("kept-after-failed-commit", "A worker uses its kept records again after a failed step has changed them.",
       ("engine.operations:Operations._reuse", "kept, self._kept = self._kept, []", "kept = self._kept"))
 _seed("prune-live-schedule", "Pruning takes a schedule that is only quiet for one that has ended.",

@@ -65,7 +65,7 @@ async def async_task(seconds: float, flaky: bool = False) -> str:
 
 def _introduce(book: duebook.Book) -> None:
     with suppress(duebook.StoreUnavailable):
-        for holder in book.operations.holders():
+        for holder in book._engine.holders():
             if json.loads(holder.about)["pid"] == os.getpid():
                 note("holder", os.getpid(), holder.id)
     note("ready", os.getpid(), round(time.time() - time.monotonic()))

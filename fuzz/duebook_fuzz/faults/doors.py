@@ -134,14 +134,17 @@ _HOW_LONG = (*DURATIONS, 3600, 1.5, timedelta(days=1))
 _OPTIONS: dict[str, Sequence[object]] = {
     **dict.fromkeys(("at", "start", "until"), _WHEN),
     **dict.fromkeys(("after", "every", "duration", "jitter", "backoff", "timeout"), _HOW_LONG),
-    **dict.fromkeys(("times", "pause_after", "max_retries"), (1, 5)),
-    **dict.fromkeys(("label", "queue", "principal", "key", "owner", "prompt"), ("nightly", "b")),
+    **dict.fromkeys(("max_late", "alert_after"), _HOW_LONG),
+    **dict.fromkeys(("times", "pause_after", "max_retries", "priority"), (1, 5)),
+    **dict.fromkeys(("label", "queue", "principal", "key", "owner", "prompt", "lock"), ("nightly", "b")),
     **dict.fromkeys(("on_failure", "action"), _WORK),
     "cron": CRONS,
     "tz": ZONES,
     "missed": ("skip", "latest", "all"),
     "overlap": ("coalesce", "allow"),
     "delivery": ("steer", "followup"),
+    "mode": ("self", "sub-agent"),
+    "exclude": (["2030-12-25"], "2030-12-24..2030-12-26", [("2031-01-01", "2031-01-03")]),
     "arguments": ({"id": 7, "to": ["a", {"b": None}]},),
 }
 _RULES = ({"after": "1h"}, {"every": 60}, {"cron": CRONS[1]}, {"at": TIMES[0]})
@@ -179,8 +182,9 @@ _TOOL_OPTIONS = {
     }
     for tool in TOOLS
 }
-_ADD_OPTIONS = {name: _OPTIONS[name] for name in ADD_OPTIONS}
-_EDIT_OPTIONS = {name: _OPTIONS[name] for name in EDIT_OPTIONS}
+_OF_ANY_KIND = (1, "2h", "nightly", True)  # for an option that has no samples of its own
+_ADD_OPTIONS = {name: _OPTIONS.get(name, _OF_ANY_KIND) for name in ADD_OPTIONS}
+_EDIT_OPTIONS = {name: _OPTIONS.get(name, _OF_ANY_KIND) for name in EDIT_OPTIONS}
 
 
 def _mutated_call(rng: Random) -> object:

@@ -43,7 +43,7 @@ class Workload:
             lambda: self._open.add_many([duebook.Plan("mail", after=30 * n) for n in range(20)]),
             lambda: self._open.add(duebook.Prompt("chat", "Look."), after=3600),
             lambda: self._step("00:01"),
-            lambda: self._open.operations.append_output(1, 1, 0, b"output" * 1000),
+            lambda: self._open._engine.append_output(1, 1, 0, b"output" * 1000),
             self._checkpoint,
             lambda: self._step("00:02"),  # the log starts again, over its old frames
             lambda: self._open.edit(1, every=90),
@@ -72,7 +72,7 @@ class Workload:
 
     def _step(self, time: str) -> None:
         self._clock.set(f"2030-01-01T{time}Z")
-        stepped = self._open.operations.step(
+        stepped = self._open._engine.step(
             self._holder,
             60_000,
             probe=lambda holder: "alive",
@@ -98,7 +98,7 @@ class Tally:
 
 
 def contents(book: duebook.Book) -> Contents:
-    return book.operations.store.read(lambda t: [t.query(f"SELECT * FROM {table}") for table in TABLES])
+    return book._engine.store.read(lambda t: [t.query(f"SELECT * FROM {table}") for table in TABLES])
 
 
 class Trials:
@@ -200,7 +200,7 @@ class Trials:
                 Path(folder, name).write_bytes(content)
             try:
                 with duebook.open(Path(folder, STORE), clock=duebook.ManualClock()) as book:
-                    state, faults = contents(book), audit(book.operations, payloads=True)
+                    state, faults = contents(book), audit(book._engine, payloads=True)
             except duebook.Error as problem:
                 return [], [problem.message]
         # Thousands of disks hold the same few states.

@@ -41,7 +41,7 @@ class _Escapes(logging.Handler):
 
 
 def _last_event(book: duebook.Book) -> int:
-    return book.operations.store.read(lambda transaction: transaction.last_ids()[2])
+    return book._engine.store.read(lambda transaction: transaction.last_ids()[2])
 
 
 def _try(door: Door, book: duebook.Book, value: object, findings: Findings) -> None:
@@ -91,7 +91,7 @@ class _Bench:
 
     def close(self) -> None:
         with self._book as book:
-            for breach in audit(book.operations, payloads=True):
+            for breach in audit(book._engine, payloads=True):
                 self.findings.breaches.setdefault(f"a breach of {breach.rule}", breach.message)
 
 

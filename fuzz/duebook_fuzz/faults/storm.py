@@ -76,7 +76,7 @@ def _keep_adding(book: duebook.Book, rng: Random, calm: threading.Event) -> None
     """An application that counts on an error meaning that nothing was stored."""
     while not calm.wait(0.07):
         try:
-            kind, now_ms = rng.choice(list(MOST_READY)), book.operations.now()
+            kind, now_ms = rng.choice(list(MOST_READY)), book._engine.now()
             fires = [fire.record for fire in book.fires(limit=100)]
             load = sum(f.action.kind == kind and f.ended is None and f.ready <= now_ms for f in fires)
             if load < MOST_READY[kind]:
@@ -141,7 +141,7 @@ def _run(seed: int, signals: int, defect: str | None) -> Report:
     rng, calm = Random(seed), threading.Event()
     Path(NOTES).touch()
     with duebook.open(STORE) as book:
-        book.operations.configure(lone_losses=1000)  # so that every fire must finish, however unlucky
+        book._engine.configure(lone_losses=1000)  # so that every fire must finish, however unlucky
         fleet = Fleet(ROLES, [_offset_s(rng) for _ in ROLES], faketime_library() or "", defect)
         adder = threading.Thread(target=_keep_adding, args=(book, Random(rng.random()), calm), daemon=True)
         adder.start()
