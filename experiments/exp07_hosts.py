@@ -127,6 +127,7 @@ STORIES = {
     "attach=new": (scenarios.dedicated_session, _HOOKED),
     "A sub-agent is refused": (scenarios.child_owns_nothing, _EVERY),
     "A one-shot run ends, resumable": (scenarios.one_shot_run_ends, _EVERY),
+    "A resume has no more permission": (scenarios.no_more_permission_when_resumed, (Dsh, ClaudeCode, Codex)),
     "Wake after the user's Esc": (after_an_interrupted_turn, (ClaudeCode, CodexWithServer, Codex)),
     "Old session after /clear": (after_clear, (ClaudeCode,)),
     "Fire while the host exits": (while_it_exits, (ClaudeStream,)),

@@ -68,6 +68,10 @@ def test_a_headless_run_ends_and_leaves_its_session_resumable(stage):
     scenarios.one_shot_run_ends(stage, None)
 
 
+def test_a_resume_has_no_more_permission_than_the_run_that_scheduled_it(stage):
+    scenarios.no_more_permission_when_resumed(stage, None)
+
+
 def test_the_plugin_restarts_a_killed_bridge(stage, window):
     scenarios.adapter_comes_back_after_a_kill(stage, window)
 

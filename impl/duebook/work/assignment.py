@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from contextlib import suppress
 
 import attrs
 
@@ -12,7 +13,7 @@ from duebook.errors import Refused
 from duebook.process.start import CannotStart, Ending, Start
 from duebook.time.durations import format_duration
 from duebook.time.instants import format_instant
-from duebook.work.command import Command
+from duebook.work.command import ORIGIN, Command
 from duebook.work.environment import without_password
 from duebook.work.frame import framed
 from duebook.work.guarded import guarded_paths
@@ -22,7 +23,7 @@ TEXT_WORD = "{text}"
 """The word of a resume command that stands for the framed prompt."""
 
 # A worker that is itself run by a job must not pass these on.
-_NOT_INHERITED = ("DUEBOOK_FAILED_FIRE_ID", "DUEBOOK_RESUMED")
+_NOT_INHERITED = ("DUEBOOK_FAILED_FIRE_ID", "DUEBOOK_RESUMED", ORIGIN)
 
 # A shell's own exit codes. Taken for "not yet", a mistyped check would stay quiet for ever.
 _NOT_RUN = {126: "a command is not executable", 127: "a command was not found"}
@@ -78,6 +79,10 @@ def _settings(fire: Fire) -> dict[str, str]:
         settings["DUEBOOK_FAILED_FIRE_ID"] = str(fire.cause)
     if fire.way == "resume":
         settings |= {"DUEBOOK_RESUMED": "1", "DUEBOOK_SESSION": fire.action.target.partition("\x1f")[0]}
+        # A notice has no prompt of its own.
+        payload = fire.schedule.payload if fire.kind == "notice" else fire.payload
+        with suppress(ValueError, KeyError, TypeError):
+            settings[ORIGIN] = json.dumps(json.loads(payload)["origin"])
     return settings
 
 

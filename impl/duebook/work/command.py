@@ -8,6 +8,9 @@ import attrs
 
 from duebook.errors import Refused, quoted
 
+ORIGIN = "DUEBOOK_ORIGIN"
+"""Where a resume command finds, as JSON, what the conversation that scheduled its prompt was allowed."""
+
 # Linux refuses a single argument or setting of 128 KiB, and macOS a total of 1 MiB.
 MAX_WORD_BYTES = 128 * 1024 - 1
 MAX_TOTAL_BYTES = 256 * 1024

@@ -64,6 +64,10 @@ class Dsh(Host):
     def once(self, words):
         return self.island.run(self.program(), "--profile", "headless", words)
 
+    def once_unable_to_write(self, words):
+        headless = (self.program(), "--profile", "headless", words)
+        return self.island.run("env", "DSH_PERMISSION_MODE=read-only", *headless)
+
 
 class DshWeb(Dsh):
     """Opening it again only starts the server: nobody opens the conversation."""
@@ -151,6 +155,9 @@ class ClaudeCode(Host):
     def once(self, words):
         return self.island.run(self.program(), "--print", words)
 
+    def once_unable_to_write(self, words):
+        return self.island.run(self.program(), "--print", "--disallowedTools", "Bash", "--", words)
+
 
 class ClaudeStream(ClaudeCode):
     """As editors and the Agent SDK run it."""
@@ -224,3 +231,8 @@ trust_level = "trusted"
 
     def once(self, words):
         return self.island.run(self.program(), "exec", "--skip-git-repo-check", words)
+
+    def once_unable_to_write(self, words):
+        approved = ("--config", 'mcp_servers.duebook.default_tools_approval_mode="approve"')
+        options = ("--skip-git-repo-check", "--sandbox", "read-only", *approved)
+        return self.island.run(self.program(), "exec", *options, words)

@@ -189,6 +189,26 @@ def one_shot_run_ends(stage, _):
     assert stage.book.session(session).resume
 
 
+def no_more_permission_when_resumed(stage, _):
+    """The saved settings allow the write, as the second run shows. A dedicated session is bound too."""
+
+    def writes_when_resumed(run, **options):
+        prompt, call = stage.create_call(**options)
+        target = stage.host.island.project / prompt
+        stage.model.script_for(prompt, stage.host.shell(f"touch {target}"))
+        run(stage.model.script(call))
+        schedule = stage.schedule_of(prompt)
+        wait_for(lambda: not stage.is_live(schedule.creator))
+        fire = stage.book.trigger(schedule.id)
+        wait_for(lambda: stage.book.fire(fire.id).ended)
+        assert stage.result_after(prompt) is not None
+        return target.exists()
+
+    assert not writes_when_resumed(stage.host.once_unable_to_write)
+    assert not writes_when_resumed(stage.host.once_unable_to_write, attach="new")
+    assert writes_when_resumed(stage.host.once)
+
+
 def adapter_comes_back_after_a_kill(stage, window):
     words, prompt, schedule = stage.create(window)
     [holder] = [h for h in live_holders(stage.book) if h.session == schedule.session]

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -19,6 +19,9 @@ HOMES = {
     "codex": ("CODEX_HOME", ".codex"),
 }
 """For each host, the variable that names its home, and the home's default name."""
+
+Permissions = dict[str, Any]
+"""What a conversation was allowed when it scheduled a prompt, in its host's terms. A resume gets no more."""
 
 RECORD = "adapter.json"
 HUNG_AFTER_MS = 10_000

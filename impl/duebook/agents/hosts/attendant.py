@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from duebook.agents.hosts import claude_state
+from duebook.agents.hosts import claude_code
 from duebook.agents.hosts.adapter import Adapter
 from duebook.agents.hosts.launch import Launch
 from duebook.agents.hosts.line import address, receive, send
@@ -150,7 +150,7 @@ class ClaudeConversation(Conversation):
         return is_print or not self.host.terminal()
 
     def is_idle(self) -> bool:
-        state = claude_state.state_of(self.launch.adapter.folder.parent, self.host.pid)
+        state = claude_code.state_of(self.launch.adapter.folder.parent, self.host.pid)
         if not self._waiters or state.get("sessionId", self.name) != self.name:
             return False
         if "status" not in state:

@@ -170,7 +170,8 @@ class Bridge:
         header, name = heard["header"], _OWN_NAMES.get(heard["tool"]) or heard["tool"]
         try:
             session = conversation.session.id if conversation else header["id"]
-            caller = self.launch(header).caller(self.book, session, child=not conversation)
+            allowed = {"mode": heard["mode"]} if heard.get("mode") else None
+            caller = self.launch(header).caller(self.book, session, not conversation, allowed)
             reply = tools.call(self.book, caller, name, heard["input"])
         except Exception as problem:
             reply = tools.refusal(problem)

@@ -6,6 +6,8 @@ import { createInterface } from 'node:readline'
 export const name = 'duebook'
 export const inject = ['agents', 'sessions', 'tools']
 
+const MODES = ['read-only', 'workspace-write', 'danger-full-access']
+
 export async function apply(ctx, { bridge: [program, ...args] }) {
   const replies = new Map()
   let bridge, restart, disposed, registered
@@ -57,7 +59,8 @@ export async function apply(ctx, { bridge: [program, ...args] }) {
       ...tool,
       output: { schema: { type: 'string' }, render: (_, text) => [{ type: 'text', text }] },
       async execute(input, { agent }) {
-        const { result } = await ask('call', { tool: tool.name, input, ...about(agent) }, 120_000)
+        const mode = ctx.get('sandboxPolicy')?.resolve({ session: agent.session }).mode
+        const { result } = await ask('call', { tool: tool.name, input, mode, ...about(agent) }, 120_000)
         if (!result) throw new Error('Duebook did not answer. List the schedules before you try again.')
         return result
       },
@@ -106,6 +109,18 @@ export async function apply(ctx, { bridge: [program, ...args] }) {
       if (agent) tell({ event: 'tool_ended', id, ...about(agent) })
     }
   })
+
+  // In a resumed run, neither the settings nor the conversation's own log may lift the mode above this one.
+  const ceiling = process.env.DUEBOOK_DSH_CEILING
+  if (ceiling) {
+    ctx.inject(['sandboxPolicy'], ({ sandboxPolicy }) => {
+      const resolve = sandboxPolicy.resolve.bind(sandboxPolicy)
+      sandboxPolicy.resolve = (request) => {
+        const policy = resolve(request)
+        return MODES.indexOf(policy.mode) > MODES.indexOf(ceiling) ? { ...policy, mode: ceiling } : policy
+      }
+    })
+  }
 
   await start()
   ctx.inject(['sessionController', 'workspaceRegistry'], ({ workspaceRegistry }) => {

@@ -28,6 +28,7 @@ def main(folder: str, host: str, mode: str = "tell") -> int:
     host_pid = int((host == "claude-code" and os.environ.get("CLAUDE_PID")) or os.getppid())
     if event == "PreToolUse":
         stamp = {"conversation": heard["session_id"], "cwd": heard["cwd"], "child": child}
+        stamp |= {"call": heard.get("tool_use_id"), "mode": heard.get("permission_mode")}
         _answer(event, updatedInput={**heard["tool_input"], STAMP: stamp})
         return 0
     if child:

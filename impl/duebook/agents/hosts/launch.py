@@ -13,7 +13,7 @@ from urllib.parse import quote
 import attrs
 import psutil
 
-from duebook.agents.hosts.adapter import DEDICATED, HOMES, NEW, Adapter
+from duebook.agents.hosts.adapter import DEDICATED, HOMES, NEW, Adapter, Permissions
 from duebook.agents.tools import DEDICATED_PREFIX, Caller
 from duebook.engine.operations import Operations
 from duebook.engine.presence import machine_name
@@ -38,7 +38,7 @@ class Launch:
         resume = conversation and self._command(conversation, session if conversation == NEW else "")
         return book.describe_session(session, resume, machine_name(), False).id
 
-    def caller(self, book: Operations, session: str, child: bool) -> Caller:
+    def caller(self, book: Operations, session: str, child: bool, allowed: Permissions | None) -> Caller:
         """By the record as it is now, so that jobs are off as soon as the operator turns them off."""
         current = Adapter.read(self.adapter.folder)
         if current.store != self.adapter.store:
@@ -50,7 +50,14 @@ class Launch:
         def open_session() -> str:
             return self.describe(book, f"{DEDICATED_PREFIX}{uuid.uuid4()}", NEW)
 
-        return Caller(session, child, current.allow_jobs, self.cwd, open_session)
+        return Caller(
+            session,
+            child,
+            current.allow_jobs,
+            self.cwd,
+            open_session,
+            allowed and {"host": current.host, **allowed},
+        )
 
     def _command(self, conversation: str, dedicated: str) -> str:
         """Of the environment only places are stored, never credentials. An empty value stands for unset."""

@@ -3,13 +3,15 @@
 It exits 0 only if the host took the text.
 """
 
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-from duebook.agents.hosts import claude_state
-from duebook.agents.hosts.adapter import DEDICATED, HOMES, NEW
+from duebook.agents.hosts import claude_code, codex
+from duebook.agents.hosts.adapter import DEDICATED, HOMES, NEW, Adapter
+from duebook.work.command import ORIGIN
 
 _NAMES = {"dsh": "dsh", "claude-code": "claude", "codex": "codex"}
 
@@ -33,17 +35,22 @@ def main(folder: str, host: str, conversation: str, text: str, program: str, *op
         del os.environ[name]
     # A host that updates itself deletes the executable that the session ran in.
     start = [program if os.path.exists(program) else _NAMES[host], *options]
+    origin = json.loads(os.environ.pop(ORIGIN, "{}"))
+    recorded = origin if origin.get("host") == host else None
     if host == "codex":
-        return _codex(start, conversation, text)
+        return _codex(start, codex.limiting_options(recorded), conversation, text)
     if host == "dsh":
+        mode = recorded["mode"] if recorded else "read-only"
+        os.environ.update(DSH_PERMISSION_MODE=mode, DUEBOOK_DSH_CEILING=mode)
         which = [] if conversation == NEW else ["--session-id", conversation]
         return subprocess.call([*start, "--profile", "headless", *which, text])
     # Claude Code itself would let a second process write to an open conversation.
-    if claude_state.is_open(Path(folder).parent, conversation):
+    if claude_code.is_open(Path(folder).parent, conversation):
         print(f"Session {conversation} is open in Claude Code, so it was not resumed.", file=sys.stderr)
         return 1
     which = [] if conversation == NEW else ["--resume", conversation]
-    return subprocess.call([*start, "--print", *which, "--", text])
+    limits = claude_code.limiting_options(Adapter(host, Path(folder), ""), recorded)
+    return subprocess.call([*start, "--print", *limits, *which, "--", text])
 
 
 def queue_command(start: list[str], conversation: str, text: str) -> list[str]:
@@ -51,19 +58,19 @@ def queue_command(start: list[str], conversation: str, text: str) -> list[str]:
     return [*start, "queue", "--thread", conversation, "--message", text]
 
 
-def _codex(start: list[str], conversation: str, text: str) -> int:
+def _codex(start: list[str], limits: list[str], conversation: str, text: str) -> int:
     which = [] if conversation == NEW else ["resume", conversation]
     is_open = False
-    command = [*start, "exec", "--skip-git-repo-check", *which, "--", text]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as codex:
-        for line in codex.stderr or ():
+    command = [*start, "exec", "--skip-git-repo-check", *limits, *which, "--", text]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as run:
+        for line in run.stderr or ():
             is_open |= line.startswith(b"Error: ") and b"already has an active writer" in line
             sys.stderr.buffer.write(line)
             sys.stderr.flush()
     # A reopened conversation runs no hook until its first turn, so it seems cold.
-    if codex.returncode and is_open:
+    if run.returncode and is_open:
         return subprocess.call(queue_command(start, conversation, text))
-    return codex.returncode
+    return run.returncode
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 
 from duebook.agents import mcp
+from duebook.agents.hosts import claude_code, codex
 from duebook.agents.hosts.adapter import Adapter
 from duebook.agents.hosts.hook import PATIENCE_S, STAMP
 from duebook.agents.hosts.launch import Launch, session_of
@@ -37,7 +38,17 @@ class Callers:
                 f"off. Ask the user to run duebook setup {self._adapter.host} and restart the host.",
             )
         launch = Launch.of_process(self._adapter, self._host, stamp["cwd"])
-        return launch.caller(self._book, session_of(self._adapter, stamp["conversation"]), stamp["child"])
+        session, home = session_of(self._adapter, stamp["conversation"]), self._adapter.folder.parent
+        if self._adapter.host == "codex":
+            turn = (meta.get("x-codex-turn-metadata") or {}).get("turn_id")
+            allowed = codex.permissions(home, self._host, stamp["conversation"], turn)
+        else:
+            # With the hooks off a model could write a stamp, but it cannot know the id that its call will get.
+            is_hooks = stamp.get("call") is not None and stamp["call"] == meta.get("claudecode/toolUseId")
+            allowed = claude_code.permissions(
+                home, self._host, stamp.get("mode") if is_hooks else None, self._cwd
+            )
+        return launch.caller(self._book, session, stamp["child"], allowed)
 
     def _of_codex(self, meta: dict[str, Any]) -> dict[str, Any] | None:
         if not (thread := meta.get("threadId")):

@@ -64,6 +64,8 @@ def edit(request: Request) -> Reply:
             raise Refused(
                 "invalid_arguments", "Nothing was given to change. Give prompt, a rule or a window."
             )
+        if schedule.session is not None:
+            found["payload"] = request.stamped(found.get("payload", schedule.payload))
         return found
 
     schedule = request.book.edit(_runnable(request).id, changes)

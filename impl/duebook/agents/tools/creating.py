@@ -198,6 +198,10 @@ def _owned(request: Request, plan: Plan) -> Plan:
         for name in ("action", "on_failure")
         if (action := getattr(plan.terms, name)) is not None and action.session is not None
     }
+    if "action" in addressed:
+        plan.payload = request.stamped(plan.payload)
+    if "on_failure" in addressed:
+        addressed["on_failure_payload"] = request.stamped(plan.terms.on_failure_payload)
     plan.terms, plan.owner, plan.creator = (
         attrs.evolve(plan.terms, **addressed),
         request.owner,

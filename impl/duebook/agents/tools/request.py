@@ -1,5 +1,6 @@
 """One call of a tool: who makes it, and what they may see and do."""
 
+import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -28,6 +29,7 @@ class Caller:
 
     `cwd` is where its jobs and checks run. `open_session` gives the id of a new dedicated session, which it has
     registered with a resume command; without it, such a session is cold until someone opens its inbox.
+    `origin` is what the conversation is allowed. It is kept with each prompt, for the command that resumes it.
     """
 
     session: str
@@ -35,6 +37,7 @@ class Caller:
     allow_jobs: bool = False
     cwd: str = attrs.field(factory=os.getcwd)
     open_session: Callable[[], str] | None = None
+    origin: dict[str, Any] | None = None
 
 
 @attrs.frozen
@@ -75,6 +78,11 @@ class Request:
             f"This session has no fire with fire_id {shown}. Give the fire_id of the message that you got."
         )
         raise Refused("fire_not_found", message)
+
+    def stamped(self, payload: str) -> str:
+        """A prompt's payload with this caller's permissions, in place of those that it had."""
+        body = {name: value for name, value in json.loads(payload).items() if name != "origin"}
+        return json.dumps(body | ({"origin": self.caller.origin} if self.caller.origin else {}))
 
     def require_jobs(self, what: str) -> None:
         if not self.caller.allow_jobs:
