@@ -1,20 +1,19 @@
 """O5 to O7: the instants that a cron expression yields in a zone.
 
-croniter walks the calendar, on naive times. The syntax and the zone are applied here, because croniter
-accepts more than O5 does and follows another rule at clock changes. Days are numbered from 1970-01-01.
+Each date is asked whether it matches, and each matching local time is then turned into instants.
+Days are numbered from 1970-01-01.
 """
 
 import calendar
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
-from datetime import datetime, timedelta
+from collections.abc import Callable, Iterator
+from datetime import date, datetime, timedelta
 from functools import cache, lru_cache
 from importlib.resources import files
 from zoneinfo import ZoneInfo
 
 from attrs import frozen
-from croniter import CroniterBadDateError, croniter
 
 DAY_MS = 86_400_000
 EPOCH = datetime(1970, 1, 1)
@@ -32,14 +31,39 @@ MONTHS = (
     *("july", "august", "september", "october", "november", "december"),
 )
 WEEKDAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
-FIELDS = ((0, 59, ()), (0, 23, ()), (1, 31, ()), (1, 12, MONTHS), (0, 7, WEEKDAYS))
+MINUTE, HOUR, DAY, MONTH, WEEKDAY = (0, 59, ()), (0, 23, ()), (1, 31, ()), (1, 12, MONTHS), (0, 7, WEEKDAYS)
 TERM = re.compile(r"(?:\*|([a-z]+|[0-9]+)(?:-([a-z]+|[0-9]+))?)(?:/([0-9]+))?")
+SPECIAL = {
+    "L": re.compile(r"l"),
+    "L-n": re.compile(r"l-([0-9]+)"),
+    "LW": re.compile(r"lw"),
+    "nW": re.compile(r"([0-9]+)w"),
+    "dL": re.compile(r"([0-9]+|(?:sun|mon|tue|wed|thu|fri|sat)[a-z]*)l"),
+    "d#n": re.compile(r"([0-9]+|[a-z]+)#([0-9]+)"),
+}
+
+Test = Callable[[date], bool]
+
+
+@frozen(eq=False)
+class Dates:
+    """The three fields that choose dates. A day or weekday field is a test for each of its terms."""
+
+    days: tuple[Test, ...]
+    months: tuple[int, ...]
+    weekdays: tuple[Test, ...]
+    one_is_enough: bool
+
+    def match(self, day: date) -> bool:
+        """O6."""
+        fields = (any(test(day) for test in field) for field in (self.days, self.weekdays))
+        return day.month in self.months and (any(fields) if self.one_is_enough else all(fields))
 
 
 @frozen(eq=False)
 class Cron:
     times_ms: tuple[int, ...]  # since local midnight
-    day_rules: tuple[str, ...]  # for croniter; a day matches if it matches any
+    dates: Dates
     every_pass: bool
     zone: ZoneInfo
 
@@ -47,20 +71,65 @@ class Cron:
 @lru_cache(maxsize=4096)
 def parse(expression: str, zone: str) -> Cron | None:
     """O5, O6: None if the expression or the zone is invalid."""
-    fields = MACROS.get(expression.strip().lower(), expression).lower().split()
     try:
-        minutes, hours, *dates = (_values(text, *kind) for text, kind in zip(fields, FIELDS, strict=True))
-        zone_info = load_zone(zone)
+        minute, hour, day, month, weekday = MACROS.get(expression.strip().lower(), expression).lower().split()
+        times_ms = tuple(
+            (h * 60 + m) * 60_000 for h in _values(hour, *HOUR) for m in _values(minute, *MINUTE)
+        )
+        cron = Cron(times_ms, _dates(day, month, weekday), "*" in (minute[0], hour[0]), load_zone(zone))
     except ValueError:
         return None
-    days, months, weekdays = (",".join(map(str, values)) for values in dates)
-    day_rules: tuple[str, ...] = (f"0 0 {days} {months} {weekdays}",)
-    if fields[2][0] != "*" and fields[4][0] != "*":
-        day_rules = (f"0 0 {days} {months} *", f"0 0 * {months} {weekdays}")
-    times_ms = tuple((hour * 60 + minute) * 60_000 for hour in hours for minute in minutes)
-    cron = Cron(times_ms, day_rules, "*" in (fields[0][0], fields[1][0]), zone_info)
-    # Twenty-eight years hold every kind of year.
-    return cron if any(_days_of(day_rules, year) for year in range(2000, 2028)) else None
+    return cron if any(_days_of(cron.dates, year) for year in _TWINS.values()) else None
+
+
+def special_forms(expression: str) -> set[str]:
+    """Which of O5's terms with L, W or # a valid expression uses. Only the count of rules reached asks."""
+    terms = re.split(r"[\s,]+", expression.lower())
+    return {name for name, form in SPECIAL.items() if any(map(form.fullmatch, terms))}
+
+
+@lru_cache(maxsize=4096)
+def _dates(day: str, month: str, weekday: str) -> Dates:
+    days, weekdays = map(_day_term, day.split(",")), map(_weekday_term, weekday.split(","))
+    return Dates(tuple(days), tuple(_values(month, *MONTH)), tuple(weekdays), "*" not in (day[0], weekday[0]))
+
+
+def _day_term(term: str) -> Test:
+    if SPECIAL["L"].fullmatch(term):
+        return lambda day: day.day == month_length(day)
+    if (match := SPECIAL["L-n"].fullmatch(term)) and (back := int(match[1])) <= 30:
+        return lambda day: day.day == month_length(day) - back
+    if SPECIAL["LW"].fullmatch(term):
+        return lambda day: day.day == max(_working_days(day.replace(day=1)))
+    if match := SPECIAL["nW"].fullmatch(term):
+        (n,) = _values(match[1], *DAY)
+        return lambda day: (
+            n <= month_length(day)
+            and day.day == min(_working_days(day.replace(day=1)), key=lambda each: abs(each - n))
+        )
+    values = _values(term, *DAY)
+    return lambda day: day.day in values
+
+
+def _weekday_term(term: str) -> Test:
+    if match := SPECIAL["dL"].fullmatch(term):
+        is_weekday = _weekday_term(match[1])
+        return lambda day: is_weekday(day) and day.day + 7 > month_length(day)
+    if (match := SPECIAL["d#n"].fullmatch(term)) and 1 <= (n := int(match[2])) <= 5:
+        is_weekday = _weekday_term(match[1])
+        return lambda day: is_weekday(day) and 7 * (n - 1) < day.day <= 7 * n
+    values = _values(term, *WEEKDAY)
+    return lambda day: day.isoweekday() % 7 in values
+
+
+def month_length(day: date) -> int:
+    return calendar.monthrange(day.year, day.month)[1]
+
+
+@cache
+def _working_days(first: date) -> list[int]:
+    """The days from Monday to Friday of the month that starts on this date."""
+    return [n for n in range(1, month_length(first) + 1) if first.replace(day=n).isoweekday() <= 5]
 
 
 def _values(text: str, low: int, top: int, names: tuple[str, ...]) -> list[int]:
@@ -93,37 +162,36 @@ def load_zone(name: str) -> ZoneInfo:
 
 
 @lru_cache(maxsize=4096)
-def _days_of(day_rules: tuple[str, ...], year: int) -> list[int]:
+def _days_of(dates: Dates, year: int) -> list[int]:
     """The matching days of a year. Years of one length that start on one weekday share their answer."""
     start = (datetime(year, 1, 1) - EPOCH).days
-    twin = _TWINS[calendar.isleap(year), calendar.weekday(year, 1, 1)]
-    return sorted({start + day for rule in day_rules for day in _walk_year(rule, twin)})
+    return [
+        start + day for day in _walk_year(dates, _TWINS[calendar.isleap(year), calendar.weekday(year, 1, 1)])
+    ]
 
 
+# Twenty-eight years hold every kind of year.
 _TWINS = {(calendar.isleap(year), calendar.weekday(year, 1, 1)): year for year in range(2000, 2028)}
 
 
 @lru_cache(maxsize=4096)
-def _walk_year(day_rule: str, year: int) -> list[int]:
-    start = datetime(year, 1, 1)
-    walk = croniter(day_rule, start - timedelta(minutes=1), day_or=False, max_years_between_matches=2)
-    days = []
-    try:
-        while (day := walk.get_next(datetime)).year == year:
-            days.append((day - start).days)
-    except CroniterBadDateError:  # no match is left
-        pass
-    return days
+def _walk_year(dates: Dates, year: int) -> list[int]:
+    days = range(365 + calendar.isleap(year))
+    return [day for day in days if dates.match(date(year, 1, 1) + timedelta(days=day))]
 
 
 def _year(day: int) -> int:
     return (EPOCH + timedelta(days=day)).year
 
 
+def offset_ms(local: datetime) -> int:
+    return (local.utcoffset() or timedelta()) // timedelta(milliseconds=1)
+
+
 def _readings(zone: ZoneInfo, local_ms: int) -> tuple[int, int]:
     """A local time as an instant, by the offsets before and after a clock change. They differ only in one."""
     local = EPOCH + timedelta(milliseconds=local_ms)
-    before, after = (round(local.replace(tzinfo=zone, fold=fold).timestamp() * 1000) for fold in (0, 1))
+    before, after = (local_ms - offset_ms(local.replace(tzinfo=zone, fold=fold)) for fold in (0, 1))
     return before, after
 
 
@@ -142,28 +210,31 @@ def near_clock_change(zone: str, instant: int) -> bool:
     return before.utcoffset() != after.utcoffset()
 
 
-def _instants(cron: Cron, local_ms: int) -> tuple[int, ...]:
-    """O7: what one matching local minute yields."""
-    before, after = _readings(cron.zone, local_ms)
+def instants_of(zone: ZoneInfo, local_ms: int, every_pass: bool) -> tuple[int, ...]:
+    """O7: what one matching local time yields."""
+    before, after = _readings(zone, local_ms)
     if before <= after:
-        return (before, after) if cron.every_pass else (before,)
-    if cron.every_pass or before - after >= 3 * 3_600_000:
+        return (before, after) if every_pass else (before,)
+    if every_pass or before - after >= 3 * 3_600_000:
         return ()
     seconds = range(after // 1000, before // 1000 + 1)
     new_offset = timedelta(milliseconds=local_ms - after)
     gap_end = bisect_left(
-        seconds, True, key=lambda second: datetime.fromtimestamp(second, cron.zone).utcoffset() == new_offset
+        seconds, True, key=lambda second: datetime.fromtimestamp(second, zone).utcoffset() == new_offset
     )
     return (seconds[gap_end] * 1000,)
 
 
 @lru_cache(maxsize=64)
 def _of_local_day(cron: Cron, day: int) -> list[int]:
-    if day not in _days_of(cron.day_rules, _year(day)):
+    if day not in _days_of(cron.dates, _year(day)):
         return []
     if (midnight := _plain_midnight(cron.zone, day)) is not None:
         return [midnight + time_ms for time_ms in cron.times_ms]
-    return [instant for time_ms in cron.times_ms for instant in _instants(cron, day * DAY_MS + time_ms)]
+    local_times = (day * DAY_MS + time_ms for time_ms in cron.times_ms)
+    return [
+        instant for local_ms in local_times for instant in instants_of(cron.zone, local_ms, cron.every_pass)
+    ]
 
 
 @lru_cache(maxsize=2048)
@@ -177,7 +248,7 @@ def by_day(cron: Cron, low: int, high: int, backward: bool = False) -> Iterator[
     first, last = (low + 1) // DAY_MS, high // DAY_MS
     years = range(_year(first), _year(last) + 1)
     for year in reversed(years) if backward else years:
-        days = _candidate_days(cron.day_rules, year)
+        days = _candidate_days(cron.dates, year)
         days = days[bisect_left(days, first) : bisect_left(days, last + 1)]
         for day in reversed(days) if backward else days:
             instants = _of_utc_day(cron, day)
@@ -186,8 +257,8 @@ def by_day(cron: Cron, low: int, high: int, backward: bool = False) -> Iterator[
 
 
 @lru_cache(maxsize=4096)
-def _candidate_days(day_rules: tuple[str, ...], year: int) -> list[int]:
+def _candidate_days(dates: Dates, year: int) -> list[int]:
     """The UTC days of a year that touch a matching local day in some zone."""
     first, after = ((datetime(each, 1, 1) - EPOCH).days for each in (year, year + 1))
-    near = {day + shift for day in _days_of(day_rules, year) for shift in (-1, 0, 1)}
+    near = {day + shift for day in _days_of(dates, year) for shift in (-1, 0, 1)}
     return sorted(day for day in near | {first, after - 1} if first <= day < after)

@@ -2,6 +2,7 @@ from datetime import UTC, datetime
 from itertools import chain, islice
 
 import pytest
+from croniter import croniter
 
 from duebook_model import cron
 from duebook_model.records import LAST_INSTANT
@@ -46,6 +47,22 @@ def test_a_weekday_range_may_end_in_sunday(weekdays):
 
 
 @pytest.mark.parametrize(
+    ("ours", "croniters"),
+    [
+        ("L * *", "L * *"),
+        ("1W * *", "1W * *"),
+        ("28W * *", "28W * *"),
+        ("* * friL", "* * L5"),
+        ("* * 0#5", "* * 0#5"),
+    ],
+)
+def test_days_that_move_agree_with_croniter(ours, croniters):
+    peer = croniter(f"0 0 {croniters}", datetime(2027, 1, 1))
+    expected = [f"{peer.get_next(datetime):%m-%d %H:%M}" for _ in range(60)]
+    assert upcoming(f"0 0 {ours}", "UTC", "2027-01-01", 60) == expected
+
+
+@pytest.mark.parametrize(
     "expression",
     [
         "* * * *",
@@ -53,7 +70,11 @@ def test_a_weekday_range_may_end_in_sunday(weekdays):
         "5-1 * * * *",
         "*/0 * * * *",
         "*/61 * * * *",
-        "0 0 L * *",
+        "0 0 L-31 * *",
+        "0 0 * * L",
+        "0 0 * * 1#6",
+        "0 0 1-5W * *",
+        "0 0 30W 2 *",
         "0 0 31 4 *",
         "0 0 * * mo",
     ],

@@ -35,7 +35,7 @@ def test_rules_agree_with_a_minute_by_minute_reading(exp02, changes):
 
 
 def test_comparison_notices_a_gap_that_is_not_made_up(exp02, changes, monkeypatch):
-    monkeypatch.setattr(cron, "_MADE_UP_BELOW_MS", 0)
+    monkeypatch.setattr(cron, "MADE_UP_BELOW_MS", 0)
     try:
         gaps = [change for change in changes if change.step_s == 3600][:5]
         assert exp02.run(gaps, 10, random.Random(6)).wrong
@@ -46,6 +46,10 @@ def test_comparison_notices_a_gap_that_is_not_made_up(exp02, changes, monkeypatc
 def test_no_clock_change_can_hide_between_two_probes(changes):
     gaps_s = [later.at_s - change.at_s for change, later in pairwise(changes) if change.zone == later.zone]
     assert min(gaps_s) * 1000 > PROBE_MS
+
+
+def test_no_yearly_rule_has_a_gap_too_long_to_be_made_up(changes):
+    assert max(change.step_s for change in changes if year_of(change.at_s * 1000) == 2400) < 3 * 3600
 
 
 def test_no_zone_lists_a_change_in_the_years_taken_as_regular(exp02):

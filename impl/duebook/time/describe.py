@@ -5,10 +5,12 @@ from itertools import groupby, pairwise
 
 from duebook.time.cron.fields import CronDays
 from duebook.time.cron.rule import CronRule
-from duebook.time.cron.syntax import COLUMNS, DAY, HOUR, MINUTE, MONTH, MONTH_DAYS, Column, field_values
+from duebook.time.cron.syntax import COLUMNS, DAY, HOUR, MINUTE, MONTH, Column, MovingDay, field_values
 from duebook.time.spelling import MONTHS, WEEKDAYS
+from duebook.time.years import MONTH_DAYS
 
 _MOST_TIMES_LISTED = 6
+_NTH_WORDS = {1: "first", 2: "second", 3: "third", 4: "fourth", 5: "fifth", -1: "last"}
 _STEP_WORDS = {MINUTE: ("minute", "hour"), HOUR: ("hour", "day"), MONTH: ("month", "year")}
 
 
@@ -64,28 +66,48 @@ def _days(calendar: CronDays) -> str:
     within = f" in {months}" if months else ""
     if (any_day or any_weekday) if calendar.either else (any_day and any_weekday):
         return f"every day{within}"
+    of_month = f" of {months or 'every month'}"
+    weekdays = _weekdays(calendar) + (of_month if calendar.moving_weekdays else within)
     if any_day:
-        return f"on {_weekdays(calendar)}{within}"
-    dates = f"on {_dates(calendar.days)} of {months or 'every month'}"
+        return f"on {weekdays}"
+    dates = f"on {_dates(calendar)}{of_month}"
     if any_weekday:
         return dates
     if calendar.either:
-        return f"{dates}, and also on {_weekdays(calendar)}{within}"
+        return f"{dates}, and also on {weekdays}"
     return f"{dates}, but only on {_weekdays(calendar)}"
 
 
 def _weekdays(calendar: CronDays) -> str:
     from_monday = sorted(weekday or 7 for weekday in calendar.weekdays)
+    plain = [WEEKDAYS[weekday % 7] + "s" for weekday in from_monday]
     if from_monday == [1, 2, 3, 4, 5]:
-        return "weekdays"
-    return _joined([WEEKDAYS[weekday % 7] + "s" for weekday in from_monday])
+        plain = ["weekdays"]
+    in_order = sorted(calendar.moving_weekdays, key=lambda day: (day.n % 7, day.weekday or 7))
+    return _joined([*plain, *map(_moving, in_order)])
 
 
-def _dates(days: Sequence[int]) -> str:
-    def ordinal(day: int) -> str:
-        return f"{day}{'th' if 11 <= day <= 13 else {1: 'st', 2: 'nd', 3: 'rd'}.get(day % 10, 'th')}"
+def _dates(calendar: CronDays) -> str:
+    days = calendar.days
+    plain = ["odd days"] if list(days) == list(range(1, 32, 2)) else _items(days, ordinal)
+    plain[:1] = [f"the {first}" for first in plain[:1]]
+    return _joined([*plain, *map(_moving, calendar.moving_days)])
 
-    return "the odd days" if list(days) == list(range(1, 32, 2)) else f"the {_listed(days, ordinal)}"
+
+def _moving(day: MovingDay) -> str:
+    if day.form == "#":
+        return f"the {_NTH_WORDS[day.n]} {WEEKDAYS[day.weekday]}"
+    if day.form == "W":
+        return f"the weekday nearest the {ordinal(day.n)}"
+    if day.form == "LW":
+        return "the last weekday"
+    if day.n < 2:
+        return "the day before the last day" if day.n else "the last day"
+    return f"the day {day.n} days before the last day"
+
+
+def ordinal(day: int) -> str:
+    return f"{day}{'th' if 11 <= day <= 13 else {1: 'st', 2: 'nd', 3: 'rd'}.get(day % 10, 'th')}"
 
 
 def _day_fields_warning(calendar: CronDays) -> str | None:
@@ -98,12 +120,13 @@ def _day_fields_warning(calendar: CronDays) -> str | None:
         )
     if any_day or any_weekday:
         return None
-    dates, weekdays = _dates(calendar.days), _weekdays(calendar)
+    dates, weekdays = _dates(calendar), _weekdays(calendar)
     if not calendar.either:
         return f"A day field starts with *, so both must match: it fires on {dates} only on {weekdays}."
     return (
-        f"The day of month and the weekday are ORed, as in cron: it fires on {dates}, and also on all "
-        f"{weekdays}. To fire only when both match, write * as the weekday and check it in the action."
+        f"The day of month and the weekday are ORed, as in cron: it fires on {dates}, and also on "
+        f"{'all ' if calendar.weekdays else ''}{weekdays}. For one weekday in the month, write * as the day, and the "
+        "weekday like mon#1 (the first Monday) or friL (the last Friday)."
     )
 
 
@@ -134,10 +157,11 @@ def _short_months_warning(calendar: CronDays) -> str | None:
     """Only for a late day that stands alone: 28-31 and */2 lose nothing that their writer counted on."""
     days = calendar.days
     late = [run[0] for run in _runs(days) if run[0] > 28]
+    late = sorted(late + [day.n for day in calendar.moving_days if day.form == "W" and day.n > 28])
     stepped = (
         len(days) > 2 and len({later - earlier for earlier, later in pairwise(days)}) == 1 and days[0] < 29
     )
-    if not late or stepped:
+    if not late or stepped or MovingDay("L") in calendar.moving_days:
         return None
     lacking = [
         MONTHS[month - 1] + (" (outside leap years)" if late[-1] == 29 else "")
@@ -148,7 +172,7 @@ def _short_months_warning(calendar: CronDays) -> str | None:
         return None
     return (
         f"There is no day {late[-1]} in {_joined(lacking)}, and that fire is not moved to another day. "
-        "To fire every time, write a day up to 28."
+        "To fire every time, write a day up to 28, or L for the last day of the month."
     )
 
 
@@ -164,10 +188,14 @@ def _runs(values: Sequence[int]) -> list[list[int]]:
 
 
 def _listed(values: Sequence[int], word: Callable[[int], str]) -> str:
+    return _joined(_items(values, word))
+
+
+def _items(values: Sequence[int], word: Callable[[int], str]) -> list[str]:
     items: list[str] = []
     for run in _runs(values):
         items += [f"{word(run[0])} to {word(run[-1])}"] if len(run) > 2 else map(word, run)
-    return _joined(items)
+    return items
 
 
 def _joined(items: Sequence[str]) -> str:

@@ -7,12 +7,14 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from duebook.time.durations import DAY_MS
-from duebook.time.years import first_day, year_like
+from duebook.time.durations import DAY_MS, HOUR_MS
+from duebook.time.years import FIRST_REGULAR_YEAR, first_day, year_like, year_of
 from duebook.time.zones import zone_info
 
 # zoneinfo does not list changes, so they are found by probing. No two have come this close since 1970.
 PROBE_MS = 4 * DAY_MS
+# O7: a fixed time inside a shorter gap fires as the gap ends. Inside a longer one it is lost, as in Debian's cron.
+MADE_UP_BELOW_MS = 3 * HOUR_MS
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SECOND = timedelta(seconds=1)
@@ -51,6 +53,21 @@ def spans(zone: str, year: int) -> tuple[Span, ...]:
         gap_ms = max(step_ms, 0) if change_ms >= start_ms else 0
         found.append(Span(begins_ms, end_ms, offset_ms, gap_ms, max(change_ms - step_ms, begins_ms)))
     return tuple(found)
+
+
+def spans_between(zone: str, start_ms: int, end_ms: int) -> Iterator[Span]:
+    """The spans that overlap [start, end), in order."""
+    for year in range(year_of(start_ms), year_of(end_ms - 1) + 1):
+        for span in spans(zone, year):
+            if span.end_ms > start_ms and span.start_ms < end_ms:
+                yield span
+
+
+def long_gaps(zone: str, first_ms: int, last_ms: int) -> list[int]:
+    """The instants from `first` to `last` at which a gap ends that is not made up. No yearly rule has one."""
+    end_ms = min(last_ms + 1, first_day(FIRST_REGULAR_YEAR) * DAY_MS)
+    near = spans_between(zone, first_ms, end_ms) if first_ms < end_ms else ()
+    return [span.start_ms for span in near if span.gap_ms >= MADE_UP_BELOW_MS and span.start_ms >= first_ms]
 
 
 def _offset_ms(zone: str, ms: int) -> int:

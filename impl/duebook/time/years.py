@@ -7,11 +7,30 @@ from duebook.time.durations import DAY_MS
 _EPOCH_ORDINAL = date(1970, 1, 1).toordinal()
 
 # Zone data lists single clock changes up to 2087. After that every zone follows one yearly rule.
-_FIRST_REGULAR_YEAR = 2101
+FIRST_REGULAR_YEAR = 2101
+
+MONTH_DAYS = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)  # in a leap year
 
 
 def year_of(ms: int) -> int:
     return date.fromordinal(ms // DAY_MS + _EPOCH_ORDINAL).year
+
+
+def date_of(day: int) -> date:
+    return date.fromordinal(day + _EPOCH_ORDINAL)
+
+
+def day_of(year: int, month: int, day: int) -> int:
+    """Unlike `date`, it takes any year."""
+    return first_day(year) + sum(MONTH_DAYS[: month - 1]) - (month > 2 and not _is_leap(year)) + day - 1
+
+
+def month_length(year: int, month: int) -> int:
+    return 28 if month == 2 and not _is_leap(year) else MONTH_DAYS[month - 1]
+
+
+def _is_leap(year: int) -> bool:
+    return year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
 
 
 def first_day(year: int) -> int:
@@ -21,12 +40,12 @@ def first_day(year: int) -> int:
 
 def shape(year: int) -> tuple[bool, int]:
     """Whether it is a leap year, and the weekday it starts on (Sunday is 0). There are 14 shapes."""
-    return first_day(year + 1) - first_day(year) == 366, (first_day(year) + 4) % 7
+    return _is_leap(year), (first_day(year) + 4) % 7
 
 
-_REGULAR_YEARS = {shape(year): year for year in range(_FIRST_REGULAR_YEAR, _FIRST_REGULAR_YEAR + 28)}
+_REGULAR_YEARS = {shape(year): year for year in range(FIRST_REGULAR_YEAR, FIRST_REGULAR_YEAR + 28)}
 
 
 def year_like(year: int) -> int:
     """A year with the same calendar and, in every zone, the same clock changes."""
-    return year if year < _FIRST_REGULAR_YEAR else _REGULAR_YEARS[shape(year)]
+    return year if year < FIRST_REGULAR_YEAR else _REGULAR_YEARS[shape(year)]

@@ -9,10 +9,10 @@ from functools import lru_cache
 
 import attrs
 
-from duebook.time.cron.syntax import COLUMNS, MONTH_DAYS, field_values
+from duebook.time.cron.syntax import COLUMNS, DAY, WEEKDAY, MovingDay, field_values, moving_days
 from duebook.time.durations import DAY_MS, HOUR_MS, MINUTE_MS
 from duebook.time.spelling import Misspelled
-from duebook.time.years import first_day, shape, year_of
+from duebook.time.years import first_day, month_length, shape, year_of
 
 
 @attrs.frozen(eq=False)
@@ -22,6 +22,8 @@ class CronDays:
     days: tuple[int, ...]
     months: tuple[int, ...]
     weekdays: tuple[int, ...]
+    moving_days: tuple[MovingDay, ...]
+    moving_weekdays: tuple[MovingDay, ...]
     either: bool  # the day of the month and the weekday are ORed
 
     def between(self, start: int, end: int) -> int:
@@ -90,9 +92,12 @@ def cron_fields(expression: str) -> CronFields:
     minutes, hours, days, months, weekdays = map(field_values, COLUMNS, texts)
     minute_star, hour_star, day_star, _, weekday_star = (text.startswith("*") for text in texts)
     either = not day_star and not weekday_star
-    if not either and days[0] > max(MONTH_DAYS[month - 1] for month in months):
-        raise Misspelled(f"never fires: none of its months has a day {days[0]}. Write a day that they have.")
-    calendar = _shared_days(days, months, weekdays, either)
+    moving = moving_days(DAY, texts[2]), moving_days(WEEKDAY, texts[4])
+    calendar = _shared_days(days, months, weekdays, *moving, either)
+    # These 28 years hold every shape of year.
+    if not any(_year_bits(calendar, year)[1] for year in range(2024, 2052)):
+        wanted = f"a day {texts[2]}" if texts[4] == "*" else f"a day {texts[2]} that is also {texts[4]}"
+        raise Misspelled(f"never fires: none of its months has {wanted}. Write a day that they have.")
     return CronFields(minutes, hours, calendar, _times_ms(minutes, hours), not minute_star and not hour_star)
 
 
@@ -107,18 +112,30 @@ def _times_ms(minutes: tuple[int, ...], hours: tuple[int, ...]) -> tuple[int, ..
 @lru_cache(maxsize=16_384)
 def _year_bits(calendar: CronDays, year: int) -> tuple[int, int, int]:
     """The year's first day, its matching days as bits, and its length."""
-    leap, first_weekday = shape(year)
+    first_weekday = shape(year)[1]
     in_month = sum(1 << (day - 1) for day in calendar.days)
     in_week = sum(1 << ((weekday - first_weekday) % 7) for weekday in calendar.weekdays)
-    by_weekday = in_week * _EVERY_SEVENTH_BIT
+    in_year = in_week * _EVERY_SEVENTH_BIT
     bits = start = 0
-    for month, most_days in enumerate(MONTH_DAYS, 1):
-        length = 28 if month == 2 and not leap else most_days
+    for month in range(1, 13):
+        length = month_length(year, month)
         if month in calendar.months:
-            matching = in_month | by_weekday >> start if calendar.either else in_month & by_weekday >> start
+            by_date = in_month | _moving_bits(calendar.moving_days, length, first_weekday + start)
+            by_weekday = in_year >> start | _moving_bits(
+                calendar.moving_weekdays, length, first_weekday + start
+            )
+            matching = by_date | by_weekday if calendar.either else by_date & by_weekday
             bits |= (matching & ((1 << length) - 1)) << start
         start += length
     return first_day(year), bits, start
+
+
+def _moving_bits(days: tuple[MovingDay, ...], length: int, first_weekday: int) -> int:
+    bits = 0
+    for day in days:
+        if date := day.date_in(length, first_weekday % 7):
+            bits |= 1 << (date - 1)
+    return bits
 
 
 _EVERY_SEVENTH_BIT = sum(1 << day for day in range(0, 366, 7))

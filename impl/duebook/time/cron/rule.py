@@ -13,23 +13,22 @@ import attrs
 from duebook.errors import Refused, quoted
 from duebook.time.cron.fields import CronFields, cron_fields
 from duebook.time.cron.syntax import FORM, five_fields
-from duebook.time.durations import DAY_MS, HOUR_MS
+from duebook.time.durations import DAY_MS
 from duebook.time.instants import MAX_INSTANT_MS
-from duebook.time.spans import Span, spans
+from duebook.time.spans import MADE_UP_BELOW_MS, Span, spans
 from duebook.time.spelling import Misspelled
 from duebook.time.years import first_day, year_like, year_of
 from duebook.time.zones import parse_zone
 
 MAX_EXPRESSION_CHARS = 1000
 
-_MADE_UP_BELOW_MS = 3 * HOUR_MS
 _END_MS = MAX_INSTANT_MS + 1
 _END_YEAR = year_of(_END_MS)
 
 
 @attrs.frozen
 class CronRule:
-    """Made by `parse_cron`. Occurrences lie from 0 to MAX_INSTANT_MS."""
+    """A `Recurrence` that needs no anchor. Made by `parse_cron`."""
 
     expression: str
     zone: str
@@ -38,18 +37,18 @@ class CronRule:
     def fields(self) -> CronFields:
         return cron_fields(self.expression)
 
-    def after(self, ms: int) -> int | None:
+    def after(self, ms: int, anchor: int = 0) -> int | None:
         """The first occurrence strictly later than the instant, if there is one."""
         return _after(self.expression, self.zone, ms)
 
-    def newest(self, after_ms: int, through_ms: int, n: int) -> list[int]:
+    def newest(self, after_ms: int, through_ms: int, n: int, anchor: int = 0) -> list[int]:
         """The newest `n` occurrences in (after, through], ascending."""
         start_ms, end_ms = max(after_ms + 1, 0), min(through_ms + 1, _END_MS)
         if start_ms >= end_ms or n <= 0:
             return []
         return list(islice(_backward(self.fields, self.zone, start_ms, end_ms), n))[::-1]
 
-    def count(self, after_ms: int, through_ms: int, cap: int) -> int:
+    def count(self, after_ms: int, through_ms: int, cap: int, anchor: int = 0) -> int:
         """How many occurrences lie in (after, through], or `cap` if that is fewer."""
         start_ms, end_ms = max(after_ms + 1, 0), min(through_ms + 1, _END_MS)
         if start_ms >= end_ms:
@@ -111,7 +110,7 @@ def _opening(fields: CronFields, span: Span, start_ms: int) -> tuple[bool, int]:
     """From `start_ms` on: whether a gap is made up as the span starts, and where plain matching begins."""
     if not fields.fixed_time:
         return False, max(start_ms, span.start_ms)
-    if start_ms <= span.start_ms and 0 < span.gap_ms < _MADE_UP_BELOW_MS:
+    if start_ms <= span.start_ms and 0 < span.gap_ms < MADE_UP_BELOW_MS:
         wall_ms = span.start_ms + span.offset_ms
         if fields.first(wall_ms - span.gap_ms, wall_ms) is not None:
             # A plain match at the same instant is the same occurrence.
