@@ -1,17 +1,52 @@
-"""Cron rules in plain words, and warnings about those that rarely mean what they say."""
+"""Rules in plain words, and warnings about those that rarely mean what they say."""
 
 from collections.abc import Callable, Sequence
 from itertools import groupby, pairwise
 
 from duebook.time.cron.fields import CronDays
-from duebook.time.cron.rule import CronRule
+from duebook.time.cron.rule import CronRule, parse_cron
 from duebook.time.cron.syntax import COLUMNS, DAY, HOUR, MINUTE, MONTH, Column, MovingDay, field_values
+from duebook.time.durations import format_interval
+from duebook.time.instants import to_datetime
 from duebook.time.spelling import MONTHS, WEEKDAYS
 from duebook.time.years import MONTH_DAYS
 
 _MOST_TIMES_LISTED = 6
 _NTH_WORDS = {1: "first", 2: "second", 3: "third", 4: "fourth", 5: "fifth", -1: "last"}
 _STEP_WORDS = {MINUTE: ("minute", "hour"), HOUR: ("hour", "day"), MONTH: ("month", "year")}
+
+
+def describe_rule(
+    zone: str, anchor: int, *, cron: str | None = None, every_ms: int = 0, days: int = 0, months: int = 0
+) -> str:
+    """Any recurring rule, such as "every 2 weeks on Tuesday at 10:00 (Europe/London)" or "every 90m"."""
+    if cron is not None:
+        return f"{describe_cron(parse_cron(cron, zone))} ({zone})"
+    if every_ms:
+        return f"every {format_interval(every_ms)}"
+    first = to_datetime(anchor, zone)
+    if days:
+        weeks, rest = divmod(days, 7)
+        when = (
+            _every(days, "day") if rest else f"{_every(weeks, 'week')} on {WEEKDAYS[first.isoweekday() % 7]}"
+        )
+    elif months % 12:
+        short = " (or the last day of a shorter month)" if first.day > 28 else ""
+        when = f"{_every(months, 'month')} on the {ordinal(first.day)}{short}"
+    else:
+        short = " (or the 28th)" if (first.month, first.day) == (2, 29) else ""
+        when = f"{_every(months // 12, 'year')} on {first.day} {MONTHS[first.month - 1]}{short}"
+    return f"{when} at {first:%H:%M:%S}".removesuffix(":00") + f" ({zone})"
+
+
+def describe_exclusions(exclude: Sequence[Sequence[str]], most: int = 6) -> str:
+    """Such as "2030-12-24 to 2030-12-26 and 2031-01-01". Past `most` ranges, the rest are only counted."""
+    shown = [first if first == last else f"{first} to {last}" for first, last in exclude[:most]]
+    return _joined([*shown, f"{len(exclude) - most} more"] if len(exclude) > most else shown or ["nothing"])
+
+
+def _every(n: int, unit: str) -> str:
+    return f"every {unit}" if n == 1 else f"every {n} {unit}s"
 
 
 def describe_cron(rule: CronRule) -> str:

@@ -6,6 +6,7 @@ from datetime import timedelta
 from fractions import Fraction
 
 from duebook.errors import Refused, quoted
+from duebook.time.misspelled import Misspelled
 
 SECOND_MS = 1000
 MINUTE_MS = 60 * SECOND_MS
@@ -26,10 +27,11 @@ _UNIT_MS = {
     ]
     for name in names.split()
 }
+_UNIT_MONTHS = dict.fromkeys(["mo", "mos", "mon", "mons", "mth", "mths", "month", "months"], 1)
+_UNIT_MONTHS |= dict.fromkeys(["y", "yr", "yrs", "year", "years"], 12)
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
 _PART = re.compile(rf"({_NUMBER}) ?([a-z]+)(?:,? and |, | )?")
 _ISO = re.compile(rf"p((?:{_NUMBER}[ymwd])*)(?:t((?:{_NUMBER}[hms])+))?")
-_CALENDAR_UNIT = re.compile(r"(mo|mon|mth|month|y|yr|year)s?")
 _ADVICE = "Write a number of seconds, or a number with a unit: 90s, 10m, 1h30m, 7d."
 
 
@@ -63,6 +65,15 @@ def format_duration(ms: int) -> str:
     return text or "0s"
 
 
+def format_interval(every_ms: int = 0, days: int = 0, months: int = 0) -> str:
+    """An interval as `parse_every` reads it back: whole days of real time are in hours, since 1d keeps local time."""
+    if months:
+        return f"{months}mo" if months % 12 else f"{months // 12}y"
+    if days:
+        return f"{days}d" if days % 7 else f"{days // 7}w"
+    return format_duration(every_ms) if every_ms % DAY_MS else f"{every_ms // HOUR_MS}h"
+
+
 def format_relative(delta_ms: int) -> str:
     """A rough distance from now, such as "in 4 min" or "3 h ago"."""
     distance_ms = abs(delta_ms)
@@ -82,36 +93,45 @@ def format_relative(delta_ms: int) -> str:
     return f"in {text}" if delta_ms > 0 else f"{text} ago"
 
 
-def _read(value: str, field: str) -> Fraction:
+def duration_parts(value: str) -> tuple[Fraction, Fraction, bool]:
+    """The months and the milliseconds that a text adds up to, and whether no unit in it is shorter than a day."""
+    if len(value) > _MAX_CHARS:
+        raise Misspelled(f"is not a duration. {_ADVICE}")
     text = " ".join(value.lower().split())
     sign = -1 if text.startswith("-") else 1
     text = re.sub(r"^([+-] ?|in |every )", "", text)
     if re.fullmatch(_NUMBER, text):
-        return sign * Fraction(text) * SECOND_MS
+        return Fraction(0), sign * Fraction(text) * SECOND_MS, False
     if minutes_or_months := re.fullmatch(rf"\s*({_NUMBER})\s*M\s*", value):
         number = minutes_or_months[1]
-        raise _refusal(
-            field, value, f"could be minutes or months. Write {number}m for minutes, or days such as 30d."
+        raise Misspelled(
+            f"could be minutes or months. Write {number}m for minutes, or {number}mo for months."
         )
     if iso := _ISO.fullmatch(text):
         text = iso[1].replace("m", "mo") + (iso[2] or "")
-    total_ms, last_unit_ms, position = Fraction(0), math.inf, 0
+    months, total_ms, last_unit_ms, position = Fraction(0), Fraction(0), math.inf, 0
     while position < len(text) or position == 0:
         part = _PART.match(text, position)
-        if part and _CALENDAR_UNIT.fullmatch(part[2]):
-            raise _refusal(
-                field,
-                value,
-                "uses months or years, which vary in length. Write days, such as 30d, or use a cron rule.",
-            )
-        if not part or part[2] not in _UNIT_MS:
-            raise _refusal(field, value, f"is not a duration. {_ADVICE}")
+        if not part or not (part[2] in _UNIT_MS or part[2] in _UNIT_MONTHS):
+            raise Misspelled(f"is not a duration. {_ADVICE}")
+        unit_ms = _UNIT_MS.get(part[2]) or _UNIT_MONTHS[part[2]] * 30 * DAY_MS  # only to rank the units
         # In 1m2d, the m most likely means months.
-        if _UNIT_MS[part[2]] >= last_unit_ms:
-            raise _refusal(field, value, "must give each unit once, the largest first. Write it like 1h30m.")
-        last_unit_ms, position = _UNIT_MS[part[2]], part.end()
-        total_ms += Fraction(part[1]) * _UNIT_MS[part[2]]
-    return sign * total_ms
+        if unit_ms >= last_unit_ms:
+            raise Misspelled("must give each unit once, the largest first. Write it like 1h30m.")
+        last_unit_ms, position = unit_ms, part.end()
+        months += Fraction(part[1]) * _UNIT_MONTHS.get(part[2], 0)
+        total_ms += Fraction(part[1]) * _UNIT_MS.get(part[2], 0)
+    return sign * months, sign * total_ms, last_unit_ms >= DAY_MS
+
+
+def _read(value: str, field: str) -> Fraction:
+    try:
+        months, ms, _ = duration_parts(value)
+    except Misspelled as problem:
+        raise _refusal(field, value, str(problem)) from None
+    if months:
+        raise _refusal(field, value, "uses months or years, which vary in length. Write days, such as 30d.")
+    return ms
 
 
 def _refusal(field: str, value: object, problem: str) -> Refused:

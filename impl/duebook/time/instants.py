@@ -1,10 +1,13 @@
 """Instants: integer milliseconds since the epoch, to and from text and datetimes."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 
 from duebook.errors import Refused, quoted
-from duebook.time.spelling import EXAMPLE, WEEKDAYS, Misspelled, Spelling, take_apart
+from duebook.time.durations import DAY_MS
+from duebook.time.misspelled import Misspelled
+from duebook.time.spelling import EXAMPLE, WEEKDAYS, Spelling, take_apart
 from duebook.time.zones import parse_zone, zone_info
 
 # The end of 9998, which leaves datetime a year for offsets and look-ahead.
@@ -38,12 +41,42 @@ def parse_instant(text: object, zone: str | None, field: str, now_ms: int | None
         raise Refused("invalid_time", message) from None
 
 
-def parse_end(text: str, zone: str, field: str, now_ms: int, start_ms: int) -> int:
-    """A window's end. One that names no day of its own, as in `09:00` to `17:00`, is the next after the start."""
-    end_ms = parse_instant(text, zone, field, now_ms)
-    if now_ms < end_ms <= start_ms and take_apart(text).days_ahead is None:
-        return parse_instant(text, zone, field, start_ms)
-    return end_ms
+def parse_end(
+    value: object, zone: str | None, field: str, now_ms: int | None = None, start_ms: int = 0
+) -> int:
+    """The first instant after a window or a pause: from text, an aware datetime or a `date`.
+
+    A day with no time is included, so the answer is the midnight that ends it (in UTC, if there is no zone).
+    An end that names no day of its own, as in `09:00` to `17:00`, is the next such time after the start.
+    """
+    if isinstance(value, datetime):
+        return from_datetime(value, field)
+    text = value.isoformat() if isinstance(value, date) else value
+    parts = None
+    if isinstance(text, str) and len(text) <= _MAX_CHARS:
+        with suppress(Misspelled):
+            parts = take_apart(text, day_alone=True)
+    if parts is None:
+        return parse_instant(text, zone, field, now_ms)
+
+    def read(from_ms: int | None) -> int:
+        if parts.clock_ms is not None:
+            return parse_instant(text, zone, field, from_ms)
+        label = f"{field} {quoted(text)}"
+        try:
+            end_ms = _resolve(
+                parts._replace(clock_ms=DAY_MS), zone or "UTC", label, from_ms, any_midnight=True
+            )
+        except Misspelled as problem:
+            raise Refused("invalid_time", f"{label} {problem}") from None
+        return _in_range(end_ms - (end_ms == MAX_INSTANT_MS + 1), label)
+
+    end_ms = read(now_ms)
+    return (
+        read(start_ms)
+        if now_ms is not None and now_ms < end_ms <= start_ms and parts.days_ahead is None
+        else end_ms
+    )
 
 
 def from_datetime(dt: datetime, field: str) -> int:
@@ -96,7 +129,9 @@ def format_human(ms: int, zone: str) -> str:
     return f"{_weekday_name(moment)[:3]} {moment:%Y-%m-%d %H:%M:%S %Z}"
 
 
-def _resolve(parts: Spelling, default_zone: str | None, label: str, now_ms: int | None) -> int:
+def _resolve(
+    parts: Spelling, default_zone: str | None, label: str, now_ms: int | None, any_midnight: bool = False
+) -> int:
     if parts.year is None and now_ms is None:
         raise Misspelled(f"needs a full date. Write it like {EXAMPLE}.")
     zone, abbreviation = _zone_of(parts, default_zone, label)
@@ -112,7 +147,8 @@ def _resolve(parts: Spelling, default_zone: str | None, label: str, now_ms: int 
                 raise Misspelled(
                     f"has the wrong weekday: {day} is a {_weekday_name(day)}. Write the date alone."
                 )
-            return _choose(first, second, parts, abbreviation, label)
+            # Where the clocks change at midnight, the old offset's midnight is the one that ends the day.
+            return _choose(first, first if any_midnight else second, parts, abbreviation, label)
     raise _out_of_range(label)
 
 

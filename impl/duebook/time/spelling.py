@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from duebook.time.durations import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
+from duebook.time.misspelled import Misspelled
 
 MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
@@ -50,10 +51,6 @@ _YEAR_AT_END = re.compile(r"([a-z]{3} \d\d?) (\d\d:\d\d:\d\d(?: \S+){0,2}) (\d{4
 _YEAR_LAST = re.compile(r"(?<![\d/.:-])\d\d?([-/.])\d\d?\1\d{2,4}\b|^\d\d?/\d\d?\b", _FLAGS)
 
 
-class Misspelled(ValueError):
-    """Why a text is not a time, as the end of a sentence that starts with the text."""
-
-
 class Spelling(NamedTuple):
     """The parts that were written. Sunday is weekday 0, and tomorrow is 1 day ahead."""
 
@@ -74,8 +71,11 @@ def name_index(word: str, names: tuple[str, ...]) -> int | None:
     return next((index for index, name in enumerate(names) if name.lower().startswith(word.lower())), None)
 
 
-def take_apart(text: str) -> Spelling:
-    """A day and a time of day in either order, then perhaps an offset and a zone."""
+def take_apart(text: str, *, day_alone: bool = False) -> Spelling:
+    """A day and a time of day in either order, then perhaps an offset and a zone.
+
+    A date may always stand without a time. With `day_alone`, so may "Friday" and "tomorrow".
+    """
     rest = " ".join(text.replace("\N{MINUS SIGN}", "-").split())
     if re.fullmatch(r"[+-]?[0-9.]+", rest) and rest.count(".") < 2:
         raise Misspelled(
@@ -92,7 +92,8 @@ def take_apart(text: str) -> Spelling:
         # JavaScript ends a time with its offset and then the zone in prose, in parentheses.
         prose = zone[2] is not None and parts.offset_ms is not None and "/" not in zone[2]
         parts, rest = parts._replace(zone=None if prose else zone[1] or zone[2] or zone[3]), ""
-    if rest or (parts.clock_ms is None and parts.day is None):
+    named_day = day_alone and (parts.weekday is not None or parts.days_ahead is not None)
+    if rest or (parts.clock_ms is None and parts.day is None and not named_day):
         raise Misspelled(f"is not a date and time. Write it like {EXAMPLE}.")
     return parts
 

@@ -11,7 +11,7 @@ import attrs
 
 from duebook.time.cron.syntax import COLUMNS, DAY, WEEKDAY, MovingDay, field_values, moving_days
 from duebook.time.durations import DAY_MS, HOUR_MS, MINUTE_MS
-from duebook.time.spelling import Misspelled
+from duebook.time.misspelled import Misspelled
 from duebook.time.years import first_day, month_length, shape, year_of
 
 

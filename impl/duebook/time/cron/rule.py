@@ -15,8 +15,8 @@ from duebook.time.cron.fields import CronFields, cron_fields
 from duebook.time.cron.syntax import FORM, five_fields
 from duebook.time.durations import DAY_MS
 from duebook.time.instants import MAX_INSTANT_MS
+from duebook.time.misspelled import Misspelled
 from duebook.time.spans import MADE_UP_BELOW_MS, Span, spans
-from duebook.time.spelling import Misspelled
 from duebook.time.years import first_day, year_like, year_of
 from duebook.time.zones import parse_zone
 

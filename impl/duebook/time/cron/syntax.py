@@ -5,7 +5,8 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from duebook.errors import quoted
-from duebook.time.spelling import MONTHS, WEEKDAYS, Misspelled, name_index
+from duebook.time.misspelled import Misspelled
+from duebook.time.spelling import MONTHS, WEEKDAYS, name_index
 
 MACROS = {
     "@hourly": "0 * * * *",
@@ -79,14 +80,8 @@ def five_fields(expression: str) -> list[str]:
         if macro in MACROS:
             return MACROS[macro].split()
         if macro == "@reboot":
-            raise Misspelled(f"is not a time. {FORM}")
-        if fields[0].lower() == "@every":
-            raise Misspelled("is an interval, not a cron rule. Use an interval, such as every 90m.")
+            raise Misspelled(f"is not a time. Put the line in a crontab, and import that. {FORM}")
         raise Misspelled(f"is not a known macro. Write five fields, or one of {', '.join(MACROS)}.")
-    if fields and fields[0].upper().startswith(("CRON_TZ=", "TZ=")):
-        raise Misspelled(
-            "starts with a zone. Write only the five fields, and give the zone as its own option."
-        )
     if len(fields) > 5 and any(field[0] in ",-/" or field[-1] in ",-/" for field in fields):
         raise Misspelled(
             "has a space inside a field. Write lists, ranges and steps without one, as in mon,fri."
@@ -121,20 +116,20 @@ def _moving_day(column: Column, item: str) -> MovingDay | None:
             raise Misspelled(f"has {quoted(item)}, which no month is long enough for. Write L-1 to L-30.")
         return MovingDay("L", int(match[1] or 0))
     if column is DAY and (match := _NEAREST.fullmatch(word)):
-        return MovingDay("W", _value(column, match[1]))
+        return MovingDay("W", value_of(column, match[1]))
     if column is WEEKDAY and (match := _NTH.fullmatch(item)):
         if match[2] and not 1 <= int(match[2]) <= 5:
             raise Misspelled(
                 f"has {quoted(item)}, but a weekday comes at most five times in a month. "
                 f"Write {match[1]}#1 to {match[1]}#5, or {match[1]}L for the last."
             )
-        return MovingDay("#", int(match[2] or -1), _value(column, match[1]) % 7)
+        return MovingDay("#", int(match[2] or -1), value_of(column, match[1]) % 7)
     return None
 
 
 def _item_values(column: Column, item: str) -> range:
     if item == "?":
-        raise Misspelled(f"has ? as its {column.name}, which only Quartz reads. Write * instead.")
+        raise Misspelled(f"has ? as its {column.name}, which crons read differently. Write * or a value.")
     match = _ITEM.fullmatch(item)
     if not match:
         raise _bad_value(column, item)
@@ -144,19 +139,19 @@ def _item_values(column: Column, item: str) -> range:
             f"has the step {quoted(item)}, but a step counts within the {column.name} field. "
             f"Write a step from 1 to {column.size}, or use an interval, such as every 90m."
         )
-    start = _value(column, first) if first else column.low
-    end = _value(column, last) if last else start if first and not step else column.high
+    start = value_of(column, first) if first else column.low
+    end = value_of(column, last) if last else start if first and not step else column.high
     if column is WEEKDAY and end == 0 < start:
         end = 7
     if end < start:
         raise Misspelled(
             f"has the backward range {quoted(item)}, which crons read differently. "
-            f"Write {_forward(column, start, end, int(step or 1))}."
+            f"Write {forward(column, start, end, int(step or 1))}."
         )
     return range(start, end + 1, int(step or 1))
 
 
-def _value(column: Column, word: str) -> int:
+def value_of(column: Column, word: str) -> int:
     if word.isdigit() and column.low <= int(word) <= column.high:
         return int(word)
     index = name_index(word, column.names)
@@ -165,7 +160,7 @@ def _value(column: Column, word: str) -> int:
     return column.low + index
 
 
-def _forward(column: Column, start: int, end: int, step: int) -> str:
+def forward(column: Column, start: int, end: int, step: int) -> str:
     """A backward range, written as what it most likely means."""
     top = column.low + column.size - 1
     values = [*range(start, top + 1), *range(column.low, end + 1)][::step]
