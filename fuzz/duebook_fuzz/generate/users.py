@@ -31,8 +31,22 @@ RARE_CRONS = (
     "0 12 */2 * 0,6",
     "0 12 29 feb *",
     "10 10 28-31 * *",
+    "@yearly",
 )
-BAD_CRONS = ("* * * *", "60 * * * *", "5-1 * * * *", "*/0 * * * *", "*/61 * * * *", "0 0 30 2 *", "0 0 L * *")
+# Runs start near the end of February or a change of the clocks, which is on a month's last or first Sundays.
+MOVING_DAYS = ("L * *", "L-1,1 * *", "L-30 * *", "LW * *", "1W,29w * *", "31W * *", "15W * 1")
+MOVING_WEEKDAYS = ("* * 0L", "* * 4L,friL", "* * sun#1,7#2", "* * 4#5", "2 * 5#1")
+BAD_CRONS = (
+    "* * * *",
+    "60 * * * *",
+    "5-1 * * * *",
+    "*/0 * * * *",
+    "*/61 * * * *",
+    "0 0 30 2 *",
+    "0 0 L-31 * *",
+    "0 0 * * 1#6",
+    "0 0 L/2 * *",
+)
 EDITABLE = (
     "rule",
     "end",
@@ -177,6 +191,9 @@ class Users:
         rng, unit_ms = self.rng, self.config.unit_ms
         if self._uses("cron", 0.08):
             return self._at_clock_change(wall)
+        if self._uses("cron", 0.05):
+            cron = f"{rng.choice(('*/20 *', '0 */3', '30 2'))} {rng.choice(MOVING_DAYS + MOVING_WEEKDAYS)}"
+            return {"kind": "cron", "cron": cron, "zone": self.config.zone}
         if self._uses("cron", 0.45 if unit_ms >= 20_000 else 0.1):
             crons = RARE_CRONS if rng.random() < (0.6 if unit_ms > 60_000 else 0.25) else FREQUENT_CRONS
             zone = self.config.zone if rng.random() < 0.9 else rng.choice(ZONES)
