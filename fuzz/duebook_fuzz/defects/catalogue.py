@@ -83,7 +83,7 @@ _seed("two-expiry-notices", "A fire that settles after its schedule has expired 
 _seed("both-passes-of-fold", "A rule with a fixed time fires in both passes of a fold.",
       ("time.cron.rule:_opening", "span.fold_end_ms", "span.start_ms"))
 _seed("gap-swallows-run", "A rule whose fixed time falls in a gap does not fire that day.",
-      ("time.cron.rule:_opening", "_MADE_UP_BELOW_MS", "0"))
+      ("time.cron.rule:_opening", "MADE_UP_BELOW_MS", "0"))
 _seed("drifting-interval", "An interval counts from when it last fired, so it drifts by each delay.",
       ("core.transitions:_catch_up", "schedule.next = None if following is None or exhausted(schedule) else following",
        "if terms.every_ms: following = first_after(attrs.evolve(schedule, anchor=through), through)\n"
