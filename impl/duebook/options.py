@@ -8,18 +8,19 @@ The command line makes its flags from it, and the views show what it says. A row
 
 import inspect
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta, tzinfo
+from datetime import date, datetime, timedelta, tzinfo
 from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar
 
 import attrs
 
 from duebook import values
 from duebook.core.plan import MISSED_POLICIES, OVERLAP_POLICIES
-from duebook.core.planning import MAX_JITTER_MS, MIN_INTERVAL_MS
+from duebook.core.planning import MAX_JITTER_MS
 from duebook.core.records import Schedule
 from duebook.errors import Refused, quoted
 from duebook.time.durations import format_duration, parse_duration
 from duebook.time.instants import format_human, format_instant, from_datetime, parse_end, parse_instant
+from duebook.time.written import WrittenRule, parse_every, parse_rule
 from duebook.time.zones import parse_zone
 from duebook.work.kinds import Work
 from duebook.work.prompt import DELIVERIES, MODES, prompt_text
@@ -41,6 +42,7 @@ class Context(NamedTuple):
     zone: str | None = None
     typed_at_ms: int | None = None
     start_ms: int = 0
+    zone_is_given: bool = False
 
 
 class Kind(NamedTuple):
@@ -64,21 +66,11 @@ def _instant(value: object, field: str, context: Context) -> int:
 
 
 def _end(value: object, field: str, context: Context) -> int:
-    if isinstance(value, str) and context.typed_at_ms is not None:
-        return parse_end(value, context.zone or "UTC", field, context.typed_at_ms, context.start_ms)
-    return _instant(value, field, context)
+    return parse_end(value, context.zone, field, context.typed_at_ms, context.start_ms)
 
 
-def _interval(value: object, field: str) -> int:
-    if (every_ms := parse_duration(value, field)) < MIN_INTERVAL_MS:
-        raise Refused("frequency_too_high", f"{field} {quoted(value)} is too short. Give 1s or more.")
-    return every_ms
-
-
-def _cron(value: object, field: str, context: Context) -> str:
-    from duebook.time.cron.rule import parse_cron  # only those who give a cron rule pay for this import
-
-    return parse_cron(value, context.zone or "UTC", field).expression
+def _cron(value: object, field: str, context: Context) -> WrittenRule:
+    return parse_rule(value, field, context.zone if context.zone_is_given else None)
 
 
 def _jitter(value: object, field: str) -> int:
@@ -207,8 +199,8 @@ class _OnceOptions(CronOptions, total=False):
         INSTANT, "Once, at a time such as 17:30, 'tomorrow 9am' or 2030-03-01T09:00.", "plan.at")]
     after: Annotated[Duration | None, _rule(
         DURATION, "Once, after a duration such as 90s, 10m, 1h30m or 7d.", "terms.after_ms", flag="--in")]
-    until: Annotated[Instant | None, Option(
-        INSTANT._replace(read=_end), "End at this time.", "plan.end", heading="")]
+    until: Annotated[Instant | date | None, Option(
+        INSTANT._replace(read=_end), "End at this time. A date alone includes that day.", "plan.end", heading="")]
     duration: Annotated[Duration | None, Option(
         DURATION, "End after this long.", "terms.for_ms", flag="--for", json="", heading="")]
     times: Annotated[int | None, Option(
@@ -217,9 +209,9 @@ class _OnceOptions(CronOptions, total=False):
 
 class _RecurringOptions(TypedDict, total=False):
     every: Annotated[Duration | None, _rule(
-        _length(_interval), "At this interval.", "terms.every_ms")]
+        Kind("D", _plain(parse_every)), "At this interval. Days, weeks and months keep local time.", "")]
     cron: Annotated[str | None, _rule(
-        Kind("EXPR", _cron), "By a cron rule such as '0 9 * * 1-5'.", "terms.cron")]
+        Kind("EXPR", _cron), "By a cron rule such as '0 9 * * 1-5'.", "")]
 
 
 class DeferOptions(_OnceOptions, total=False):

@@ -27,6 +27,9 @@ _CACHEABLE = frozenset((str, int, float, timedelta, type(None)))
 """Options of these types can key a cache. Two datetimes in a fold are equal, yet an hour apart."""
 
 _OF_PROMPTS = {"prompt": "text", "delivery": "delivery", "mode": "mode", "notify": "notify"}
+_READING_ORDER = {"tz": -2, "cron": -1, "until": 1}
+"""Local times depend on the zone, which a cron rule may bring, and an end such as 17:00 depends on the start."""
+
 _LIMITS = ("retries", "backoff_ms", "timeout_ms")
 _DEFAULTS = {field.name: field.default for field in attrs.fields(Terms)}
 _PLAN_FIELDS = tuple(field.name for field in attrs.fields(core.Plan))
@@ -75,12 +78,14 @@ class Door:
     """A way in, such as the command line or an agent's tool.
 
     `names` gives what its users call each option, for messages. `surface` and `creator`, the session that asks, are
-    stored with what it adds. `typed_at_ms` is set if its values are text that a person typed just then.
+    stored with what it adds. `zone` is that of a new plan which names none. `typed_at_ms` is set if its values are
+    text that a person typed just then.
     """
 
     names: Mapping[str, str] = attrs.field(factory=dict)
     surface: str | None = None
     creator: str | None = None
+    zone: str | None = None
     typed_at_ms: int | None = None
 
     def plan(self, work: Work, /, **options: Any) -> Plan:
@@ -115,16 +120,17 @@ class _Request:
         refuse_unknown(options, ADD_OPTIONS if old is None else EDIT_OPTIONS)
         self._door = door
         self.given: dict[str, Any] = {}
-        context = Context(None, door.typed_at_ms)
+        context = Context(door.zone, door.typed_at_ms)
         if old is not None:
             context = Context(old.terms.zone, door.typed_at_ms, old.terms.start or 0)
-        # Local times depend on the zone, and an end such as 17:00 on the start.
-        for name in sorted(options, key=lambda name: (name != "tz", name == "until")):
+        for name in sorted(options, key=lambda name: _READING_ORDER.get(name, 0)):
             option, value = OPTIONS[name], options[name]
             if not values.is_blank(value) or (name == "owner" and value is not None):
                 read = self.given[name] = option.kind.read(value, self.field(name), context)
-                if name == "tz":
-                    context = context._replace(zone=read)
+                if name == "cron" and read.zone is not None:
+                    self.given["tz"] = read.zone
+                if name in ("tz", "cron") and "tz" in self.given:
+                    context = context._replace(zone=self.given["tz"], zone_is_given=True)
                 elif name in ("at", "start"):
                     context = context._replace(start_ms=max(context.start_ms, read))
             elif old is not None and option.clears and (value is None or option.kind is NAME):
@@ -141,7 +147,7 @@ class _Request:
     def new_terms(self, work: Work) -> tuple[Terms, dict[str, Any]]:
         """A new plan's terms, and those of its own fields that were given."""
         action = action_of(work)
-        fields = self.lay(None, self._placed(work, action), action)
+        fields = {"zone": self._door.zone or "UTC"} | self.lay(None, self._placed(work, action), action)
         own: dict[str, Any] = {
             name: fields.pop(name) for name in ("at", "end", "key", "owner") if name in fields
         }
@@ -189,7 +195,13 @@ class _Request:
             raise Refused(
                 "invalid_selector", f"{got}. Give exactly one of {', '.join(map(self.field, RULES))}."
             )
-        return {"kind": "once" if named[0] in ("at", "after") else named[0]} if named else {}
+        if not named or named[0] in ("at", "after"):
+            return {"kind": "once"} if named else {}
+        rule = self.given[named[0]]
+        if rule.months:
+            raise Refused("invalid_duration", "Months vary in length. Write days, or use a cron rule.")
+        kind = "every" if rule.kind == "calendar" else rule.kind
+        return {"kind": kind, "cron": rule.cron, "every_ms": rule.every_ms or rule.days * 86_400_000}
 
     def _checked(self, terms: Terms) -> Terms:
         """Refuse options that make no sense together."""

@@ -231,8 +231,12 @@ def test_a_window_with_no_occurrence_is_refused_by_its_options(cli):
     assert "--every '1h': " in cli.refused("edit", 1, "--every", "1h")
 
 
-def test_a_zone_inside_a_rule_is_not_called_a_sixth_field(cli):
-    assert "starts with a zone" in cli.refused("add", "--cron", "CRON_TZ=Asia/Tokyo 0 9 * * *", "--", "ls")
+def test_a_zone_inside_a_rule_is_the_schedules(cli):
+    line = ("--cron", "CRON_TZ=Asia/Tokyo 0 9 * * *", "--until", "2090-01-01", "--", "ls")
+    added = cli.json("add", *line)
+    assert (added["zone"], added["until"]) == ("Asia/Tokyo", "2090-01-01T15:00:00Z")
+    assert "Give only one" in cli.refused("add", "--tz", "UTC", *line)
+    assert cli.json("edit", 1, "--cron", "TZ=Europe/Paris 0 9 * * *")["zone"] == "Europe/Paris"
 
 
 @pytest.mark.parametrize("work", [["--", "ls"], ["--task", "report"]])

@@ -31,8 +31,8 @@ def _flag(name: str) -> str:
     return _FLAGS.get(name) or "--" + name.replace("_", "-")
 
 
-def _door(now_ms: int) -> Door:
-    return Door({name: _flag(name) for name in OPTIONS}, typed_at_ms=now_ms)
+def _door(now_ms: int, zone: str | None = None) -> Door:
+    return Door({name: _flag(name) for name in OPTIONS}, zone=zone, typed_at_ms=now_ms)
 
 
 class _TakesCommand(click.Command):
@@ -131,10 +131,10 @@ def add(**typed: Any) -> None:
     """
     given = _used(typed)
     zone, work = chosen_zone(given.get("tz")), WorkOptions(given)
-    options = work.read() | _of_table(given) | {"tz": zone}
+    options = work.read() | _of_table(given)
     book = open_book(create=True)
     now_ms = book.now_ms()
-    plan = _door(now_ms).plan(options.pop("action"), **options)
+    plan = _door(now_ms, zone).plan(options.pop("action"), **options)
     if not _is_stored(book, plan):
         _require_future(given, zone, now_ms)
     with _naming_times(given):
