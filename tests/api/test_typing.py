@@ -18,11 +18,17 @@ async def main() -> None:
     with duebook.open("app.db") as book:
         number: int = book.add(tuned, arguments={"n": 1}, every=60).id
         book.add(print, every=60)  # type: ignore[arg-type]
+        book.defer(tuned, afer=3)  # type: ignore[call-arg]
+        book.defer(tuned, every=3)  # type: ignore[call-arg]
+        book.add(tuned, every=60, times="many")  # type: ignore[arg-type]
+        book.edit(number, key="other")  # type: ignore[call-arg]
+        book.edit(number, times=None, cron="@daily")
+    duebook.Plan(tuned, afer=3)  # type: ignore[call-arg]
     duebook.Cron("@daily", task=tuned, arguments={"n": duebook.current().fire_id})
 """
 
 
-def test_a_task_keeps_its_functions_types(tmp_path):
+def test_a_type_checker_knows_tasks_and_options(tmp_path):
     """Under --strict an ignore that hides nothing is an error too."""
     (tmp_path / "program.py").write_text(PROGRAM)
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "program.py"]
