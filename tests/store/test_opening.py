@@ -13,6 +13,7 @@ import pytest
 
 from duebook.errors import Refused, StoreError
 from duebook.store import open_store
+from duebook.store.base import FORMAT_VERSION
 from support.stores import add, once, operations, together
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
@@ -82,7 +83,11 @@ def test_processes_that_start_together_make_one_store(location):
 
 
 def test_a_newer_format_is_refused_untouched(used):
-    tamper(used, sqlite="PRAGMA user_version = 2", postgres="UPDATE store SET duebook_format = 2")
+    tamper(
+        used,
+        sqlite=f"PRAGMA user_version = {FORMAT_VERSION + 1}",
+        postgres="UPDATE store SET duebook_format = duebook_format + 1",
+    )
     assert_refused_untouched(used, "store_too_new")
 
 
@@ -180,3 +185,12 @@ def test_parent_and_children_share_a_store_opened_before_the_fork(book):
         add(book, once())
     assert [os.waitpid(pid, 0)[1] for pid in children] == [0, 0, 0]
     assert sorted(schedule.id for schedule in book.schedules()) == list(range(1, 82))
+
+
+def test_without_create_a_missing_store_is_refused_and_not_made(location):
+    for _ in range(2):
+        with pytest.raises(Refused) as refusal:
+            open_store(location, create=False)
+        assert refusal.value.code == "store_not_found"
+    open_store(location).close()
+    open_store(location, create=False).close()

@@ -1,15 +1,19 @@
-"""A copy of a store as of one instant, in a SQLite file that is itself a store."""
+"""Copies of a store as of one instant: a backup, which is a SQLite file, or a new store of either kind."""
 
 import os
 import tempfile
+from collections.abc import Sequence
 from contextlib import closing
 
 import apsw
 
+from duebook.core.records import Holder
 from duebook.errors import Refused, StoreError, quoted
+from duebook.store import open_store
 from duebook.store.base import Store
-from duebook.store.copying import copy_store
-from duebook.store.sqlite.file import connect, translated
+from duebook.store.copying import Progress, copy_store
+from duebook.store.location import Location
+from duebook.store.sqlite.file import translated
 from duebook.store.sqlite.store import SqliteStore
 
 _SIDE_FILES = ("-wal", "-shm", "-journal")
@@ -42,6 +46,24 @@ def back_up(store: Store, file: str | os.PathLike[str], *, replace: bool = False
     return target
 
 
+def copy_to(
+    store: Store, location: Location, users: Sequence[Holder], progress: Progress | None
+) -> dict[str, int]:
+    """Returns the number of rows in each table. It is refused while the store has `users`."""
+    if not os.fspath(location).strip():
+        raise Refused(
+            "invalid_store", "The copy's location is blank. Give a file's path or a postgresql:// URL."
+        )
+    if users:
+        raise Refused(
+            "store_in_use",
+            f"{store.shown} is in use by a {users[0].kind} on {users[0].machine}, whose work would be done again "
+            "in the copy. Stop its workers and sessions and let its jobs end, or give --live.",
+        )
+    with closing(open_store(location)) as new:
+        return copy_store(store, new, progress or (lambda done, total: None))
+
+
 def _require_free(store: Store, target: str, replace: bool) -> None:
     named, exists = f"FILE {quoted(target, 300)}", os.path.exists(target)
     own = [store.location + suffix for suffix in ("", *_SIDE_FILES)] if store.single_machine else []
@@ -63,13 +85,12 @@ def _require_free(store: Store, target: str, replace: bool) -> None:
 
 
 def _copy(store: Store, draft: str) -> None:
-    if not store.single_machine:
+    if not isinstance(store, SqliteStore):
         with closing(SqliteStore(draft)) as copy:
             copy_store(store, copy)
         return
     os.close(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600))
-    with closing(connect(store.location)) as source:
-        source.execute("VACUUM INTO ?", (draft,))
+    store.copy_into(draft)
 
 
 def _end_leases(draft: str) -> None:

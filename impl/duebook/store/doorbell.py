@@ -16,10 +16,10 @@ class Doorbell:
         import selectors
         import socket
 
-        self._inside, self._button = socket.socketpair()
+        self._inside, self.button = socket.socketpair()
         self._outside = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._selector = selectors.DefaultSelector()
-        self._button.setblocking(False)
+        self.button.setblocking(False)
         for end in (self._inside, self._outside):
             end.setblocking(False)
             self._selector.register(end, selectors.EVENT_READ, end)
@@ -31,7 +31,7 @@ class Doorbell:
     def ring(self) -> None:
         """Safe from any thread, and from a signal handler."""
         with suppress(OSError):  # full, so it is ringing already; or closed
-            self._button.send(b"\0")
+            self.button.send(b"\0")
 
     def wait(self, seconds: float) -> bool:
         """Sleep until a ring or the timeout. Returns whether it rang."""
@@ -44,7 +44,7 @@ class Doorbell:
 
     def close(self) -> None:
         self._selector.close()
-        for end in (self._inside, self._button, self._outside):
+        for end in (self._inside, self.button, self._outside):
             end.close()
 
 

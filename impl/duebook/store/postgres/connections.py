@@ -1,10 +1,12 @@
 """Connecting to a PostgreSQL store: made if it is not there, and left untouched unless it is ours."""
 
 import os
+import re
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import cache, partial
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
@@ -13,12 +15,16 @@ from psycopg.pq import TransactionStatus
 from duebook.errors import Refused, StoreError
 from duebook.store.base import FORMAT_VERSION
 from duebook.store.postgres.url import Address
-from duebook.store.postgres.wire import Wire, unreachable
+from duebook.store.postgres.wire import ReadOnly, Wire, unreachable
 
 SHARED_CONNECTIONS = 4
 """The most that a store's users read on at once, and the most that they write on."""
 
-# A silent network is noticed in about 20 s, well inside a lease. The URL may say otherwise.
+OLDEST_SERVER = 14
+GREETING_S = 10.0
+UPGRADE_S = 3600.0
+
+# Keepalives notice a silent network under an idle connection in about 20 s. The URL may say otherwise.
 _DEFAULTS = {
     "fallback_application_name": "duebook",
     "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", "10"),
@@ -26,7 +32,10 @@ _DEFAULTS = {
     "keepalives_interval": "3",
     "keepalives_count": "3",
 }
-_TABLES = {"store", "marks", "server_runs", "schedules", "fires", "events", "holders", "sessions", "output"}
+_GREETING = """SELECT pg_backend_pid(), current_setting('server_encoding'),
+    current_setting('server_version_num')::integer, pg_is_in_recovery()"""
+_AT_WORK = """SELECT 1 FROM pg_stat_activity WHERE pid = ?1
+    AND coalesce(state, '') NOT LIKE 'idle%' AND coalesce(wait_event_type, '') <> 'Client'"""
 _COLUMNS = """
     SELECT relname::text, attname::text, atttypid::bigint
     FROM pg_namespace n JOIN pg_class c ON relnamespace = n.oid JOIN pg_attribute ON attrelid = c.oid
@@ -46,15 +55,18 @@ class _OwnWire(Wire):
 
 
 def connect(address: Address) -> Wire:
-    options = _DEFAULTS | conninfo_to_dict(address.conninfo) | {"client_encoding": "UTF8"}
+    wire = _dial(address)
     try:
-        connection = psycopg.connect(make_conninfo("", **options), autocommit=True)
-    except psycopg.Error as problem:
-        raise unreachable(address.shown, problem) from None
-    wire = _OwnWire(connection, address.shown)
-    try:
-        wire.patience_s = 30.0
-        ((backend, encoding),) = wire.query("SELECT pg_backend_pid(), current_setting('server_encoding')")
+        wire.patience_s = GREETING_S
+        ((backend, encoding, version, standby),) = wire.query(_GREETING)
+        if version < OLDEST_SERVER * 10_000:
+            message = (
+                f"The server of {address.shown} is PostgreSQL {version // 10_000}. Duebook needs {OLDEST_SERVER} "
+                "or newer."
+            )
+            raise StoreError("server_too_old", message)
+        if standby:
+            raise unreachable(address.shown, "the server is a standby")
         if encoding not in ("UTF8", "SQL_ASCII"):
             message = f"The database of {address.shown} has the encoding {encoding}. Use one made with UTF8."
             raise StoreError("store_inaccessible", message)
@@ -62,7 +74,33 @@ def connect(address: Address) -> Wire:
         wire.close()
         raise
     wire.prepares = backend == wire.pgconn.backend_pid  # a pooler makes up the id that it greets us with
+    if wire.prepares:
+        wire.is_served = partial(_is_at_work, address, backend)
     return wire
+
+
+def _dial(address: Address, **overrides: str) -> Wire:
+    given = conninfo_to_dict(address.conninfo)
+    # Among several hosts, find the one that takes writes. A lone one that is read-only for now can still be read.
+    several = "," in str(given.get("host") or given.get("hostaddr") or os.environ.get("PGHOST"))
+    wanted = os.environ.get("PGTARGETSESSIONATTRS") or ("read-write" if several else "primary")
+    options = _DEFAULTS | {"target_session_attrs": wanted} | given | {"client_encoding": "UTF8"} | overrides
+    try:
+        return _OwnWire(psycopg.connect(make_conninfo("", **options), autocommit=True), address.shown)
+    except psycopg.Error as problem:
+        raise unreachable(address.shown, problem) from None
+
+
+def _is_at_work(address: Address, backend: int) -> bool:
+    """Tell a slow statement, or a wait for a lock, from a stopped server process or a network that drops all."""
+    try:
+        with closing(_dial(address, connect_timeout="5")) as other:
+            other.patience_s = GREETING_S
+            return bool(other.query(_AT_WORK, backend))
+    except StoreError as problem:
+        return (
+            "too many" in problem.message or "slots" in problem.message
+        )  # it is there, but has no room for us
 
 
 def open_schema(wire: Wire, address: Address, create: bool) -> ColumnTypes:
@@ -86,15 +124,40 @@ def open_schema(wire: Wire, address: Address, create: bool) -> ColumnTypes:
             f"The schema {address.schema} of {address.shown} is not a Duebook store. It is untouched; "
             "name another with ?schema=NAME.",
         )
-    ((version,),) = wire.query(f'SELECT max(duebook_format) FROM "{address.schema}".store')
+    wire.patience_s = UPGRADE_S if wire.prepares else GREETING_S * 6  # an upgrade has the table locked
+    version = _format(wire, address)
     if version is not None and version > FORMAT_VERSION:
         raise StoreError(
             "store_too_new",
             f"{address.shown} has format {version}, and this Duebook reads up to {FORMAT_VERSION}. Upgrade Duebook.",
         )
-    if missing := _TABLES - {table for table, _ in types}:
+    if version is not None and version < FORMAT_VERSION:
+        _upgrade(wire, address)
+        types = {(table, column): oid for table, column, oid in wire.query(_COLUMNS, address.schema)}
+    if missing := set(re.findall(r"CREATE (?:UNLOGGED )?TABLE (\w+)", _schema())) - {
+        table for table, _ in types
+    }:
         raise damaged(address.shown, f"the table {min(missing)} is missing")
     return types
+
+
+def _format(wire: Wire, address: Address) -> int | None:
+    version: int | None = wire.query(f'SELECT max(duebook_format) FROM "{address.schema}".store')[0][0]
+    return version
+
+
+def _upgrade(wire: Wire, address: Address) -> None:
+    """In one transaction, so a kill leaves the old format whole. Of many that try at once, the first does it."""
+    from duebook.store.postgres.upgrade import upgrade  # type: ignore
+
+    wire.patience_s = UPGRADE_S
+    wire.send("BEGIN ISOLATION LEVEL READ COMMITTED")
+    wire.send("SELECT set_config('statement_timeout', '0', true), set_config('lock_timeout', '0', true)")
+    wire.send("SELECT pg_advisory_xact_lock(?1)", address.lock_key("setup"))
+    wire.send("SELECT set_config('search_path', ?1, true)", address.search_path)
+    if _format(wire, address) != FORMAT_VERSION:
+        upgrade(wire, address)
+    wire.query("COMMIT")
 
 
 def damaged(shown: str, how: str) -> StoreError:
@@ -106,9 +169,14 @@ def _initialise(wire: Wire, address: Address) -> None:
     if not wire.query("SELECT 1 FROM pg_namespace WHERE nspname = ?1::name", address.schema):
         wire.send(f'CREATE SCHEMA "{address.schema}"')
     wire.send("SELECT set_config('search_path', ?1, true)", address.search_path)
+    for statement in _schema().split(";\n")[:-1]:
+        wire.send(statement)
+
+
+@cache
+def _schema() -> str:
     with open(os.path.join(os.path.dirname(__file__), "schema.sql"), encoding="utf-8") as schema:
-        for statement in schema.read().split(";\n")[:-1]:
-            wire.send(statement)
+        return schema.read()
 
 
 class Connections:
@@ -139,8 +207,16 @@ class Connections:
             if is_new:
                 self.types = open_schema(wire, self._address, self._create)
                 self.identity = wire.query(IDENTITY)
-                is_new = False
+                is_new = self._create = False  # a schema that goes later may be in the middle of a restore
             yield wire
+        except Refused as problem:
+            if is_new and self.types:
+                raise unreachable(self._address.shown, "its schema has gone") from problem
+            raise
+        except StoreError as problem:
+            # The next connection may find the database writable again, or restored.
+            wire.lost |= isinstance(problem, ReadOnly) or problem.code == "store_damaged"
+            raise
         finally:
             if is_new or wire.lost or wire.pgconn.transaction_status != TransactionStatus.IDLE:
                 wire.close()

@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -23,7 +24,7 @@ from duebook.store.postgres.transaction import (
     settings_sql,
 )
 from duebook.store.postgres.url import parse_url
-from duebook.store.postgres.wire import Conflict, Wire
+from duebook.store.postgres.wire import Conflict, ReadOnly, Wire
 from duebook.store.transaction import Transaction
 from duebook.time.clock import Clock
 
@@ -33,6 +34,8 @@ PATIENCE_S = 30.0
 """How long a write goes on meeting conflicts, or asking what became of its commit."""
 SILENCE_S = 45.0
 """How long a write waits for a reply: longer than the server waits for a lock."""
+LONG_READ_S = 900.0
+"""How long a read waits on its second connection: the first silence may have been a slow statement."""
 RECONNECTIONS = 2
 
 _BEGIN_READ = settings_sql(READ_SETTINGS)
@@ -73,7 +76,7 @@ class PostgresStore:
         reconnections = RECONNECTIONS
         while True:
             with self.connections.readers, self.connections.borrowed() as wire:
-                wire.patience_s = None
+                wire.patience_s = SILENCE_S if reconnections == RECONNECTIONS else LONG_READ_S
                 try:
                     wire.send("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
                     wire.send(_BEGIN_READ, self.address.search_path)
@@ -100,6 +103,10 @@ class PostgresStore:
                     raise
                 time.sleep(random.uniform(0, min(0.001 * conflicts**2, 0.1)))
                 conflicts += 1
+            except ReadOnly:  # a new connection may find the database writable again, or another host
+                reconnections -= 1
+                if reconnections < RECONNECTIONS - 1:
+                    raise
             except _Disconnected as loss:
                 if loss.transaction is not None and self._was_committed(loss.transaction, holder):
                     return results[-1]
@@ -123,7 +130,7 @@ class PostgresStore:
                 transaction.save_mark()
                 if transaction.first_used_ms is None:
                     wire.send(
-                        "INSERT INTO server_runs VALUES (pg_postmaster_start_time(), ?1)",
+                        "INSERT INTO server_runs VALUES (pg_postmaster_start_time(), ?1) ON CONFLICT DO NOTHING",
                         transaction.server_ms,
                     )
                 committing = True
@@ -208,4 +215,19 @@ def _lock_folder() -> str:
     """Holders' ids are random, so one folder serves every server, however its URL is spelled."""
     import platformdirs
 
-    return os.path.join(platformdirs.user_state_dir("duebook", appauthor=False), "holders")
+    at_home = os.path.join(platformdirs.user_state_dir("duebook", appauthor=False), "holders")
+    if _is_own_folder(at_home) or sys.platform == "win32":
+        return at_home
+    # A container often has no home, or one that is read-only.
+    shared = (os.environ.get("TMPDIR") or "/tmp", "/dev/shm")
+    elsewhere = (os.path.join(folder, f"duebook-holders-{os.geteuid()}") for folder in shared)
+    return next((folder for folder in elsewhere if _is_own_folder(folder, os.geteuid())), at_home)
+
+
+def _is_own_folder(folder: str, owner: int | None = None) -> bool:
+    """Make it if need be. In a shared place, another user might have made it first."""
+    try:
+        os.makedirs(folder, 0o700, exist_ok=True)
+        return os.access(folder, os.W_OK) and owner in (None, os.lstat(folder).st_uid)
+    except OSError:
+        return False

@@ -7,7 +7,8 @@ would keep its locks for good. Here every push ends with a sync.
 import os
 import re
 import selectors
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import count
@@ -23,10 +24,12 @@ from duebook.store.postgres.values import TEXT, parameter, unescaped
 from duebook.store.rows import Row
 
 MAX_PREPARED = 400
+QUIET_S = 5.0
+"""After this much silence, and each time again, a wire asks whether the server is still at work for it."""
 
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _CONFLICTS = ("40001", "40P01", "23505")  # serialisation, deadlock, and two writers making the same key
-_PASSING = ("08", "25P03", "25006", "53", "55", "57", "58")
+_PASSING = ("08", "25P03", "53", "55", "57", "58")
 
 
 class Conflict(StoreUnavailable):
@@ -36,12 +39,17 @@ class Conflict(StoreUnavailable):
         super().__init__("store_busy", f"Another transaction on {shown} was in the way: {why}.")
 
 
+class ReadOnly(StoreUnavailable):
+    """A session that began while the database was read-only stays so, even after the database has recovered."""
+
+
 class Wire:
     def __init__(self, pgconn: PGconn, shown: str) -> None:
         self.pgconn = pgconn
         self.shown = shown
         self.prepares = False  # a pooler may give each transaction a different session
         self.patience_s: float | None = None  # how long the server may stay silent
+        self.is_served: Callable[[], bool] = lambda: True  # asked during a silence
         self.lost = False
         self._prepared: dict[tuple[str, tuple[int, ...]], bytes] = {}
         self._planned_for: list[int] | None = None
@@ -134,8 +142,12 @@ class Wire:
 
     def _wait(self, events: int) -> None:
         self._selector.modify(self._socket, events)
-        if not self._selector.select(self.patience_s):
-            raise psycopg.OperationalError(f"the server has been silent for {self.patience_s} s")
+        began, served = time.monotonic(), True
+        while not self._selector.select(min(QUIET_S, self.patience_s or QUIET_S) if served else QUIET_S / 10):
+            silent_s = time.monotonic() - began
+            if not served or (self.patience_s is not None and silent_s >= self.patience_s):
+                raise psycopg.OperationalError(f"the server has been silent for {silent_s:.0f} s")
+            served = self.is_served()  # if not, its reply may yet be on the way
         self.pgconn.consume_input()
 
     @contextmanager
@@ -182,6 +194,8 @@ def _translated(failed: PGresult, shown: str) -> StoreError:
         return Conflict(shown, why)
     if state == "55P03":
         return StoreUnavailable("store_busy", f"Another transaction has held a lock in {shown} for too long.")
+    if state == "25006":
+        return ReadOnly("store_unavailable", f"The store {shown} is read-only now: {why}.")
     if state.startswith(_PASSING):
         return unreachable(shown, why)
     if state == "42501":

@@ -1,4 +1,4 @@
-"""Opening a SQLite store's file: private, durable, and left untouched unless it is ours."""
+"""A SQLite store's file: private, durable, and left untouched unless it is ours."""
 
 import os
 import re
@@ -12,7 +12,7 @@ import apsw
 
 from duebook.errors import StoreError, StoreUnavailable
 from duebook.store.base import FORMAT_VERSION
-from duebook.store.sqlite.guard import BUSY_TIMEOUT_S, Guard, Patience, can_guard
+from duebook.store.sqlite.guard import BUSY_TIMEOUT_S, Patience, can_guard
 
 APPLICATION_ID = 0x44554542  # "DUEB"
 
@@ -38,107 +38,34 @@ def _foreign(path: str) -> StoreError:
     return StoreError("not_a_store", f"{path} is not a Duebook store. It is untouched; give another path.")
 
 
-class _Checkpoints:
-    """Small commits are quickest in a short log, which is soon overwritten in place. Large ones rewrite the same
-    pages again and again, and a longer log copies each of those once."""
-
-    SHORTEST, LONGEST, COMMITS = 1000, 7000, 64
-
-    def __init__(self) -> None:
-        self._pages = 0
-
-    def __call__(self, connection: apsw.Connection, name: str, pages: int) -> int:
-        grown, self._pages = pages - self._pages if pages > self._pages else pages, pages
-        if pages >= self.SHORTEST and pages >= min(self.COMMITS * grown, self.LONGEST):
-            with suppress(apsw.Error):  # the commit stands
-                if isinstance(connection, Connection) and connection.has_log():
-                    connection.wal_checkpoint(name, apsw.SQLITE_CHECKPOINT_PASSIVE)
-        return apsw.SQLITE_OK
-
-
-class Connection(apsw.Connection):
-    """To a store that is in WAL mode. Every transaction lies between `enter` and `leave`."""
-
-    def __init__(self, path: str, guarded: bool) -> None:
-        super().__init__(path, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=200)
-        self.path = path
-        self._log: tuple[int, int] | None = None
-        self._schema_seen: int | None = None
-        self._guard: Guard | None = None
-        try:
-            _configure(self, path)
-            self._guard = Guard(path) if guarded else None
-            _is_empty(self, path)
-            self._log = file_identity(path + "-wal")
-            _make_durable(self)
-            self.set_wal_hook(_Checkpoints())
-        except BaseException:
-            self.close()
-            raise
-
-    def has_log(self) -> bool:
-        """Whether the log that this connection has open is still the one that other processes would find."""
-        return self._log is not None and self._log == file_identity(self.path + "-wal")
-
-    def enter(self, writing: bool) -> None:
-        if self._guard:
-            self._guard.begin(writing)
-
-    def leave(self, writing: bool) -> None:
-        if self._guard:
-            self._guard.end(writing)
-
-    def begin_writing(self) -> None:
-        if self._schema_seen is None:  # refuse before taking a lock that the tables' owner may have
-            self._require_sole_use()
-        if self.execute("BEGIN IMMEDIATE; PRAGMA schema_version").get != self._schema_seen:
-            self._require_sole_use()
-
-    def _require_sole_use(self) -> None:
-        """Two copies of SQLite in one process, such as ours and `sqlite3`, both believe that they have the lock."""
-        self._schema_seen, version = None, self.pragma("schema_version")
-        _is_empty(self, self.path)  # or a newer Duebook has upgraded it
-        tables = {name for (name,) in self.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")}
-        tables -= set(re.findall(r"CREATE TABLE (\w+)", _schema()))
-        # Litestream, a backup tool, keeps two tables, from a process of its own.
-        if others := sorted(name for name in tables if not name.startswith(("sqlite_", "_litestream_"))):
-            raise StoreError(
-                "store_shared",
-                f"The store {self.path} also holds tables that are not Duebook's ({', '.join(others[:5])}), and "
-                "two libraries that write one SQLite file can corrupt it. Nothing was changed. Give Duebook a "
-                f"file of its own: `duebook copy {self.path} NEW.db`, then use NEW.db as the store.",
-            )
-        self._schema_seen = version
-
-    def fold_log(self) -> None:
-        """Empty the log into the file that it belongs to, so that it is not applied to another put in its place."""
-        self.set_busy_timeout(1000)
-        with suppress(apsw.Error):
-            self.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
-
-    def close(self, force: bool = False) -> None:
-        held, self._guard = self._guard, None
-        try:
-            if self.has_log() and (held is None or held.stand_down()):
-                self.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
-            elif self._log is not None:
-                self.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
-            elif held:
-                held.stand_down()
-            super().close(force)
-        finally:
-            self._log = None
-            if held:
-                held.close()
-
-
-def connect(path: str) -> Connection:
+def bring_into_use(path: str) -> bool:
+    """See that there is a store in WAL mode at the path. Returns whether its connections can have guards."""
     with _opening:  # reading the header drops SQLite's locks, which are all that `_prepare` has
         _create_private(path)
         guarded = can_guard(path)
         if not (guarded and _is_ready(path)):
             _prepare(path)
-    return Connection(path, guarded)
+    return guarded
+
+
+def is_at_rest(path: str) -> bool:
+    """Whether it is a backup that has never been written to, or a store that this process may not write."""
+    if not os.path.exists(path) or not os.path.getsize(path):
+        return False
+    if not is_writable(path):
+        return True
+    with _opening:
+        if os.path.exists(path + "-wal") or (can_guard(path) and _is_ready(path)):
+            return False
+        with closing(apsw.Connection(path, flags=apsw.SQLITE_OPEN_READWRITE)) as connection:
+            configure(connection, path)
+            return bool(format_of(connection, path)) and connection.pragma("journal_mode") != "wal"
+
+
+def is_writable(path: str) -> bool:
+    """Root may write any file, but takes the hint of one that nobody else may."""
+    can_log = os.access(os.path.dirname(path), os.W_OK) or os.path.exists(path + "-wal")
+    return can_log and os.access(path, os.W_OK) and bool(os.stat(path).st_mode & 0o222)
 
 
 def _is_ready(path: str) -> bool:
@@ -152,22 +79,22 @@ def _is_ready(path: str) -> bool:
 def _prepare(path: str) -> None:
     """Make a store of an empty file, or bring a backup into use. Either needs the file to itself for a moment."""
     with closing(apsw.Connection(path, flags=apsw.SQLITE_OPEN_READWRITE)) as connection:
-        _configure(connection, path)
-        empty = _is_empty(connection, path)
-        _make_durable(connection)
+        configure(connection, path)
+        empty = not format_of(connection, path)
+        make_durable(connection)
         if empty:
             os.chmod(path, 0o600)
             _initialise(connection, path)
         _use_wal(connection)
 
 
-def _configure(connection: apsw.Connection, path: str) -> None:
+def configure(connection: apsw.Connection, path: str) -> None:
     connection.set_busy_handler(Patience())
     # Until the file is known to be ours, closing it must not fold its log into it.
     connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, int(os.path.exists(path + "-wal")))
 
 
-def _make_durable(connection: apsw.Connection) -> None:
+def make_durable(connection: apsw.Connection) -> None:
     connection.execute(
         "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 33554432;"
         "PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY"
@@ -200,14 +127,15 @@ def file_identity(path: str) -> tuple[int, int] | None:
     return found.st_dev, found.st_ino
 
 
-def _is_empty(connection: apsw.Connection, path: str) -> bool:
+def format_of(connection: apsw.Connection, path: str) -> int:
+    """0 for an empty database. Anything else but a store that this version reads is refused."""
     application, version, tables = connection.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)"
         " FROM pragma_application_id, pragma_user_version"
     ).get
     # SQLite takes a file of one byte for an empty database.
     if (application, version, tables) == (0, 0, 0) and os.path.getsize(path) != 1:
-        return True
+        return 0
     if application != APPLICATION_ID:
         raise _foreign(path)
     if version > FORMAT_VERSION:
@@ -215,7 +143,17 @@ def _is_empty(connection: apsw.Connection, path: str) -> bool:
             "store_too_new",
             f"{path} has format {version}, and this Duebook reads up to {FORMAT_VERSION}. Upgrade Duebook.",
         )
-    return False
+    return int(version)
+
+
+def upgrade_if_old(connection: apsw.Connection, path: str) -> None:
+    """In one transaction, so a kill leaves the old format whole. Of many that try at once, the first does it."""
+    from duebook.store.sqlite.upgrade import upgrade  # type: ignore
+
+    connection.execute("BEGIN IMMEDIATE")
+    if format_of(connection, path) < FORMAT_VERSION:
+        upgrade(connection)
+    connection.execute("COMMIT")
 
 
 def _use_wal(connection: apsw.Connection) -> None:
@@ -238,9 +176,13 @@ def _schema() -> str:
         return schema.read()
 
 
+def own_tables() -> set[str]:
+    return set(re.findall(r"CREATE TABLE (\w+)", _schema()))
+
+
 def _initialise(connection: apsw.Connection, path: str) -> None:
     connection.execute("BEGIN IMMEDIATE")
-    if _is_empty(connection, path):
+    if not format_of(connection, path):
         connection.execute(_schema())
         connection.execute(
             f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}"

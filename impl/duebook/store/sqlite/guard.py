@@ -25,13 +25,13 @@ BUSY_TIMEOUT_S = 30.0
 class Patience:
     """SQLite's own busy handler backs off to 100 ms, which lets a busy worker starve every other writer."""
 
-    def __init__(self) -> None:
-        self._deadline = 0.0
+    def __init__(self, seconds: float = BUSY_TIMEOUT_S) -> None:
+        self._seconds, self._deadline = seconds, 0.0
 
     def __call__(self, tries: int) -> bool:
         now = time.monotonic()
         if tries == 0:
-            self._deadline = now + BUSY_TIMEOUT_S
+            self._deadline = now + self._seconds
         time.sleep(0.0001 if tries < 10 else 0.0005 if tries < 2000 else 0.01)
         return now < self._deadline
 
@@ -68,8 +68,10 @@ else:
         raise OSError(errno.EINVAL, "no open-file-description locks")
 
 
-def _take(descriptor: int, kind: int, *choices: _Bytes) -> None:
-    tries, patience = 0, Patience()
+def _take(descriptor: int, kind: int, *choices: _Bytes, seconds: float = BUSY_TIMEOUT_S) -> None:
+    if _try(descriptor, kind, choices[0]):
+        return
+    tries, patience = 0, Patience(seconds)
     while not any(_try(descriptor, kind, span) for span in choices):
         if not patience(tries):
             raise apsw.BusyError("database is locked")
@@ -102,9 +104,9 @@ class Guard:
             self.close()
             raise
 
-    def begin(self, writing: bool) -> None:
+    def begin(self, writing: bool, seconds: float = BUSY_TIMEOUT_S) -> None:
         if writing:
-            _take(self._file.fileno(), _EXCLUSIVE, _TURN)
+            _take(self._file.fileno(), _EXCLUSIVE, _TURN, seconds=seconds)
         else:
             _take(self._index.fileno(), _SHARED, _SNAPSHOT, _SNAPSHOT_DURING_CHECKPOINT)
 

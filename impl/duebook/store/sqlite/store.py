@@ -11,13 +11,17 @@ import apsw
 from duebook.core.change import Change
 from duebook.core.records import Holder
 from duebook.errors import StoreError, StoreUnavailable
+from duebook.process.locks import NO_ROOM
 from duebook.store.doorbell import Doorbell, ring_ports
-from duebook.store.sqlite.file import Connection, connect, file_identity, translated
+from duebook.store.location import not_found
+from duebook.store.sqlite.connection import Connection, RestingConnection, connect
+from duebook.store.sqlite.file import file_identity, is_at_rest, translated
 from duebook.store.sqlite.transaction import SqliteTransaction
 from duebook.store.transaction import Transaction
 from duebook.time.clock import Clock, SystemClock
 
 T = TypeVar("T")
+AnyConnection = Connection | RestingConnection
 
 _INTERRUPTING = (
     "This thread is already using the store. From a signal handler, hand the call to another thread."
@@ -27,16 +31,19 @@ _INTERRUPTING = (
 class _Line:
     """A connection, opened on first use, that one thread uses at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, writes: bool) -> None:
+        self.writes = writes
         self.lock = threading.RLock()
-        self.connection: Connection | None = None
+        self.connection: AnyConnection | None = None
         self.in_use = False
 
-    def open(self, path: str) -> Connection:
-        if self.connection is None or not self.connection.has_log():
+    def open(self, path: str) -> AnyConnection:
+        if self.connection is None or not self.connection.is_current():
             self.close()
             _close_stale(path)
-            self.connection = connect(path)
+            self.connection = (
+                RestingConnection(path) if not self.writes and is_at_rest(path) else connect(path)
+            )
         return self.connection
 
     def close(self) -> None:
@@ -49,16 +56,16 @@ class _Line:
 class SqliteStore:
     single_machine = True
 
-    def __init__(self, path: str, clock: Clock | None = None) -> None:
+    def __init__(self, path: str, clock: Clock | None = None, *, create: bool = True) -> None:
         self.location = self.shown = os.path.realpath(os.path.expanduser(path))
+        if not create and not (os.path.exists(self.location) and os.path.getsize(self.location)):
+            raise not_found(self.location)
         self.lock_folder = self.location + "-holders"
         self.clock = clock
         # Readers have their own connection, so that they never wait for a commit.
-        self._writer, self._reader = _Line(), _Line()
+        self._writer, self._reader = _new_line(writes=True), _new_line(writes=False)
         self._closed = False
         self._file: tuple[int, int] | None = None
-        with _fork_lock:
-            _lines.update({id(line): line for line in (self._writer, self._reader)})
         weakref.finalize(self, _close_lines, self._reader, self._writer).atexit = False
         try:
             self.read(lambda transaction: None)  # refuse a bad file now
@@ -68,12 +75,35 @@ class SqliteStore:
         self._file = file_identity(self.location)
 
     def write(self, work: Callable[[Transaction], T], holder: str | None = None, beside: bool = False) -> T:
-        return self._run(self._writer, work)
+        def transact(connection: AnyConnection) -> T:
+            assert isinstance(connection, Connection)
+            connection.begin_writing()
+            transaction = SqliteTransaction(connection, self.clock or SystemClock())
+            result = work(transaction)
+            transaction.commit()
+            if not connection.is_current():
+                raise _log_lost(self.shown)
+            return result
+
+        return self._run(self._writer, transact)
 
     def read(self, work: Callable[[Transaction], T]) -> T:
-        return self._run(self._reader, work)
+        def transact(connection: AnyConnection) -> T:
+            connection.execute("BEGIN")
+            return work(SqliteTransaction(connection, self.clock or SystemClock()))
 
-    def _run(self, line: _Line, work: Callable[[Transaction], T]) -> T:
+        return self._run(self._reader, transact)
+
+    def copy_into(self, file: str) -> None:
+        """Write a compact copy of one snapshot into an empty file. Errors are left as SQLite's."""
+        line = _new_line(writes=False)  # of its own, so that other threads can read meanwhile
+        try:
+            with line.lock:
+                _use(line.open(self.location), False, lambda source: source.execute("VACUUM INTO ?", (file,)))
+        finally:
+            line.close()
+
+    def _run(self, line: _Line, work: Callable[[AnyConnection], T]) -> T:
         with line.lock:
             if self._closed:
                 raise StoreError("store_closed", f"The store {self.shown} has been closed.")
@@ -82,35 +112,16 @@ class SqliteStore:
             try:
                 line.in_use = True
                 self._require_same_file(line)
-                return self._transact(line.open(self.location), line is self._writer, work)
+                return _use(line.open(self.location), line.writes, work)
             except (apsw.Error, UnicodeDecodeError) as problem:
                 raise translated(problem, self.shown) from problem
             except OSError as problem:
                 message = f"The store {self.shown} cannot be opened: {problem.strerror}."
+                if problem.errno in NO_ROOM:
+                    raise StoreUnavailable("store_unavailable", message) from problem
                 raise StoreError("store_inaccessible", message) from problem
             finally:
                 line.in_use = False
-
-    def _transact(self, connection: Connection, writing: bool, work: Callable[[Transaction], T]) -> T:
-        try:
-            connection.enter(writing)
-            if writing:
-                connection.begin_writing()
-            else:
-                connection.execute("BEGIN")
-            transaction = SqliteTransaction(connection, self.clock or SystemClock())
-            result = work(transaction)
-            if writing:
-                transaction.commit()
-                if not connection.has_log():
-                    raise _log_lost(self.shown)
-            return result
-        finally:
-            try:
-                if connection.in_transaction:
-                    connection.execute("ROLLBACK")
-            finally:
-                connection.leave(writing)
 
     def _require_same_file(self, line: _Line) -> None:
         """SQLite would go on writing to a file that nobody else can open."""
@@ -142,6 +153,25 @@ class SqliteStore:
         _close_lines(self._reader, self._writer)
 
 
+def _use(connection: AnyConnection, writing: bool, work: Callable[[AnyConnection], T]) -> T:
+    try:
+        connection.enter(writing)
+        return work(connection)
+    finally:
+        try:
+            if connection.in_transaction:
+                connection.execute("ROLLBACK")
+        finally:
+            connection.leave(writing)
+
+
+def _new_line(writes: bool) -> _Line:
+    line = _Line(writes)
+    with _fork_lock:
+        _lines[id(line)] = line
+    return line
+
+
 def _close_lines(*lines: _Line) -> None:
     for line in lines:
         line.close()
@@ -159,7 +189,7 @@ def _close_stale(path: str) -> None:
     """A process's connections to a file share one index of its log, so a new log needs them all to start afresh."""
     for line in _all_lines():
         connection = line.connection
-        if connection is not None and connection.path == path and not connection.has_log():
+        if isinstance(connection, Connection) and connection.path == path and not connection.is_current():
             if not line.lock.acquire(timeout=1):
                 raise _log_lost(path)
             try:
