@@ -2,15 +2,18 @@
 
 import functools
 import http.server
+import re
 import shutil
 import threading
+from urllib.parse import quote
 
 import pytest
 from selenium import webdriver
+from selenium.webdriver import ActionChains
 
 import duebook
 from support.postgres import require
-from support.watching import broken, idle_worker, until
+from support.watching import broken, fine, idle_worker, until
 
 MARKUP = """</pre></title><script>document.title='x'</script><img src=x class=planted onerror="alert(1)">"""
 TOO_WIDE = """return [...document.querySelectorAll('body *:not(time)')]
@@ -27,7 +30,29 @@ def browser():
         options.add_argument(f"--{flag}")
     options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+        # The page's pauses pass ten times as fast.
+        hurry = "{ const wait = setTimeout; setTimeout = (then, ms) => wait(then, ms / 10) }"
+        browser.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": hurry})
         yield browser
+
+
+@pytest.fixture
+def page(serve, location):
+    return serve(location)
+
+
+@pytest.fixture
+def clock():
+    return duebook.ManualClock("2030-01-01T00:00Z")
+
+
+@pytest.fixture
+def paced(serve, location, clock, browser):
+    """A page whose time the test moves, with the browser let in."""
+    page = serve(location, clock)
+    browser.get(f"{page.origin}/?token={page.token}")
+    yield page
+    browser.get("about:blank")
 
 
 @pytest.fixture
@@ -51,7 +76,7 @@ def test_the_token_leaves_the_address_and_the_buttons_work(browser, page, visit)
     schedule = page.book.add(broken, every=3600, label="Needle")
     visit("/schedules")
     browser.find_element("name", "q").send_keys("needle\n")
-    until(lambda: "Newest first" in words(browser))
+    until(lambda: "q=needle" in browser.current_url and words(browser, ".rows a"))
     click(browser, ".rows a")
     until(lambda: words(browser, "#pause"))
     for button, said, state in (
@@ -62,6 +87,9 @@ def test_the_token_leaves_the_address_and_the_buttons_work(browser, page, visit)
         click(browser, f"#{button}")
         until(lambda said=said: words(browser, ".banner.done").startswith(said))
         assert page.book.schedule(schedule).state == state
+    assert not browser.execute_script("return document.querySelector('#delete').checkVisibility()")
+    click(browser, "summary")
+    browser.find_element("xpath", "//button[.='Cancel']").click()
     assert not browser.execute_script("return document.querySelector('#delete').checkVisibility()")
     click(browser, "summary")
     browser.find_element("id", "delete").click()
@@ -96,35 +124,143 @@ def test_markup_is_text_and_every_page_fits_a_phone_in_light_and_dark(browser, p
     browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
 
 
-def test_output_and_the_banner_follow_without_a_reload(browser, page, visit, tmp_path):
-    script = "echo one; for i in $(seq 600); do [ -e go ] && break; sleep 0.1; done; echo two"
+def test_output_goes_on_under_a_selection_and_a_focused_link(browser, page, visit, tmp_path):
+    script = r"printf '\033[32m 1%%\rone\033[0m\n'; "
+    script += "for i in $(seq 600); do [ -e go ] && break; sleep 0.1; done; echo two"
     page.book.add(duebook.Job(script, cwd=tmp_path), after=0)
     with page.book.serving():
         until(lambda: page.book.fires() and page.book.output(1))
     with idle_worker(page.book):
         visit("/fires/1")
         assert (words(browser, "#output"), words(browser, "#banner")) == ("one\n", "")
+    browser.execute_script("""document.querySelector('#written a').focus();
+        const text = document.getElementById('output').firstChild; getSelection().setBaseAndExtent(text, 0, text, 3)""")
     (tmp_path / "go").touch()
-    until(
-        lambda: (
-            words(browser, "#output") == "one\ntwo\n" and "No worker is running" in words(browser, "#banner")
-        )
-    )
+    until(lambda: words(browser, "#output") == "one\ntwo\n" and "live" not in words(browser, "#written"))
+    assert browser.execute_script("return [`${getSelection()}`, document.activeElement.text]") == [
+        "one",
+        "Plain text",
+    ]
+    until(lambda: "No worker is running" in words(browser, "#banner"))
     page.close()
     until(lambda: "out of date" in words(browser, "#offline"))
 
 
-def test_a_form_on_another_origin_cannot_use_the_cookie(browser, page, visit, tmp_path):
-    schedule = page.book.add(broken, every=3600)
+def test_a_focused_row_keeps_its_focus_as_others_arrive(browser, page, visit):
+    page.book.add(broken, every=3600)
+    visit("/schedules")
+    browser.execute_script("document.querySelector('.rows a').focus()")
+    page.book.add(broken, every=60)
+    until(lambda: "every 1m" in words(browser))
+    assert browser.execute_script("return document.activeElement.pathname") == "/schedules/1"
+
+
+def test_statements_follow_changes_made_elsewhere(browser, page, visit):
+    schedule = page.book.add(duebook.Job(["echo", "before"]), every=3600)
+    visit("/schedules/1")
+    click(browser, "#pause")
+    until(lambda: words(browser, ".banner.done").startswith("Paused"))
+    browser.find_element("id", "asked").send_keys("half typed")
+    page.book.resume(schedule)
+    page.book.edit(schedule, action=duebook.Job(["echo", "after"]))
+    until(lambda: "It makes no fires" not in words(browser) and "before" not in words(browser))
+    assert browser.find_element("id", "asked").get_property("value") == "half typed"
+
+
+def test_a_search_finds_the_words_that_are_shown(browser, page, visit):
+    page.book.add(broken, every=3600)
+    page.book.add(duebook.Job("true"), every=60)
+    for text, rows in (("every 1h", 1), ("timeout", 0), ("null", 0)):
+        visit(f"/schedules?q={text}")
+        assert len(browser.find_elements("css selector", ".rows a")) == rows
+
+
+def test_times_name_the_schedules_zone_and_can_be_asked_about_as_shown(browser, paced):
+    paced.book.add(fine, cron="0 9 * * *", tz="Asia/Shanghai")
+    paced.book.advance("3h")
+    for path in ("/", "/schedules", "/schedules/1", "/fires/1"):
+        browser.get(paced.origin + path)
+        text = words(browser, "main").replace("at 09:00", "")
+        assert re.search(r"09:00(:00)? CST", text) and not re.search(r"\d:\d\d(?!:\d| CST| UTC)", text), text
+    due = words(browser, "#facts div:nth-child(2) dd")
+    browser.get(paced.origin + "/schedules/1")
+    for asked in ("09:00", due, words(browser, "#fires b"), "Tue 01 Jan 09:00:00"):
+        browser.get(f"{paced.origin}/schedules/1?why={quote(asked)}")
+        assert "got fire 1" in words(browser, ".answer"), asked
+
+
+@pytest.mark.parametrize("missed", ["latest", "skip"])
+def test_a_pause_is_given_as_the_reason_for_lateness(browser, paced, missed):
+    schedule = paced.book.add(fine, after="1h", missed=missed)
+    paced.book.pause(schedule)
+    paced.book.advance("2h")
+    paced.book.resume(schedule)
+    paced.book.run_due()
+    browser.get(paced.origin + "/schedules/1?why=01:00")
+    answer = words(browser, ".answer")
+    assert "paused until Tue 2030-01-01 02:00:00 UTC" in answer and "no worker" not in answer
+
+
+def test_paging_a_busy_store_meets_each_row_once_and_leads_back(browser, paced):
+    paced.book.add_many(duebook.Plan(fine, every=60 + n) for n in range(110))
+    browser.get(paced.origin + "/schedules")
+    pages = []
+    for link in ("#next", "#next", "#previous", "#previous", None):
+        pages.append(
+            browser.execute_script(
+                "return [...document.querySelectorAll('.rows .id')].map(e => +e.innerText)"
+            )
+        )
+        paced.book.advance(45)
+        browser.get(browser.find_element("css selector", link or ".brand").get_property("href"))
+    assert pages[0] + pages[1] + pages[2] == list(range(110, 0, -1)) and pages[3:] == pages[1::-1]
+
+
+@pytest.mark.parametrize("latency_ms", [0, 400])
+def test_a_double_click_triggers_once(browser, page, visit, latency_ms):
+    page.book.add(fine, every=3600)
+    visit("/schedules/1")
+    browser.set_network_conditions(latency=latency_ms, throughput=10**8)
+    try:
+        button = browser.find_element("id", "trigger")
+        ActionChains(browser, duration=0).click(button).pause(0.15).click().perform()
+        until(lambda: words(browser, ".banner.done"))
+    finally:
+        browser.delete_network_conditions()
+    assert len(page.book.fires()) == 1
+
+
+def test_a_failure_links_to_its_traceback_which_opens_at_its_last_line(browser, paced):
+    paced.book.add(broken, arguments={"text": "filler\n" * 80 + "the cause"}, every=60)
+    paced.book.advance(60)
+    browser.get(paced.origin)
+    assert "duebook" not in words(browser, "#problems")
+    browser.find_element("link text", "Find the cause").click()
+    error = until(lambda: browser.find_elements("css selector", "#error pre"))[0]
+    top, height, shown = map(error.get_property, ("scrollTop", "scrollHeight", "clientHeight"))
+    assert top > 0 and height - top - shown < 2
+
+
+def test_another_local_server_gets_no_token_and_its_form_does_nothing(browser, page, visit, tmp_path):
+    schedule, received = page.book.add(broken, every=3600), []
     form = f'<form method="post" action="{page.origin}/schedules/1/delete"><button>Go</button></form>'
     (tmp_path / "index.html").write_text(form)
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as other:
+
+    class Other(http.server.SimpleHTTPRequestHandler):
+        def log_request(self, *unused):
+            received.append(f"{self.path} {self.headers}")
+
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(Other, directory=tmp_path)
+    ) as other:
         threading.Thread(target=other.serve_forever, args=(0.05,)).start()
         try:
-            browser.get(f"http://127.0.0.1:{other.server_port}/")
+            browser.execute_script("location = arguments[0]", f"http://127.0.0.1:{other.server_port}/")
+            until(lambda: words(browser) == "Go")
+            assert browser.execute_script("return [document.cookie, localStorage.length]") == ["", 0]
             click(browser, "button")
             until(lambda: "did not come from the page's own origin" in words(browser))
         finally:
             other.shutdown()
+    assert received and page.token not in "".join(received)
     assert page.book.schedule(schedule).state == "active"

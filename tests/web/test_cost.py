@@ -2,13 +2,13 @@ import duebook
 from support.watching import fine, idle_worker
 
 PATHS = ["/", "/schedules/1", "/fires", "/fires/1", "/workers", "/metrics", "/fires?schedule=1"]
-PATHS += [f"/schedules?view={view}" for view in ("current", "paused", "failing", "all")]
+PATHS += [f"/schedules?view={view}" for view in ("current", "coming", "paused", "failing", "all")]
 
 
 def test_no_page_does_more_work_in_a_larger_store(page, monkeypatch):
     """Work is counted in steps of SQLite's machine, once each bounded count has reached its cap."""
     monkeypatch.setattr("duebook.report.metrics.GAUGE_CAP", 1000)
-    book, store, steps = page.book, page.book.operations.store, []
+    book, store, steps = page.book, page.book._engine.store, []
 
     def grow(count, sweep):
         book.add_many(duebook.Plan(fine, after=0) for _ in range(count))

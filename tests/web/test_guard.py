@@ -12,7 +12,6 @@ PATHS = (
     "/fires/1/output",
     "/workers",
     "/metrics",
-    "/static/page.css",
     "/absent",
 )
 
@@ -22,8 +21,8 @@ def test_nothing_is_shown_or_done_without_the_token(page):
     wrong = [
         {},
         {"Authorization": "Bearer the-toke"},
-        {"Cookie": f"duebook_{page.port}=é"},
-        {"Cookie": "duebook_1=the-token"},
+        {"Authorization": "Bearer é"},
+        {"Cookie": f"duebook_{page.port}=the-token"},
     ]
     for headers in wrong:
         assert {request(page.port, path + "?token=%ff", **headers).code for path in PATHS} == {401}
@@ -31,17 +30,18 @@ def test_nothing_is_shown_or_done_without_the_token(page):
     assert page.book.schedule(schedule).state == "active"
 
 
-def test_the_link_sets_a_cookie_that_scripts_cannot_read(page):
+def test_no_cookie_is_set_and_a_browser_without_the_token_gets_an_empty_page(page):
+    page.book.add(fine, every=60, label="Payroll")
     first = request(page.port, "/?token=the-token")
-    cookie, *attributes = first.headers["Set-Cookie"].split("; ")
-    assert (first.code, {"HttpOnly", "SameSite=Lax"} <= set(attributes)) == (200, True)
-    assert request(page.port, "/workers", Cookie=cookie).code == 200
+    assert (first.code, first.headers["Set-Cookie"], "Payroll" in first.text) == (200, None, True)
     assert page.token not in first.text
+    bare = [request(page.port, path, Sec_Fetch_Dest="document").text for path in PATHS]
+    assert len(set(bare)) == 1 and "Payroll" not in bare[0] and page.book.location not in bare[0]
 
 
-def test_another_host_or_origin_is_refused_even_with_the_cookie(page):
+def test_another_host_or_origin_is_refused_even_with_the_token(page):
     schedule = page.book.add(fine, every=60)
-    cookie = f"duebook_{page.port}=the-token"
+    token = {"Authorization": "Bearer the-token"}
     foreign = [
         {"Host": f"rebound.test:{page.port}"},
         {"Host": "localhost.rebound.test", "Origin": "http://localhost.rebound.test"},
@@ -51,13 +51,12 @@ def test_another_host_or_origin_is_refused_even_with_the_cookie(page):
         {"Sec-Fetch-Site": "same-site", "Sec-Fetch-Dest": "script"},
     ]
     for headers in foreign:
-        assert request(page.port, "/", Cookie=cookie, **headers).code == 403
-    for headers in [*foreign, {}]:
-        assert request(page.port, "/schedules/1/pause", "POST", Cookie=cookie, **headers).code == 403
+        assert request(page.port, "/", **token, **headers).code == 403
+        assert request(page.port, "/schedules/1/pause", "POST", **token, **headers).code == 403
     assert page.ask("/schedules/1/pause").code == 405
     assert page.book.schedule(schedule).state == "active"
     tunnel = {"Host": "localhost:9000", "Origin": "http://localhost:9000"}
-    assert request(page.port, "/schedules/1/pause", "POST", Cookie=cookie, **tunnel).code == 303
+    assert request(page.port, "/schedules/1/pause", "POST", **token, **tunnel).code == 303
     assert page.book.schedule(schedule).state == "paused"
 
 

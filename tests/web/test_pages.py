@@ -5,8 +5,9 @@ from urllib.parse import quote
 import pytest
 
 import duebook
-from duebook.store import browsing
-from duebook.web.timeline import timeline
+from duebook.report import search
+from duebook.store import browsing, output
+from duebook.web.terminal import as_shown
 from support.watching import broken, fine, idle_worker
 
 
@@ -20,20 +21,22 @@ def listed(page, path):
     found = []
     while path:
         text = page.text(path)
-        found += map(int, re.findall(r'<li><a href="/schedules/(\d+)"', text))
+        found += map(int, re.findall(r'<li id="schedule-(\d+)"', text))
         following = re.search(r'rel="next" href="([^"]+)"', text)
         path = following and html.unescape(following[1])
     return found
 
 
-def test_paging_gives_each_schedule_once_and_in_order(page):
+def test_paging_gives_each_schedule_once_and_in_order(page, monkeypatch):
+    monkeypatch.setattr(browsing, "NEARBY_IDS", 65)
     book = page.book
     late = book.add_many(duebook.Plan(fine, after=600) for _ in range(70))
     soon = book.add_many(duebook.Plan(fine, after=60) for _ in range(60))
     for schedule in late[:55]:
         book.pause(schedule)
     book.delete(soon[0])
-    assert listed(page, "/schedules") == soon[1:] + late[55:] + late[:55]
+    assert listed(page, "/schedules") == (late + soon[1:])[::-1]
+    assert listed(page, "/schedules?view=coming") == soon[1:51]
     assert listed(page, "/schedules?view=all") == (late + soon)[::-1]
     assert listed(page, "/schedules?view=paused") == late[:55][::-1]
 
@@ -47,7 +50,7 @@ def test_search_finds_text_as_people_type_it(page, monkeypatch):
     ).id
     book.add_many(duebook.Plan(fine, after=60) for _ in range(9))
     book.advance(10)
-    monkeypatch.setattr(browsing, "SEARCHED_ROWS", 5)
+    monkeypatch.setattr(search, "SEARCHED_IDS", 5)
     searches = {
         "  RSYNC  -a ": [job],
         "%": [job],
@@ -58,6 +61,13 @@ def test_search_finds_text_as_people_type_it(page, monkeypatch):
         "überweisung": [task],
         "ñandú": [task],
         "sync": [task, job],
+        "Every 10s": [task],
+        "text='ñandú'": [task],
+        "once 00:01:00 rsync": [job],
+        "failed": [task],
+        "timeout": [],
+        "null": [],
+        "argv": [],
         f"#{prompt}": [prompt],
         "' OR 1=1 --\0": [],
     }
@@ -83,7 +93,7 @@ def test_a_schedules_page_tells_its_trail_and_why_it_did_not_run(page):
     text = page.text("/schedules/1?why=14:00")
     assert "Fire 12 completed." in text and "Created." not in text
     assert "it was paused at Tue 2030-01-01 12:30:00 UTC" in text
-    assert "Created." in page.text("/schedules/1" + re.search(r'rel="next" href="([^#]+)', text)[1])
+    assert "Created." in page.text(html.unescape(re.search(r'rel="next" href="([^#]+)', text)[1]))
     assert "The time &#39;teatime&#39;" in page.text("/schedules/1?why=teatime")
 
 
@@ -92,8 +102,7 @@ def test_the_timeline_places_past_and_coming_fires_inside_the_window(page):
     book.add(fine, every=900, times=4)
     book.add(fine, every=10, duration=3600)
     book.advance(1800)
-    records = [book.schedule(id).record for id in (1, 2)]
-    sparse, dense = book.operations.store.read(lambda transaction: timeline(transaction, records, "1h")).rows
+    sparse, dense = book.reader.timeline([book.schedule(1), book.schedule(2)], "1h").rows
     marks = [(mark.percent, mark.state) for mark in sparse.marks]
     assert (marks, sparse.bands) == (
         [(37.5, "completed"), (50, "completed"), (62.5, "coming"), (75, "coming")],
@@ -102,11 +111,52 @@ def test_the_timeline_places_past_and_coming_fires_inside_the_window(page):
     assert [dense.bands[0][0], dense.bands[1][1]] == [25, 75]
 
 
+def test_the_timeline_keeps_old_failures_and_stops_with_times(page):
+    book = page.book
+    schedule = book.add(broken, every=10, times=270)
+    book.advance(10)
+    book.edit(schedule, action=fine)
+    book.advance(890)
+    (row,) = book.reader.timeline([book.schedule(1)], "1h").rows
+    assert [mark.fire for mark in row.marks if mark.state == "failed"] == [1]
+    assert row.bands[1][1] == 75
+
+
+def test_pruned_output_is_told_from_none(page):
+    book = page.book
+    book.add(duebook.Job("true"), every=60)
+    with idle_worker(book) as sweep:
+        for _ in range(101):
+            book.trigger(1)
+        sweep()
+    book._engine.store.write(
+        lambda t: t.query("UPDATE fires SET state = 'completed', attempt = 1, ended = 1")
+    )
+    assert "It wrote nothing" in page.text("/fires/1")
+    for fire in range(2, 102):
+        book._engine.store.write(lambda t, fire=fire: output.append(t, 1, fire, output.Chunk(1, 0, b"x")))
+    assert "has been pruned" in page.text("/fires/1")
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("\x1b[1;31mred\x1b[0m\r\nnext\n", "red\nnext\n"),
+        (" 10%\r 50%\r100% done\n", "100% done\n"),
+        ("a long line\r\x1b[Kshort", "short"),
+        ("a 1\nb 1\n\x1b[2A\x1b[2Ka 2\n\x1b[2Kb 2\n", "a 2\nb 2\n"),
+        ("-\x08/\x08ok \x1b]8;;http://x\x1b\\link\x1b]8;;\x07", "ok link"),
+    ],
+)
+def test_output_reads_as_a_terminal_would_leave_it(written, shown):
+    assert as_shown(written) == shown
+
+
 def test_odd_schedules_and_bad_addresses_get_a_page_and_never_a_crash(page):
     book = page.book
     book.add(fine, every=60)
     book.advance(60)
-    book.operations.store.write(lambda t: t.query("UPDATE schedules SET terms = '{', payload = '['"))
+    book._engine.store.write(lambda t: t.query("UPDATE schedules SET terms = '{', payload = '['"))
     book.add(duebook.Prompt("s1", "Watch.", check=duebook.Job("true")), at="9998-12-31T00:00:00Z")
     book.delete(book.add(fine, arguments={"text": "\u202e\0"}, after=5))
     for path in (

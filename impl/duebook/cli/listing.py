@@ -17,15 +17,15 @@ from duebook.cli.printing import (
     time_heading,
     warn,
 )
-from duebook.engine.paging import each_event, each_fire
-from duebook.engine.presence import live_holders
-from duebook.report.views import Fire, Schedule, event_json
+from duebook.report.events import last_line
+from duebook.report.views import Event, Fire, Schedule, absences
 from duebook.time.durations import DAY_MS, format_duration, format_relative
 from duebook.time.instants import to_datetime
 
 T = TypeVar("T")
 
 PAGE = 50
+WARNINGS = 5
 
 _limit_option = click.option(
     "--limit", "-n", metavar="N", help=f"Show this many. Default: {PAGE}; with --json, all."
@@ -59,11 +59,10 @@ def list_schedules(ended: bool, key: str | None, owner: str | None, limit: str |
         return book.schedules(all=ended, key=key, owner=owner, limit=limit)
 
     def show(page: list[Schedule]) -> None:
-        now_ms = book.operations.now()
-        rows = [(s.id, _state(s), _next(s, now_ms), _rule(s), s.record.terms.label or s.action) for s in page]
+        now_ms = book.now_ms()
+        rows = [(s.id, _state(s), _next(s, now_ms), _rule(s), s.label or s.action) for s in page]
         print_table(("ID", "STATE", time_heading("NEXT"), "RULE", "ACTION"), rows, cut=("RULE", "ACTION"))
-        if any(s.state == "active" for s in page) and not live_holders(book.operations):
-            warn(["No worker is running. Start one with: duebook serve"])
+        warn(absences(s for s in page if s.state == "active")[:WARNINGS])
 
     if wants_json():
         print_json_list(
@@ -75,18 +74,18 @@ def list_schedules(ended: bool, key: str | None, owner: str | None, limit: str |
 
 
 def _state(schedule: Schedule) -> str:
-    return "failing" if schedule.state == "active" and schedule.record.streak else schedule.state
+    return "failing" if schedule.state == "active" and schedule.failures_in_a_row else schedule.state
 
 
 def _next(schedule: Schedule, now_ms: int) -> str:
-    if (due_ms := schedule.record.next_due) is None:
+    if (due_ms := schedule.next_ms) is None:
         return "fired, still open" if schedule.record.open and schedule.state == "active" else ""
     form = "%a %H:%M" if abs(due_ms - now_ms) < 6 * DAY_MS else "%Y-%m-%d %H:%M"
     return f"{to_datetime(due_ms, local_zone()):{form}}, {format_relative(due_ms - now_ms)}"
 
 
 def _rule(schedule: Schedule) -> str:
-    if schedule.record.terms.kind == "once" and schedule.record.next is not None:
+    if schedule.kind == "once" and schedule.next_ms is not None:
         return "once"
     return schedule.rule.removesuffix(f" ({local_zone()})")
 
@@ -100,28 +99,24 @@ def fires(schedule_id: str | None, limit: str | None) -> None:
     number = None if schedule_id is None else book.schedule(schedule_id).id
 
     def show(page: list[Fire]) -> None:
-        rows = [(f.id, f.schedule_id, f.state, brief_time(f.record.due), _took(f), _detail(f)) for f in page]
+        rows = [(f.id, f.schedule_id, f.state, brief_time(f.due_ms), _took(f), _detail(f)) for f in page]
         print_table(
             ("FIRE", "SCHEDULE", "STATE", time_heading("DUE"), "TOOK", "DETAIL"), rows, cut=("DETAIL",)
         )
 
     if wants_json():
-        print_json_list(Fire(each).to_json() for each in islice(each_fire(book.operations, number), most))
+        print_json_list(each.to_json() for each in islice(book.reader.each_fire(number), most))
     else:
         _show_page(lambda n: book.fires(schedule_id, limit=n), most, show, "No fires.")
 
 
 def _took(fire: Fire) -> str:
-    started_ms, ended_ms = fire.record.started, fire.record.ended
-    if started_ms is None or ended_ms is None or ended_ms < started_ms:
+    if (took_ms := fire.took_ms) is None:
         return ""
-    took_ms = ended_ms - started_ms
     return format_duration(took_ms if took_ms < 1000 else round(took_ms, -3))
 
 
 def _detail(fire: Fire) -> str:
-    from duebook.report.explain import last_line
-
     parts = [
         fire.kind if fire.kind != "occurrence" else "",
         f"{fire.coalesced:,} coalesced" if fire.coalesced > 1 else "",
@@ -136,17 +131,14 @@ def _detail(fire: Fire) -> str:
 @_limit_option
 def events(schedule_id: str | None, limit: str | None) -> None:
     """List the events of one schedule or of the whole store, newest first."""
-    from duebook.core.records import Event
-    from duebook.report.explain import explain_event
-
     most, book = count(limit, "--limit"), open_book()
     number = None if schedule_id is None else book.schedule(schedule_id).id
     if wants_json():
-        print_json_list(map(event_json, islice(each_event(book.operations, number), most)))
+        print_json_list(each.to_json() for each in islice(book.reader.each_event(number), most))
         return
 
     def show(page: list[Event]) -> None:
-        rows = [(brief_time(e.at), e.schedule, explain_event(e, local_zone())) for e in page]
+        rows = [(brief_time(e.at_ms), e.schedule_id, e.words(local_zone())) for e in page]
         print_table((time_heading("TIME"), "SCHEDULE", "EVENT"), rows, wrap=True)
 
-    _show_page(lambda n: book.operations.events(number, limit=n), most, show, "No events.")
+    _show_page(lambda n: book.reader.events(number, size=n).rows, most, show, "No events.")

@@ -14,8 +14,6 @@ def metrics(listen: str | None) -> None:
 
     Counters rise from one run to the next, so the output suits node_exporter's textfile collector.
     """
-    from duebook.report.metrics import Meter
-
     if wants_json():
         raise Refused(
             "unknown_option", "Metrics come in Prometheus's format only. For JSON: duebook status --json"
@@ -25,14 +23,14 @@ def metrics(listen: str | None) -> None:
 
         import platformdirs
 
-        book = open_book().operations
-        name = hashlib.sha256(ascii(book.store.shown).encode()).hexdigest()[:24]
+        book = open_book()
+        name = hashlib.sha256(ascii(book.location).encode()).hexdigest()[:24]
         kept_in = platformdirs.user_state_path("duebook", appauthor=False) / "metrics" / f"{name}.json"
-        print(Meter(book, kept_in).text(), end="")
+        print(book.reader.meter(kept_in).text(), end="")
         return
     from duebook.web import exporter, loopback
 
     with loopback.listen(loopback.parse_port(listen, "--listen"), "--listen") as listener:
-        meter = Meter(open_book().operations)
+        meter = open_book().reader.meter()
         note(f"Serving http://{loopback.ADDRESS}:{listener.getsockname()[1]}/metrics")
         exporter.serve_metrics(meter, listener)

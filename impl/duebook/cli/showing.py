@@ -4,9 +4,8 @@ import click
 
 from duebook.cli.options import chosen_zone, open_book, schedule_argument, wants_json
 from duebook.cli.printing import print_fields, print_json, print_table, say, warn
-from duebook.cli.replies import policies, reply, summary
-from duebook.report.explain import explain_event, parse_past_instant, why
-from duebook.report.views import event_json
+from duebook.cli.replies import particulars, reply, summary
+from duebook.report.explain import parse_past_instant
 from duebook.time.instants import format_instant, to_datetime
 
 TRAIL = 12
@@ -21,26 +20,26 @@ TRAIL = 12
 def show(schedule_id: str, at: str | None, tz: str | None) -> None:
     """Show a schedule and its latest events, or say why it did or did not run at one time."""
     book = open_book()
-    schedule, now_ms = book.schedule(schedule_id), book.operations.now()
+    schedule, now_ms = book.schedule(schedule_id), book.now_ms()
     zone = chosen_zone(tz or schedule.zone)
     if at and at.strip():
         at_ms = parse_past_instant(at, zone, "--at", now_ms)
-        answer = why(book, schedule.id, at_ms, zone)
+        answer = book.reader.why(schedule.id, at_ms, zone)
         if wants_json():
             print_json(schedule.to_json() | {"why": {"at": format_instant(at_ms), **answer._asdict()}})
         else:
             say("\n".join(answer.sentences))
         return
-    trail = book.operations.events(schedule.id, limit=TRAIL)
+    trail = book.reader.events(schedule.id, size=TRAIL).rows
     if wants_json():
-        reply(book, schedule, "", trail=[event_json(e) | {"text": explain_event(e, zone)} for e in trail])
+        reply(book, schedule, "", trail=[e.to_json() | {"text": e.words(zone)} for e in trail])
         return
     say(f"Schedule {schedule.id}: {schedule.state}")
-    print_fields([*summary(schedule, now_ms)[1:], *policies(schedule, now_ms)])
-    rows = [(f"{to_datetime(e.at, zone):%Y-%m-%d %H:%M:%S}", explain_event(e, zone)) for e in trail]
-    due_ms = schedule.record.next_due
+    print_fields([*summary(schedule, now_ms)[1:], *particulars(schedule, now_ms)])
+    rows = [(f"{to_datetime(e.at_ms, zone):%Y-%m-%d %H:%M:%S}", e.words(zone)) for e in trail]
+    due_ms = schedule.next_ms
     if due_ms is not None and due_ms < now_ms - 1000:
-        rows.insert(0, ("now", why(book, schedule.id, schedule.record.next or 0, zone).sentences[0]))
+        rows.insert(0, ("now", book.reader.why(schedule.id, due_ms, zone).sentences[0]))
     say()
     print_table((f"TIME ({zone})", "LATEST EVENTS"), rows, wrap=True)
     warn(schedule.warnings)

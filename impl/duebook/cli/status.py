@@ -13,12 +13,25 @@ from duebook.cli.printing import one_line, print_fields, print_json, say, when
 
 if TYPE_CHECKING:
     from duebook.agents.hosts.health import Health
+    from duebook.book import Book
     from duebook.report.problems import Problem
     from duebook.report.status import Status
-    from duebook.store.base import Store
 
 LOW_DISK_BYTES = 100_000_000
-FAILURES = ("no_worker", "unserved", "overdue", "failing", "auto_paused", "unreadable", "sandbox", "adapter")
+FAILURES = (
+    "no_worker",
+    "unserved",
+    "overdue",
+    "overrun",
+    "held_up",
+    "failing",
+    "auto_paused",
+    "undeliverable",
+    "session_cold",
+    "unreadable",
+    "sandbox",
+    "adapter",
+)
 
 
 @click.command()
@@ -39,12 +52,11 @@ def status(ignore: tuple[str, ...]) -> None:
     from duebook.agents.hosts.health import adapters
     from duebook.process.sandbox import sandbox_problem
     from duebook.report.problems import failures_first, problems_of
-    from duebook.report.status import read_status
 
-    book = open_book().operations
+    book = open_book()
     sandbox, hosts = sandbox_problem(), adapters()
-    state = read_status(book)
-    found = [*problems_of(state), *_of_machine(book.store, sandbox, hosts)]
+    state = book.reader.status()
+    found = [*problems_of(state), *_of_machine(book, sandbox, hosts)]
     problems = failures_first([attrs.evolve(p, level="warning") if p.code in ignore else p for p in found])
     ok = all(problem.level != "failure" for problem in problems)
     if wants_json():
@@ -64,32 +76,38 @@ def status(ignore: tuple[str, ...]) -> None:
     click.get_current_context().exit(0 if ok else 1)
 
 
-def _of_machine(store: Store, sandbox: str | None, hosts: list[Health]) -> Iterator[Problem]:
+def _of_machine(book: Book, sandbox: str | None, hosts: list[Health]) -> Iterator[Problem]:
     """An optional part fails the check only if this store uses it."""
     import shutil
 
     from duebook.agents.hosts.health import shown_store
     from duebook.report.problems import Problem
-    from duebook.report.status import CAP, size_words
-    from duebook.store.health import uses_sandbox
+    from duebook.report.remedies import Remedy
+    from duebook.report.status import size_words
 
-    if sandbox is not None and store.read(lambda transaction: uses_sandbox(transaction, CAP)):
+    if sandbox is not None and book.reader.uses_sandbox():
         message = f"Some jobs ask for the sandbox, which does not work here: {sandbox}"
-        remedy = "On Linux, install bubblewrap and allow user namespaces. See the sandbox in docs/jobs.md."
-        yield Problem("sandbox", "failure", message, remedy)
+        remedy = Remedy(
+            "On Linux, install bubblewrap and allow user namespaces. See the sandbox in docs/jobs.md"
+        )
+        yield Problem("sandbox", "failure", message, [remedy])
     for host in hosts:
-        ours = host.store is None or shown_store(host.store) == store.shown
+        ours = host.store is None or shown_store(host.store) == book.location
         for problem in host.problems:
             message = (
                 f"The {host.host} adapter{'' if ours else ', which uses another store,'} is broken. {problem}"
             )
-            yield Problem("adapter", "failure" if ours else "warning", message, host.remedy)
-    if (
-        store.single_machine
-        and (free := shutil.disk_usage(os.path.dirname(store.location)).free) < LOW_DISK_BYTES
-    ):
+            yield Problem("adapter", "failure" if ours else "warning", message, [Remedy(host.remedy)])
+    if (file := book.reader.file) and (
+        free := shutil.disk_usage(os.path.dirname(file)).free
+    ) < LOW_DISK_BYTES:
         message = f"The store's disk has {size_words(free)} free. Nothing can fire once it is full."
-        yield Problem("disk_low", "warning", message, "Free some space, or keep less with: duebook history")
+        yield Problem(
+            "disk_low",
+            "warning",
+            message,
+            [Remedy("Free some space, or keep less", ("history", "--keep", "N"))],
+        )
 
 
 def _print(state: Status, problems: list[Problem], sandbox: str | None, hosts: list[Health]) -> None:
@@ -122,7 +140,7 @@ def _fields(state: Status) -> Iterator[tuple[str, str | None]]:
         started = "" if worker.started is None else f", started {format_relative(worker.started - state.now)}"
         queues = "all queues" if worker.queues is None else f"queues {', '.join(worker.queues)}"
         yield "", f"pid {worker.pid} on {worker.holder.machine}{started}, {queues}, {len(worker.tasks)} tasks"
-    live = [session.id for session in state.sessions if session.live]
+    live = [session.name for session in state.sessions if session.live]
     names = ", ".join(live[:NAMED]) + (", ..." if len(live) > NAMED else "")
     yield "Sessions", f"{len(live)} live: {names}" if live else "none live"
     yield (

@@ -1,34 +1,133 @@
-"""What the reply to a new or changed schedule should point out."""
+"""Who would run this? The one answer, for a reply's warnings, for lists, for `status` and for the page."""
 
 import json
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
 
 from duebook.core.occurrences import exhausted
+from duebook.core.plan import UNREADABLE, Action, lane_for
 from duebook.core.records import Holder, Offer, Schedule
-from duebook.engine.presence import live_holders
+from duebook.engine.presence import Prober
 from duebook.engine.reading import Reading
+from duebook.report.remedies import START_WORKER, Remedy, in_words
+from duebook.store.base import Store
+from duebook.store.transaction import Transaction
+from duebook.values import session_name
 
-NO_WORKER = "No worker is running, so this will not fire yet. Start one with: duebook serve"
+
+class Gap(NamedTuple):
+    """Why nobody would act on a fire now."""
+
+    code: Literal["no_worker", "unserved", "session_only", "session_cold"]
+    message: str
+    remedy: Remedy
+
+    def __str__(self) -> str:
+        return f"{self.message} {in_words([self.remedy])}"
 
 
-def can_take(holder: Holder, lane: str, single_machine: bool) -> bool:
-    """Whether a worker, by what it said of itself when it joined, serves a lane."""
+NO_WORKER = Gap("no_worker", "No worker is running, so this will not fire yet.", START_WORKER)
+SESSION_ONLY = Gap(
+    "session_only", "No worker is running, so this fires only while its session is open.", START_WORKER
+)
+
+
+def about(holder: Holder) -> dict[str, Any]:
+    """What a holder said of itself when it joined."""
     try:
-        about = dict(json.loads(holder.about))
+        return dict(json.loads(holder.about))
     except (ValueError, TypeError):
-        return False
-    queues = about.get("queues")
-    offer = Offer(
-        dict.fromkeys(about.get("tasks", ()), 1),
-        "*" if single_machine else holder.machine,
-        1,
-        dict.fromkeys(queues or (), 1),
-        int(queues is None),
-    )
-    price = offer.price(lane)
-    return holder.kind == "worker" and price is not None and offer.room(price[0]) > 0
+        return {}
 
 
-def warnings_for(book: Reading, schedule: Schedule) -> list[str]:
+def lane_parts(lane: str) -> tuple[str, str, str]:
+    """The kind of work, the queue, and the task's name or the machine that a command asks for."""
+    kind, _, rest = lane.partition("/")
+    queue, _, where = rest.partition("/")
+    return kind, queue, where
+
+
+class Coverage:
+    """The workers and the hosts that are alive in one snapshot."""
+
+    def __init__(self, store: Store, transaction: Transaction) -> None:
+        probe = Prober(store)
+        live = [h for h in transaction.holders if h.holds(transaction.steady_ms) and probe(h) != "dead"]
+        live.sort(key=lambda holder: (holder.machine, holder.id))
+        self.workers = [holder for holder in live if holder.kind == "worker"]
+        self.hosted = {holder.session for holder in live if holder.session is not None}
+        self._transaction, self._single_machine = transaction, store.single_machine
+        self._offers = [self._offer(worker) for worker in self.workers]
+
+    def _offer(self, worker: Holder) -> Offer:
+        said = about(worker)
+        return Offer(
+            dict.fromkeys(said.get("tasks", ()), 1),
+            "*" if self._single_machine else worker.machine,
+            1,
+            dict.fromkeys(said.get("queues") or (), 1),
+            int(said.get("queues") is None),
+        )
+
+    def hosts(self, session: str | None) -> bool:
+        return session in self.hosted
+
+    def serves(self, lane: str) -> bool:
+        return any((price := offer.price(lane)) and offer.room(price[0]) > 0 for offer in self._offers)
+
+    def of_lane(self, lane: str, purpose: str = "") -> Gap | None:
+        if self.serves(lane):
+            return None
+        if not self.workers:
+            return NO_WORKER
+        kind, queue, where = lane_parts(lane)
+        if kind == "task":
+            remedy = Remedy("Serve the code that defines it", ("serve", "FOLDER", "--queue", queue))
+            return Gap("unserved", f"No running worker has task {where} on queue {queue}.", remedy)
+        place = f" on {where}" if where and not self._single_machine else ""
+        remedy = Remedy("Start one there" if place else "Start one", ("serve", "--queue", queue))
+        return Gap("unserved", f"No running worker serves queue {queue}{place}{purpose}.", remedy)
+
+    def of_action(self, action: Action, creator: str | None, missed: str = "latest") -> Gap | None:
+        """A session's host runs the commands of the schedules that it made or receives, but resumes nobody."""
+        if action.kind == UNREADABLE or self.hosts(action.session):
+            return None
+        attended = action.kind != "task" and self.hosts(creator)
+        if action.session is None:
+            gap = self.of_lane(action.lane)
+            return SESSION_ONLY if gap is not None and attended else gap
+        session = self._transaction.session(action.session)
+        if session is None or session.resume is None:
+            name, fate = session_name(action.session), "are missed" if missed == "skip" else "wait"
+            return Gap(
+                "session_cold",
+                f"No worker is running for session {name}: it is cold, so its prompts {fate} until its host connects.",
+                Remedy("Open the session, or read it", ("inbox", "--session", name)),
+            )
+        if action.check is not None and not attended and (gap := self.of_lane(action.lane)):
+            return gap
+        resumes = lane_for("job", action.queue, session.machine)
+        return self.of_lane(resumes, f", so none can resume session {session_name(action.session)}")
+
+    def of_schedule(self, schedule: Schedule) -> Gap | None:
+        if schedule.ended:
+            return None
+        return self.of_action(schedule.terms.action, schedule.creator, schedule.terms.missed)
+
+
+def gaps(engine: Reading, schedules: Iterable[Schedule]) -> list[Gap]:
+    """Each different reason why some of these would not run, from one reading of the store."""
+    unlike = {(s.terms.action.text, s.creator, s.terms.missed): s for s in schedules if not s.ended}
+
+    def read(transaction: Transaction) -> list[Gap]:
+        found = map(Coverage(engine.store, transaction).of_schedule, unlike.values())
+        return list(dict.fromkeys(filter(None, found)))
+
+    return engine.store.read(read) if unlike else []
+
+
+def warnings_for(engine: Reading, schedule: Schedule) -> list[str]:
+    """What may surprise the user of a schedule."""
     found = []
     if (rule := schedule.terms.rule) is not None:
         from duebook.time.describe import cron_warnings
@@ -36,7 +135,13 @@ def warnings_for(book: Reading, schedule: Schedule) -> list[str]:
         found += cron_warnings(rule)
     if schedule.state == "active" and (barren := _no_more_fires(schedule)):
         found.append(barren)
-    if not schedule.ended and (missing := absence(book, schedule) or _unheard_alarm(book, schedule)):
+
+    def read(transaction: Transaction) -> str | None:
+        coverage = Coverage(engine.store, transaction)
+        gap = coverage.of_schedule(schedule)
+        return str(gap) if gap else _unheard_alarm(coverage, schedule)
+
+    if not schedule.ended and (missing := engine.store.read(read)):
         found.append(missing)
     return found
 
@@ -51,41 +156,14 @@ def _no_more_fires(schedule: Schedule) -> str | None:
     return None
 
 
-def _unheard_alarm(book: Reading, schedule: Schedule) -> str | None:
+def _unheard_alarm(coverage: Coverage, schedule: Schedule) -> str | None:
     """Otherwise nobody would learn of it until a failure had gone unreported."""
     alarm = schedule.terms.on_failure
-    if alarm is None or alarm.session is not None:
-        return None
-    if any(can_take(holder, alarm.lane, book.store.single_machine) for holder in live_holders(book)):
+    if alarm is None or alarm.session is not None or coverage.serves(alarm.lane):
         return None
     what = f"task {alarm.target}" if alarm.kind == "task" else "command"
     return f"No running worker can take the on-failure {what}, which is on queue {alarm.queue}."
 
 
-def absence(book: Reading, schedule: Schedule) -> str | None:
-    """Why nobody would act on its fires now."""
-    holders, action = live_holders(book), schedule.terms.action
-    workers = [holder for holder in holders if holder.kind == "worker"]
-    hosted = {holder.session for holder in holders if holder.kind == "host"}
-    if action.session is not None:
-        if action.session in hosted:
-            return None
-        session = book.session(action.session)
-        if session is not None and session.resume is not None:
-            return None if workers or schedule.creator in hosted else NO_WORKER
-        fate = "are missed" if schedule.terms.missed == "skip" else "wait"
-        return (
-            f"No worker is running for session {action.session}: it is cold, so its prompts {fate} until its host "
-            "connects. Open the session, or read it with: duebook inbox --session ID"
-        )
-    if any(can_take(worker, action.lane, book.store.single_machine) for worker in workers):
-        return None
-    if action.kind == "job" and schedule.creator in hosted:
-        return "No worker is running, so this fires only while its session is open. Start one with: duebook serve"
-    if not workers:
-        return NO_WORKER
-    if action.kind == "task":
-        lacking = f"No running worker has task {action.target} on queue {action.queue}."
-        return f"{lacking} Start one with: duebook serve FOLDER"
-    where = f" on {action.machine}" if action.machine and not book.store.single_machine else ""
-    return f"No running worker serves queue {action.queue}{where}. Start one with: duebook serve"
+def absence(engine: Reading, schedule: Schedule) -> str | None:
+    return next(map(str, gaps(engine, [schedule])), None)

@@ -1,86 +1,28 @@
-"""The event log in words: what an event means, and why a schedule did or did not run at some time.
+"""Why a schedule did or did not run at some time, from its trail of events.
 
 The sentences hold users' text, so escape them where they are shown.
 """
 
-from __future__ import annotations
-
+import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from duebook.core.occurrences import first_after
 from duebook.core.records import HELD, INBOX, Event, Fire, Schedule
+from duebook.errors import Refused
+from duebook.report.events import explain_event as explain_event
+from duebook.report.events import last_line as last_line
 from duebook.store import lookups
 from duebook.store.transaction import Transaction
 from duebook.time.durations import DAY_MS, MINUTE_MS, SECOND_MS, format_duration
 from duebook.time.instants import format_human, parse_instant
 from duebook.time.spelling import take_apart
 
-if TYPE_CHECKING:
-    from duebook.book import Book
-
 _PAGE = 500
 _MOST_STEPS = 20
-
-# By kind and reason; a reason of None stands for any other.
-_WORDS: dict[tuple[str, str | None], str] = {
-    ("created", None): "Created.",
-    ("edited", None): "Edited.",
-    ("replaced", None): "Its key passed to a new schedule.",
-    ("paused", None): "Paused.",
-    ("paused", "failures"): "Paused after too many failures in a row.",
-    ("paused", "unreadable"): "Set aside, because its stored row is unreadable.",
-    ("resumed", None): "Resumed.",
-    ("ended", "done"): "Ended: it has no occurrence left.",
-    ("ended", "expired"): "Expired: its window ended.",
-    ("ended", "cancelled"): "Cancelled.",
-    ("ended", None): "Ended as {reason}.",
-    (
-        "skipped",
-        "missed",
-    ): "Skipped {span}: it was downtime, with no worker running, and the missed policy is skip.",
-    (
-        "skipped",
-        "window",
-    ): "Skipped {span}: the window ended first, while no worker was running or jitter put it off.",
-    ("skipped", "overflow"): "Skipped {span}: after downtime, only the newest occurrences are made up.",
-    ("skipped", "times"): "Skipped {span}: it had made all the fires that were asked for.",
-    ("skipped", "repeated"): "Skipped {span}: it had fired already, before the clock was set back.",
-    ("made", None): "Fire {fire} was made for {span}{merged}.",
-    ("made", "triggered"): "Fire {fire} was triggered by hand.",
-    ("made", "notice"): "Fire {fire} was made to tell the session that the window ended.",
-    ("made", "alarm"): "Fire {fire} was made to run the on-failure action.",
-    ("absorbed", None): "Coalesced {span} into fire {fire}, which had not started yet.",
-    ("started", None): "Fire {fire} started{again}.",
-    ("adopted", None): "Fire {fire} passed to its runner.",
-    ("retry", None): "Fire {fire} failed in attempt {attempt}, and waits to try again{error}",
-    ("returned", None): "Fire {fire} was given back untouched, and waits again.",
-    ("checked", None): "Fire {fire}'s check woke the session.",
-    ("lost", None): "Fire {fire} lost attempt {attempt}: its holder died, stalled or stopped.",
-    ("reported", None): "The agent reported on fire {fire}.",
-    ("completed", None): "Fire {fire} completed.",
-    ("completed", "quiet"): "Fire {fire}'s check found no reason to wake the session.",
-    ("delivered", None): "Fire {fire} was delivered to its session.",
-    ("failed", None): "Fire {fire} failed.",
-    ("failed", "losses"): "Fire {fire} failed: its holder died or stalled too many times.",
-    ("failed", "unreadable"): "Fire {fire} failed: its stored action is unreadable.",
-    ("missed", "window"): "Fire {fire} was missed: the window ended while it waited.",
-    ("missed", "unreachable"): "Fire {fire} was missed: its session was cold, and the missed policy is skip.",
-    ("cancelled", None): "Fire {fire} was cancelled by hand.",
-    ("cancelled", "deleted"): "Fire {fire} was cancelled with its schedule.",
-    ("cancelled", "stopped"): "Fire {fire} was cancelled: its session was stopped.",
-    ("cancelled", "satisfied"): "Fire {fire} was cancelled: the check had passed already.",
-    ("cancelled", "correction"): "Fire {fire} was withdrawn: the clock had been ahead when it was made.",
-    ("corrected", None): "The clock was set back from {first} to {last}.",
-    ("rewound", None): "The clock was set back, and it goes on from the corrected time.",
-    ("rezoned", None): "Its next time moved with newer zone data.",
-    ("joined", None): "A {reason} joined as {subject}.",
-    ("released", "left"): "Holder {subject} left.",
-    ("released", "dead"): "Holder {subject} was found dead.",
-    ("released", "lapsed"): "Holder {subject} let its lease lapse.",
-    ("session", None): "Session {subject} was described.",
-    ("stopped", None): "Session {subject} was stopped.",
-}
+_DOWNTIME = "no worker was running, or the machine slept"
+_HELD_UP = {"resumed": "the schedule was paused until", "created": "the schedule was not created until"}
+_RELATIVE = re.compile(r"\((?:in [^()]*|[^()]* ago|now)\)\s*$")
 
 
 class Answer(NamedTuple):
@@ -91,33 +33,22 @@ class Answer(NamedTuple):
     fire_id: int | None = None
 
 
-def last_line(error: str | None) -> str:
-    """The line of a traceback that says what went wrong."""
-    return (error or "").strip().rpartition("\n")[2]
-
-
-def explain_event(event: Event, zone: str = "UTC") -> str:
-    """One sentence, with its times in `zone`."""
-    words = _WORDS.get((event.kind, event.reason)) or _WORDS.get((event.kind, None), "{kind} ({reason}).")
-    first, last = ("" if ms is None else format_human(ms, zone) for ms in (event.first, event.last))
-    several = (event.occurrences or 1) > 1
-    return words.format_map(
-        event._asdict()
-        | {
-            "first": first,
-            "last": last,
-            "span": f"{event.occurrences:,} occurrences from {first} to {last}" if several else last,
-            "merged": ", coalesced after downtime" if several else "",
-            "again": f" attempt {event.attempt}" if (event.attempt or 0) > 1 else "",
-            "error": f": {last_line(event.error)}" if event.error else ".",
-        }
-    )
-
-
 def parse_past_instant(text: str, zone: str, field: str, now_ms: int) -> int:
-    """As `parse_instant`, but a time without a full date is the latest such time that has passed."""
-    found = parse_instant(text, zone, field, now_ms)
+    """As `parse_instant`, but a time without a full date is the latest such time that has passed.
+
+    A time may be pasted as Duebook shows it, with `(3 h ago)` after it.
+    """
+    text = _RELATIVE.sub("", text) if len(text) < 200 else text
+    try:
+        found = parse_instant(text, zone, field, now_ms)
+    except Refused as refusal:  # such as `Mon 1 Mar`, whose weekday fits the last 1 March and not the next
+        try:
+            return parse_instant(text, zone, field, now_ms - 365 * DAY_MS)
+        except Refused:
+            raise refusal from None
     if found <= now_ms or (parts := take_apart(text)).year is not None or parts.days_ahead is not None:
+        return found
+    if parts.month is not None and parts.weekday is not None:
         return found
     days = 9 * 366 if parts.month is not None else 8 if parts.weekday is not None else 2
     found = now_ms - days * DAY_MS
@@ -126,18 +57,9 @@ def parse_past_instant(text: str, zone: str, field: str, now_ms: int) -> int:
     return found
 
 
-def why(book: Book, schedule_id: int | str, at_ms: int, zone: str | None = None) -> Answer:
+def why(transaction: Transaction, schedule: Schedule, at_ms: int, zone: str) -> Answer:
     """What became of one time. A whole minute or second stands for the first occurrence within it."""
-    view = book.schedule(schedule_id)
-
-    def work(transaction: Transaction) -> Answer:
-        (schedule,) = transaction.schedules([view.id]) or [view.record]
-        return _Inquiry(transaction, schedule, at_ms, zone or view.zone).answer()
-
-    answer = book.operations.store.read(work)
-    if answer.cause in ("overdue", "waiting", "session_cold"):
-        answer.sentences.extend(view.warnings)
-    return answer
+    return _Inquiry(transaction, schedule, at_ms, zone).answer()
 
 
 class _Inquiry:
@@ -194,7 +116,11 @@ class _Inquiry:
         told = explain_event(event, self._zone)
         found = self._transaction.fires([event.fire], {}) if event.fire else []
         if not found:
-            return Answer("skipped", [f"It did not run for {self._asked}.", told])
+            sentences = [f"It did not run for {self._asked}.", told]
+            if event.reason == "missed":
+                due = self._occurrence or event.last or event.at
+                sentences.append(f"It was late because {self._delay(due, event, _DOWNTIME)}.")
+            return Answer("skipped", sentences)
         fire, steps = found[0], []
         for step in self._trail():
             if step.id == event.id:
@@ -210,17 +136,16 @@ class _Inquiry:
         )
         asked = self._asked if sure or not shared else f"Any occurrence that it had at {self._asked}"
         sentences = [f"{asked} {how}, which {'is' if fire.lane else 'ended as'} {fire.state}.", told]
-        starts = [step.at for step in steps if step.kind == "started"]
+        starts = [step for step in steps if step.kind == "started"]
         grace_ms = self._transaction.limits.grace_ms
         if event.kind == "made" and (late_ms := event.at - fire.due) > grace_ms:
             sentences.append(
-                f"It was made {_rough(late_ms)} late: no worker was running, or the machine slept."
+                f"It was made {_rough(late_ms)} late: {self._delay(fire.due, event, _DOWNTIME)}."
             )
-        if starts and (waited_ms := starts[-1] - max(fire.due, event.at)) > grace_ms:
-            awaited = "its session, which was cold or busy" if fire.action.session else "a worker with room"
-            sentences.append(
-                f"It waited {_rough(waited_ms)}: for {awaited}, for an earlier fire, or in a pause."
-            )
+        if starts and (waited_ms := starts[-1].at - (since := max(fire.due, event.at))) > grace_ms:
+            awaited = "its session was cold or busy" if fire.action.session else "no worker had room for it"
+            otherwise = f"{awaited}, or an earlier fire had not ended"
+            sentences.append(f"It waited {_rough(waited_ms)}: {self._delay(since, starts[-1], otherwise)}.")
         sentences += [
             f"{self._time(s.at)}: {explain_event(s, self._zone)}" for s in steps[:_MOST_STEPS][::-1]
         ]
@@ -233,6 +158,20 @@ class _Inquiry:
             causes = {"unreachable": "session_cold", "window": "window_ended"}
             cause = next((causes[s.reason] for s in steps if s.reason in causes), "cancelled")
         return Answer(cause, sentences, fire.id)
+
+    def _delay(self, since_ms: int, until: Event, otherwise: str) -> str:
+        """Why nothing happened from `since_ms` to an event: what the trail shows, or `otherwise`."""
+        for event in self._trail():
+            if event.at <= since_ms:
+                break
+            if event.id < until.id and event.kind in _HELD_UP:
+                then = (
+                    f"; after that, {otherwise}"
+                    if until.at - event.at > self._transaction.limits.grace_ms
+                    else ""
+                )
+                return f"{_HELD_UP[event.kind]} {self._time(event.at)}{then}"
+        return otherwise
 
     def _waiting(self, fire: Fire) -> tuple[str, str]:
         if fire.lane == HELD:

@@ -1,19 +1,23 @@
 """What is wrong with a store, in words, each with its remedy."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
-from duebook.report.explain import last_line
-from duebook.report.status import CAP, NAMED, Backlog, Failing, Status, counted
+from duebook.core.records import Schedule
+from duebook.report.events import last_line
+from duebook.report.remedies import KEEP_WORKER, START_WORKER, Remedy, in_words
+from duebook.report.status import CAP, NAMED, Backlog, Failing, Hung, Status, counted
 from duebook.time.durations import format_duration, format_relative
 from duebook.time.instants import format_instant
+from duebook.values import session_name
 
 STUCK_MS = 300_000
 """A ready fire may wait this long for room in a worker before that is a failure."""
 ERROR_CHARACTERS = 200
-START_WORKER = "Start one with: duebook serve. To keep one running: duebook service --install"
+
+Level = Literal["failure", "warning"]
 
 
 @attrs.frozen
@@ -21,18 +25,23 @@ class Problem:
     """A `failure` fails a health check, and a `warning` does not. The texts may hold users' text."""
 
     code: str
-    level: str
+    level: Level
     message: str
-    remedy: str
+    remedies: Sequence[Remedy]
     schedule_id: int | None = None
 
+    @property
+    def remedy(self) -> str:
+        return in_words(self.remedies)
+
     def to_json(self) -> dict[str, Any]:
-        return attrs.asdict(self)
+        told = {"code": self.code, "level": self.level, "message": self.message, "remedy": self.remedy}
+        return told | {"schedule_id": self.schedule_id}
 
 
 def problems_of(status: Status) -> list[Problem]:
-    found = [*_workers(status), *_schedules(status), *_sessions(status), *_clock(status), *_mishaps(status)]
-    return failures_first(found)
+    finders = (_workers, _hung, _schedules, _sessions, _clock, _mishaps)
+    return failures_first([problem for finder in finders for problem in finder(status)])
 
 
 def failures_first(problems: Sequence[Problem]) -> list[Problem]:
@@ -58,51 +67,100 @@ def _length(ms: int) -> str:
     return format_duration(round(abs(ms), -3))
 
 
+def _named(schedule: Schedule) -> str:
+    return f"Schedule {schedule.id}" + (
+        f" ({label})" if (label := schedule.terms.label or schedule.key) else ""
+    )
+
+
 def _workers(status: Status) -> Iterator[Problem]:
     if not status.workers:
         if not status.needs_worker:
             message = "No worker is running, so schedules fire only while their sessions are open."
-            yield Problem("no_worker", "warning", message, START_WORKER)
+            yield Problem("no_worker", "warning", message, [START_WORKER, KEEP_WORKER])
         else:
             oldest = status.overdue()
             late = f" The oldest work was due {_ago(status, oldest.since)}." if oldest else ""
-            yield Problem("no_worker", "failure", f"No worker is running.{late}", START_WORKER)
+            yield Problem("no_worker", "failure", f"No worker is running.{late}", [START_WORKER, KEEP_WORKER])
             return
-    hosts = any(session.live for session in status.sessions)
-    for backlog in [each for each in status.backlog if not each.served][:NAMED]:
-        # A session's host runs the commands in its scope itself.
-        if not (hosts and backlog.action == "job" and status.now - backlog.lane.since <= status.grace_ms):
-            yield _unserved(status, backlog)
+    yield from _unserved(status)
     late_work = status.overdue(served_only=True)
     if status.workers and late_work and (late_ms := status.now - late_work.since) > status.grace_ms:
         what = f"Schedule {late_work.schedule} was due {_ago(status, late_work.since)}"
         yield Problem(
             "overdue",
             "failure" if late_ms > STUCK_MS else "warning",
-            f"{what} and has not started. {_some(status.waiting, 'fire', status.cap)} waiting, "
-            f"{counted(status.running, status.cap)} running.",
-            "The workers are full or stuck. See what they run with: duebook fires. "
-            "Then raise --concurrency, start another worker, or give slow work a --timeout.",
+            f"{what} and has not started: the workers are full or stuck. "
+            f"{_some(status.waiting, 'fire', status.cap)} waiting, {counted(status.running, status.cap)} running.",
+            [
+                Remedy("See what they run", ("fires", "--state", "running")),
+                Remedy("Then raise --concurrency, start another worker, or give slow work a --timeout"),
+            ],
             late_work.schedule,
         )
 
 
-def _unserved(status: Status, backlog: Backlog) -> Problem:
+def _unserved(status: Status) -> Iterator[Problem]:
+    """Fires that no worker can take, and then the schedules whose fires will be such."""
+    hosts, told = any(session.live for session in status.sessions), set[object]()
+    for backlog in [each for each in status.backlog if not each.served][:NAMED]:
+        # A session's host runs the commands in its scope itself.
+        if not (hosts and backlog.action == "job" and status.now - backlog.lane.since <= status.grace_ms):
+            told |= {backlog.gap} if backlog.outdated else {backlog.gap, backlog.lane.first_schedule}
+            yield _stranded(status, backlog)
+    for each in [each for each in status.uncovered if each.gap.code == "unserved"][:NAMED]:
+        if not told & {each.gap, each.schedule.id}:
+            others = f" and {_some(each.count - 1, 'other', status.cap)}" if each.count > 1 else ""
+            give_up = Remedy("Or give up on it", ("delete", each.schedule.id))
+            message = f"{_named(each.schedule)}{others} cannot run. {each.gap.message}"
+            yield Problem("unserved", "failure", message, [each.gap.remedy, give_up], each.schedule.id)
+
+
+def _stranded(status: Status, backlog: Backlog) -> Problem:
     lane = backlog.lane
     if backlog.action == "task":
         lacking = f"has task {backlog.where} on queue {backlog.queue}"
-        remedy = f"Serve the code that defines it: duebook serve FOLDER --queue {backlog.queue}"
     else:
         lacking = f"runs commands on queue {backlog.queue}" + (backlog.where and f" on {backlog.where}")
-        remedy = f"Start one{' there' if backlog.where else ''}: duebook serve --queue {backlog.queue}"
+    if backlog.outdated:
+        otherwise = Remedy(
+            "Or drop the fire, which keeps an action from before an edit", ("cancel", lane.first_fire)
+        )
+    else:
+        otherwise = Remedy("Or give up on it", ("delete", lane.first_schedule))
     return Problem(
         "unserved",
         "failure",
         f"No worker can take {_some(lane.fires, 'fire', status.cap)}, the first due {_ago(status, lane.since)}: "
         f"none {lacking}.",
-        f"{remedy}. Or give up on it: duebook delete {lane.first_schedule}",
+        [backlog.gap.remedy if backlog.gap else START_WORKER, otherwise],
         lane.first_schedule,
     )
+
+
+def _hung(status: Status) -> Iterator[Problem]:
+    return (_hung_fire(status, each) for each in status.hung)
+
+
+def _hung_fire(status: Status, hung: Hung) -> Problem:
+    fire, schedule = hung.fire, hung.fire.schedule
+    message = (
+        f"{_named(schedule)} has been running fire {fire.id} since {_ago(status, fire.started or status.now)}"
+    )
+    remedies = [Remedy("See what it is doing", ("logs", fire.id))]
+    waited_ms = 0 if hung.holds_up_since is None else status.now - hung.holds_up_since
+    if hung.overrun_ms:
+        message += f", {_length(hung.overrun_ms)} past its timeout"
+    if waited_ms:
+        message += f". Its next fire has waited {_length(waited_ms)} for it"
+    if hung.overrun_ms and fire.way == "task":
+        remedies += [
+            Remedy("A worker inside an application cannot stop a task, so restart that process"),
+            Remedy("Then have the task watch duebook.current().cancelled, or serve it with processes="),
+        ]
+    stuck = hung.overrun_ms or waited_ms > STUCK_MS
+    code = "overrun" if hung.overrun_ms else "held_up"
+    return Problem(code, "failure" if stuck else "warning", f"{message}.", remedies, schedule.id)
 
 
 def _schedules(status: Status) -> Iterator[Problem]:
@@ -111,57 +169,76 @@ def _schedules(status: Status) -> Iterator[Problem]:
             "unreadable",
             "failure",
             f"Schedule {schedule} was set aside, because its row in the store is unreadable.",
-            f"Run: duebook check. Then restore a backup, or add it afresh after: duebook delete {schedule}",
+            [
+                Remedy("Look for other damage", ("check",)),
+                Remedy("Then restore a backup, or make way for a new one", ("delete", schedule)),
+            ],
             schedule,
         )
     yield from (_failing(status, each) for each in status.failing)
     if (more := status.failing_count - sum(not each.schedule.ended for each in status.failing)) > 0:
         count = "Many" if status.failing_count >= status.cap else f"{more:,}"
-        remedy = "Those above have failed most often. See the latest errors with: duebook fires"
-        yield Problem("failing", "failure", f"{count} more schedules are failing.", remedy)
+        remedy = Remedy("See the latest errors", ("fires", "--state", "failed"))
+        yield Problem("failing", "failure", f"{count} more schedules are failing.", [remedy])
 
 
 def _failing(status: Status, failing: Failing) -> Problem:
-    schedule, terms = failing.schedule, failing.schedule.terms
-    name = f"Schedule {schedule.id}" + (f" ({label})" if (label := terms.label or schedule.key) else "")
+    schedule, terms, name = failing.schedule, failing.schedule.terms, _named(failing.schedule)
     times = "" if schedule.streak == 1 else f" {schedule.streak:,} times in a row"
     when = "" if failing.at is None else f"{', last' if times else ''} {_ago(status, failing.at)}"
     error = last_line(failing.error)[:ERROR_CHARACTERS]
     failed = f"failed{times}{when}" + (f": {error}" if error else ".")
-    look = f"duebook show {schedule.id}" if failing.fire is None else f"duebook logs {failing.fire}"
+    look = Remedy("Find the cause", ("show", schedule.id) if failing.fire is None else ("logs", failing.fire))
     if schedule.ended:
-        code, level, message, then = "failed", "warning", f"{name} has ended. It {failed}", "add it again."
-    elif schedule.state == "active":
-        code, level, message = "failing", "failure", f"{name} {failed}"
-        then = f"try it with: duebook trigger {schedule.id}"
-    else:
-        by_itself = terms.pause_after is not None and schedule.streak >= terms.pause_after
-        code, level = ("auto_paused", "failure") if by_itself else ("failing", "warning")
-        message = f"{name} {'has paused itself' if by_itself else 'is paused'}. It {failed}"
-        then = f"run: duebook resume {schedule.id}"
-    return Problem(code, level, message, f"Find the cause with: {look}. Then {then}", schedule.id)
+        return Problem("failed", "warning", f"{name} has ended. It {failed}", [look], schedule.id)
+    if schedule.state == "active":
+        again = Remedy("Try it again", ("trigger", schedule.id))
+        return Problem("failing", "failure", f"{name} {failed}", [look, again], schedule.id)
+    remedies = [look, Remedy("Let it go on", ("resume", schedule.id))]
+    if terms.pause_after is not None and schedule.streak >= terms.pause_after:
+        return Problem(
+            "auto_paused", "failure", f"{name} has paused itself. It {failed}", remedies, schedule.id
+        )
+    return Problem("failing", "warning", f"{name} is paused. It {failed}", remedies, schedule.id)
 
 
 def _sessions(status: Status) -> Iterator[Problem]:
-    for session in [each for each in status.sessions if not each.live][:NAMED]:
+    for fire in status.undelivered:
+        yield Problem(
+            "undeliverable",
+            "failure",
+            f"{_named(fire.schedule)} cannot deliver its prompt, because resuming session "
+            f"{session_name(fire.action.target)} failed: {last_line(fire.error)[:ERROR_CHARACTERS]}",
+            [
+                Remedy("Find the cause", ("logs", fire.id)),
+                Remedy("Open the session to get the prompt, or drop it", ("cancel", fire.id)),
+            ],
+            fire.schedule.id,
+        )
+    told = {fire.action.target for fire in status.undelivered}
+    for session in [each for each in status.sessions if not each.live and each.id not in told][:NAMED]:
+        since = session.since or status.now
         yield Problem(
             "session_cold",
-            "warning",
-            f"Session {session.id} is cold, with {_some(session.waiting, 'prompt', status.cap)} waiting; "
-            f"the first was due {_ago(status, session.since or status.now)}.",
-            "Open the session, read it with duebook inbox --session ID, or end it with duebook session stop ID.",
+            "failure" if status.now - since > STUCK_MS else "warning",
+            f"Session {session.name} is cold, with {_some(session.waiting, 'prompt', status.cap)} waiting; "
+            f"the first was due {_ago(status, since)}.",
+            [
+                Remedy("Open the session, or read it", ("inbox", "--session", session.name)),
+                Remedy("Or end it", ("session", "stop", session.name)),
+            ],
         )
 
 
 def _clock(status: Status) -> Iterator[Problem]:
-    check = "Check that the machine keeps time (NTP)."
+    check = Remedy("Check that the machine keeps time (NTP)")
     if status.clock_behind_ms:
         yield Problem(
             "clock_behind",
             "warning",
             f"The clock is {_length(status.clock_behind_ms)} behind its highest reading. Nothing will repeat, so "
             "schedules may be quiet until it catches up.",
-            check,
+            [check],
         )
     for event in status.corrections:
         first, last = event.first or 0, event.last or 0
@@ -170,12 +247,12 @@ def _clock(status: Status) -> Iterator[Problem]:
             "warning",
             f"The clock was set back by {_length(first - last)}, from {format_instant(first)} to "
             f"{format_instant(last)}. Schedules went on from the corrected time.",
-            f"{check} See what ran meanwhile with: duebook fires",
+            [check, Remedy("See what ran meanwhile", ("fires",))],
         )
     if step_ms := status.clock_step_ms:
         how = "back" if step_ms < 0 else "forward, or the machine has slept,"
         message = f"Since a worker started, the clock has stepped {how} by {_length(step_ms)} in all."
-        yield Problem("clock_step", "warning", message, f"{check} A sleep needs no remedy.")
+        yield Problem("clock_step", "warning", message, [check, Remedy("A sleep needs no remedy")])
 
 
 def _mishaps(status: Status) -> Iterator[Problem]:
@@ -184,7 +261,10 @@ def _mishaps(status: Status) -> Iterator[Problem]:
             "lost_attempt",
             "warning",
             f"An attempt of fire {lost.fire} was lost {_ago(status, lost.at)}: its holder died, stalled or left.",
-            f"If it recurs, look for crashes or lack of memory in the worker's log. See: duebook show {lost.schedule}",
+            [
+                Remedy("If it recurs, look for crashes or lack of memory in the worker's log"),
+                Remedy("See its trail", ("show", lost.schedule or 0)),
+            ],
             lost.schedule,
         )
     if skip := next((event for event in status.mishaps if event.kind == "skipped"), None):
@@ -192,7 +272,7 @@ def _mishaps(status: Status) -> Iterator[Problem]:
             "missed",
             "warning",
             f"Schedule {skip.schedule} skipped {skip.occurrences or 1:,} of its occurrences "
-            f"{_ago(status, skip.at)}, because nothing was running when they were due.",
-            f"Keep a worker running with duebook service. See: duebook show {skip.schedule}",
+            f"{_ago(status, skip.at)}, because it was too late for them.",
+            [Remedy("See its trail", ("show", skip.schedule or 0))],
             skip.schedule,
         )

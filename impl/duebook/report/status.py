@@ -1,18 +1,17 @@
 """A store's state at a glance, read from one snapshot at a cost that does not grow with the store."""
 
-import json
 from typing import Any
 
 import attrs
 
-from duebook.core.records import Event, Holder, Schedule
-from duebook.engine.presence import Prober
+from duebook.core.records import NEVER, Event, Fire, Holder, Schedule
 from duebook.engine.reading import Reading
-from duebook.report.coverage import can_take
+from duebook.report.coverage import Coverage, Gap, about, lane_parts
 from duebook.report.views import event_json, instant_json
 from duebook.store import health
 from duebook.store.base import Store
 from duebook.store.transaction import Transaction
+from duebook.values import session_name
 
 CAP = 1000
 """Where counting stops."""
@@ -22,6 +21,8 @@ RECENT_EVENTS = 2000
 NEWS_MS = 7 * 86_400_000
 """For how long something that is over is still mentioned."""
 CLOCK_SLACK_MS = 2000
+STOPPING_MS = 15_000
+"""How long after its timeout an attempt may still be running, while it is being stopped."""
 
 
 def counted(count: int, cap: int = CAP) -> str:
@@ -68,20 +69,32 @@ class Session:
     waiting: int = 0
     since: int | None = None
 
+    @property
+    def name(self) -> str:
+        return session_name(self.id)
+
     def to_json(self) -> dict[str, Any]:
         state = "live" if self.live else "cold"
-        return {"id": self.id, "state": state, "waiting": self.waiting, "since": instant_json(self.since)}
+        return {"id": self.name, "state": state, "waiting": self.waiting, "since": instant_json(self.since)}
 
 
 @attrs.frozen
 class Backlog:
-    """The ready fires of one lane. `where` is a task's name, or the machine that a job asks for."""
+    """The ready fires of one lane. `where` is a task's name, or the machine that a job asks for.
+
+    `outdated` means that the first of them keeps an action which its schedule no longer has.
+    """
 
     action: str
     queue: str
     where: str
     lane: health.Lane
-    served: bool
+    gap: Gap | None
+    outdated: bool
+
+    @property
+    def served(self) -> bool:
+        return self.gap is None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -92,6 +105,25 @@ class Backlog:
             "since": instant_json(self.lane.since),
             "first_fire_id": self.lane.first_fire,
         }
+
+
+@attrs.frozen
+class Uncovered:
+    """Active schedules that nobody would run, for one reason, and the first of them."""
+
+    gap: Gap
+    schedule: Schedule
+    count: int
+
+
+@attrs.frozen
+class Hung:
+    """A running fire that is past its timeout, or that its schedule's next fire has been waiting for."""
+
+    fire: Fire
+    overrun_ms: int = 0
+    holds_up_since: int | None = None
+    holds_up: int = 0
 
 
 @attrs.frozen
@@ -141,6 +173,9 @@ class Status:
     running: int
     first_due: tuple[int, int] | None
     backlog: list[Backlog]
+    uncovered: list[Uncovered]
+    hung: list[Hung]
+    undelivered: list[Fire]
     failing: list[Failing]
     failing_count: int
     unreadable: list[int]
@@ -210,12 +245,11 @@ def read_status(book: Reading, cap: int = CAP) -> Status:
 
 def status_in(store: Store, transaction: Transaction, cap: int = CAP) -> Status:
     now = transaction.wall_ms
-    holders = _live(store, transaction)
-    workers = [holder for holder in holders if holder.kind == "worker"]
-    hosted = {holder.session for holder in holders if holder.session is not None}
-    sessions = {name: Session(name, True) for name in sorted(hosted)}
+    coverage = Coverage(store, transaction)
+    workers, uncovered = coverage.workers, _uncovered(transaction, coverage)
+    sessions = {name: Session(name, True) for name in sorted(coverage.hosted)}
     for name, waiting, since in health.waiting_prompts(transaction, cap):
-        sessions[name] = Session(name, name in hosted, waiting, since)
+        sessions[name] = Session(name, coverage.hosts(name), waiting, since)
     behind_ms = transaction.mark_ms - now
     mishaps = health.recent_mishaps(transaction, RECENT_EVENTS, NAMED)
     return Status(
@@ -226,13 +260,20 @@ def status_in(store: Store, transaction: Transaction, cap: int = CAP) -> Status:
         *health.size_bytes(store, transaction),
         workers=[_worker(transaction, holder, cap) for holder in workers],
         sessions=list(sessions.values()),
-        needs_worker=bool(workers) or _needs_worker(transaction, hosted),
+        needs_worker=_needs_worker(coverage, uncovered),
         schedules=health.current_schedules(transaction, cap),
         paused=health.count_paused(transaction, cap),
         due=health.due_schedules(transaction, cap),
         running=health.running_fires(transaction, cap),
         first_due=health.first_due(transaction),
-        backlog=[_backlog(store, lane, workers) for lane in health.ready_lanes(transaction, cap)],
+        backlog=[
+            _backlog(store, transaction, coverage, lane) for lane in health.ready_lanes(transaction, cap)
+        ],
+        uncovered=uncovered,
+        hung=_hung(transaction),
+        undelivered=[
+            f for f in health.undelivered(transaction, CAP, NAMED) if not coverage.hosts(f.action.session)
+        ],
         failing=_failing(transaction),
         failing_count=min(cap, sum(health.count_failing(transaction, s, cap) for s in ("active", "paused"))),
         unreadable=health.unreadable(transaction, cap),
@@ -241,24 +282,18 @@ def status_in(store: Store, transaction: Transaction, cap: int = CAP) -> Status:
     )
 
 
-def _live(store: Store, transaction: Transaction) -> list[Holder]:
-    probe = Prober(store)
-    held = [h for h in transaction.holders if h.holds(transaction.steady_ms) and probe(h) != "dead"]
-    return sorted(held, key=lambda holder: (holder.machine, holder.id))
-
-
 def _worker(transaction: Transaction, holder: Holder, cap: int) -> Worker:
-    about, started, step_ms = json.loads(holder.about), None, 0
-    if "started" in about:
-        wall_then, steady_then = about["started"]
+    said, started, step_ms = about(holder), None, 0
+    if "started" in said:
+        wall_then, steady_then = said["started"]
         started = transaction.wall_ms - (transaction.steady_ms - steady_then)
         step_ms = started - wall_then
-    tasks = dict.fromkeys(about.get("tasks", ()))  # a folder's task is there twice, also as FOLDER/NAME
+    tasks = dict.fromkeys(said.get("tasks", ()))  # a folder's task is there twice, also as FOLDER/NAME
     return Worker(
         holder,
-        about.get("pid"),
+        said.get("pid"),
         [name for name in tasks if "/" not in name or name.partition("/")[2] not in tasks],
-        about.get("queues"),
+        said.get("queues"),
         started,
         step_ms if abs(step_ms) > CLOCK_SLACK_MS else 0,
         transaction.steady_ms - holder.granted,
@@ -266,20 +301,45 @@ def _worker(transaction: Transaction, holder: Holder, cap: int) -> Worker:
     )
 
 
-def _needs_worker(transaction: Transaction, hosted: set[str]) -> bool:
+def _uncovered(transaction: Transaction, coverage: Coverage) -> list[Uncovered]:
+    found: dict[Gap, Uncovered] = {}
+    for schedule, count in health.one_of_each_sort(transaction, CAP):
+        if (gap := coverage.of_schedule(schedule)) is not None:
+            first = found.get(gap, Uncovered(gap, schedule, 0))
+            found[gap] = attrs.evolve(first, count=first.count + count)
+    return list(found.values())
+
+
+def _needs_worker(coverage: Coverage, uncovered: list[Uncovered]) -> bool:
     """False only for a store that is used by sessions alone, whose hosts make their own fires."""
-    users = health.who_is_served(transaction, CAP)
-    return not (users or hosted) or not all(
-        session in hosted or creator in hosted or (session is not None and not resumable)
-        for session, creator, resumable in users
+    used_by_sessions = coverage.hosted or uncovered
+    return bool(coverage.workers) or not used_by_sessions or any(u.gap.code == "no_worker" for u in uncovered)
+
+
+def _backlog(store: Store, transaction: Transaction, coverage: Coverage, lane: health.Lane) -> Backlog:
+    action, queue, where = lane_parts(lane.name)
+    gap = coverage.of_lane(lane.name)
+    first = transaction.fires([lane.first_fire], {}) if gap is not None and gap.code == "unserved" else []
+    outdated = any(not f.aside and f.action.lane != f.schedule.terms.action.lane for f in first)
+    return Backlog(
+        action, queue, "" if action == "job" and store.single_machine else where, lane, gap, outdated
     )
 
 
-def _backlog(store: Store, lane: health.Lane, workers: list[Holder]) -> Backlog:
-    action, _, rest = lane.name.partition("/")
-    queue, _, where = rest.partition("/")
-    served = any(can_take(worker, lane.name, store.single_machine) for worker in workers)
-    return Backlog(action, queue, "" if action == "job" and store.single_machine else where, lane, served)
+def _hung(transaction: Transaction) -> list[Hung]:
+    now, found = transaction.wall_ms, dict[int, Hung]()
+    for fire in health.oldest_running(transaction, CAP):
+        overrun_ms = now - (fire.started or now) - (fire.action.timeout_ms or NEVER)
+        if fire.way in ("task", "job", "check") and overrun_ms > STOPPING_MS:
+            found[fire.id] = Hung(fire, overrun_ms)
+    waits = {fire: rest for fire, *rest in health.held_up(transaction, CAP, NAMED)}
+    for fire in transaction.fires(waits, {}):
+        since, count = waits[fire.id]
+        if fire.schedule.state == "active" and now - since > transaction.limits.grace_ms:
+            found[fire.id] = attrs.evolve(
+                found.get(fire.id, Hung(fire)), holds_up_since=since, holds_up=count
+            )
+    return [found[fire] for fire in sorted(found)][:NAMED]
 
 
 def _failing(transaction: Transaction) -> list[Failing]:

@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+import shlex
+from collections.abc import Iterable
 from datetime import datetime
-from typing import Any
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
+from duebook import options
 from duebook.core import records
-from duebook.core.plan import UNREADABLE, Action
+from duebook.core.plan import UNREADABLE, Action, Terms
+from duebook.errors import Refused
+from duebook.report.times import coming
 from duebook.time.durations import format_duration
 from duebook.time.instants import format_human, format_instant, to_datetime
+from duebook.values import session_name
+from duebook.work.kinds import stored_work
+
+if TYPE_CHECKING:
+    from duebook.engine.reading import Reading
+
+NAME_CHARACTERS = 120
 
 
 def _moment(ms: int | None) -> datetime | None:
@@ -34,57 +46,48 @@ def _loaded(text: str | None) -> Any:
 
 
 def action_json(action: Action, payload: str) -> dict[str, Any]:
-    body = _loaded(payload)
-    if action.kind == "task":
-        return {"action": "task", "task": action.target, "arguments": body}
-    if action.kind == UNREADABLE or not isinstance(body, dict):
+    try:
+        work = stored_work(action, payload)
+    except Refused:
         return {"action": UNREADABLE}
-    if action.kind == "job":
-        return {
-            "action": "job",
-            "command": body.get("argv"),
-            "cwd": body.get("cwd"),
-            "sandbox": body.get("sandbox"),
-        }
-    shown = {
-        "action": "prompt",
-        "session": action.target,
-        "prompt": body.get("text"),
-        "delivery": action.delivery,
-    }
-    if action.check is None:
-        return shown
-    check = {"command": (body.get("check") or {}).get("argv"), "wake": action.check}
-    return shown | {"check": check | {"until_success": action.until_success}}
+    return (
+        {"action": "task", "task": work, "arguments": _loaded(payload)}
+        if isinstance(work, str)
+        else work.to_json()
+    )
 
 
 def action_words(action: Action, payload: str) -> str:
     """One line that says what is done. It holds users' text, so escape it where it is shown."""
-    import shlex
-
     shown = action_json(action, payload)
     if shown["action"] == "task":
         arguments = shown["arguments"] if isinstance(shown["arguments"], dict) else {}
         return f"{action.target}({', '.join(f'{name}={value!r}' for name, value in arguments.items())})"
     if shown["action"] == "job":
         return shlex.join(map(str, shown["command"] or ()))
-    return f"prompt {action.target}: {shown['prompt']}" if shown["action"] == "prompt" else UNREADABLE
+    return f"prompt {shown['session']}: {shown['prompt']}" if shown["action"] == "prompt" else UNREADABLE
+
+
+def rule_words(terms: Terms, anchor: int) -> str:
+    if terms.rule is not None:
+        from duebook.time.describe import describe_cron
+
+        return f"{describe_cron(terms.rule)} ({terms.zone})"
+    if terms.kind == "every":
+        return f"every {format_duration(terms.every_ms)}"
+    return f"once at {format_human(anchor, terms.zone)}" if terms.kind == "once" else UNREADABLE
 
 
 class Schedule:
     """A schedule as it was when it was read. `change` is set by `add`: `created`, `edited` or `unchanged`."""
 
-    __slots__ = ("_advise", "change", "record")
+    __slots__ = ("_engine", "change", "record")
 
-    def __init__(
-        self,
-        record: records.Schedule,
-        advise: Callable[[records.Schedule], list[str]],
-        change: str | None = None,
-    ) -> None:
+    def __init__(self, record: records.Schedule, engine: Any = None, change: str | None = None) -> None:
         self.record = record
         self.change = change
-        self._advise = advise
+        # Until every caller passes the engine itself.
+        self._engine: Reading | None = getattr(engine, "args", [engine])[0]
 
     @property
     def id(self) -> int:
@@ -103,6 +106,45 @@ class Schedule:
         return self.record.owner
 
     @property
+    def label(self) -> str | None:
+        return self.record.terms.label
+
+    @property
+    def ended(self) -> bool:
+        return self.record.ended
+
+    @property
+    def kind(self) -> str:
+        """`once`, `every` or `cron`."""
+        return self.record.terms.kind
+
+    @property
+    def creator(self) -> str | None:
+        """The session that made it."""
+        return self.record.creator and session_name(self.record.creator)
+
+    @property
+    def session(self) -> str | None:
+        """The session that it prompts."""
+        return self.record.session and session_name(self.record.session)
+
+    @property
+    def surface(self) -> str | None:
+        return self.record.terms.surface
+
+    @property
+    def created_at(self) -> datetime:
+        return to_datetime(self.record.created)
+
+    @property
+    def start(self) -> datetime | None:
+        return _moment(self.record.terms.start)
+
+    @property
+    def failures_in_a_row(self) -> int:
+        return self.record.streak
+
+    @property
     def zone(self) -> str:
         return self.record.terms.zone
 
@@ -110,6 +152,17 @@ class Schedule:
     def next_fire(self) -> datetime | None:
         """With its jitter. None while it is paused, and when it has no occurrence left."""
         return _moment(self.record.next_due)
+
+    @property
+    def next_ms(self) -> int | None:
+        return self.record.next_due
+
+    def next_fires(self, n: int = 4) -> list[datetime]:
+        """Up to `n` of the times at which its next fires will be due."""
+        return [to_datetime(ms) for ms in self.coming_ms(n)]
+
+    def coming_ms(self, n: int = 4) -> list[int]:
+        return list(islice(coming(self.record), n))
 
     @property
     def until(self) -> datetime | None:
@@ -122,16 +175,7 @@ class Schedule:
     @property
     def rule(self) -> str:
         """The rule in words."""
-        terms = self.record.terms
-        if terms.rule is not None:
-            from duebook.time.describe import describe_cron
-
-            return f"{describe_cron(terms.rule)} ({terms.zone})"
-        if terms.kind == "every":
-            return f"every {format_duration(terms.every_ms)}"
-        return (
-            f"once at {format_human(self.record.anchor, terms.zone)}" if terms.kind == "once" else UNREADABLE
-        )
+        return rule_words(self.record.terms, self.record.anchor)
 
     @property
     def action(self) -> str:
@@ -139,13 +183,51 @@ class Schedule:
         return action_words(self.record.terms.action, self.record.payload)
 
     @property
+    def work(self) -> dict[str, Any]:
+        """The action as data: `action` is its kind, and the other keys depend on that."""
+        return action_json(self.record.terms.action, self.record.payload)
+
+    @property
+    def on_failure(self) -> dict[str, Any] | None:
+        """As `work`."""
+        terms = self.record.terms
+        return None if terms.on_failure is None else action_json(terms.on_failure, terms.on_failure_payload)
+
+    @property
+    def name(self) -> str:
+        """Its label or key, or else the start of its action."""
+        return self.label or self.key or _brief(self)
+
+    def particulars(self) -> list[tuple[str, str]]:
+        """A heading and some words for each thing that is set, beyond the rule, the window and the action."""
+        terms, work, alarm = self.record.terms, self.work, self.record.terms.on_failure
+        check = work.get("check")
+        found = [
+            ("Check", check and f"{shlex.join(check['command'])} (wakes on {check['wake']})"),
+            ("Folder", work.get("cwd") and f"{work['cwd']}{' (sandbox)' if work['sandbox'] else ''}"),
+            ("Session", self.session),
+            ("Delivery", work.get("delivery")),
+            ("Machine", terms.action.machine),
+            *options.in_words(self.record),
+            ("On failure", alarm and action_words(alarm, terms.on_failure_payload)),
+            ("Created by", self.creator and f"session {self.creator}"),
+        ]
+        return [(heading, words) for heading, words in found if words]
+
+    @property
+    def absence(self) -> str | None:
+        """Why nobody would act on its fires now. Reads the store."""
+        return next(iter(absences([self])), None)
+
+    @property
     def warnings(self) -> list[str]:
         """What may surprise its user, such as that no worker is running. Reads the store."""
-        return self._advise(self.record)
+        from duebook.report.coverage import warnings_for
+
+        return [] if self._engine is None else warnings_for(self._engine, self.record)
 
     def to_json(self) -> dict[str, Any]:
         record, terms = self.record, self.record.terms
-        alarm = terms.on_failure
         return {
             "id": record.id,
             "state": record.state,
@@ -155,25 +237,11 @@ class Schedule:
             "at": format_instant(record.anchor) if terms.kind == "once" else None,
             "every_seconds": _seconds(terms.every_ms or None),
             "cron": terms.cron,
-            "zone": terms.zone,
-            "start": instant_json(terms.start),
-            "until": instant_json(record.end),
-            "times": terms.times,
-            "missed": terms.missed,
-            "overlap": terms.overlap,
-            "jitter_seconds": _seconds(terms.jitter_ms),
-            "pause_after": terms.pause_after,
-            **action_json(terms.action, record.payload),
-            "queue": terms.action.queue,
+            **options.to_json(record),
+            **self.work,
             "machine": terms.action.machine or None,
-            "retries": terms.action.retries,
-            "timeout_seconds": _seconds(terms.action.timeout_ms),
-            "principal": terms.action.principal,
-            "on_failure": None if alarm is None else action_json(alarm, terms.on_failure_payload),
-            "key": record.key,
-            "owner": record.owner,
-            "label": terms.label,
-            "created_by": record.creator,
+            "on_failure": self.on_failure,
+            "created_by": self.creator,
             "created_at": format_instant(record.created),
             "fires_made": record.made,
             "open_fires": record.open + record.asides,
@@ -185,13 +253,27 @@ class Schedule:
         return f"<Schedule {self.id} {self.state}: {self.rule}>"
 
 
+def _brief(view: Schedule | Fire) -> str:
+    return str(view.work.get("prompt") or view.action)[:NAME_CHARACTERS]
+
+
+def absences(schedules: Iterable[Schedule]) -> list[str]:
+    """Each different reason why nobody would act on some of these now. Reads the store once."""
+    from duebook.report.coverage import gaps
+
+    given = list(schedules)
+    engine = given[0]._engine if given else None
+    return [] if engine is None else [str(gap) for gap in gaps(engine, [each.record for each in given])]
+
+
 class Fire:
     """A fire as it was when it was read."""
 
-    __slots__ = ("record",)
+    __slots__ = ("_engine", "record")
 
-    def __init__(self, record: records.Fire) -> None:
+    def __init__(self, record: records.Fire, engine: Reading | None = None) -> None:
         self.record = record
+        self._engine = engine
 
     @property
     def id(self) -> int:
@@ -208,6 +290,49 @@ class Fire:
     @property
     def kind(self) -> str:
         return self.record.kind
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(self.record.schedule, self._engine)
+
+    @property
+    def action(self) -> str:
+        """Its work and arguments in words."""
+        return action_words(self.record.action, self.record.payload)
+
+    @property
+    def work(self) -> dict[str, Any]:
+        """As `Schedule.work`."""
+        return action_json(self.record.action, self.record.payload)
+
+    @property
+    def name(self) -> str:
+        """The start of its action."""
+        return _brief(self)
+
+    @property
+    def queue(self) -> str:
+        return self.record.action.queue
+
+    @property
+    def way(self) -> str | None:
+        """How its latest attempt was made."""
+        return self.record.way
+
+    @property
+    def failed_fire_id(self) -> int | None:
+        """Of an alarm: the fire whose failure it answers."""
+        return self.record.cause
+
+    @property
+    def due_ms(self) -> int:
+        return self.record.due
+
+    @property
+    def took_ms(self) -> int | None:
+        """How long its last attempt took, unless the clock was set back meanwhile."""
+        started, ended = self.record.started, self.record.ended
+        return None if started is None or ended is None or ended < started else ended - started
 
     @property
     def due_at(self) -> datetime:
@@ -255,7 +380,8 @@ class Fire:
             "schedule_id": record.schedule.id,
             "state": record.state,
             "kind": record.kind,
-            "action": record.action.kind,
+            **self.work,
+            "queue": self.queue,
             "due_at": format_instant(record.due),
             "occurrence_at": instant_json(record.occurrence),
             "started_at": instant_json(record.started),
@@ -293,3 +419,36 @@ def event_json(event: records.Event) -> dict[str, Any]:
         "subject": event.subject,
         "error": event.error,
     }
+
+
+class Event:
+    """One entry of the log."""
+
+    __slots__ = ("record",)
+
+    def __init__(self, record: records.Event) -> None:
+        self.record = record
+
+    @property
+    def id(self) -> int:
+        return self.record.id
+
+    @property
+    def kind(self) -> str:
+        return self.record.kind
+
+    @property
+    def at_ms(self) -> int:
+        return self.record.at
+
+    @property
+    def schedule_id(self) -> int | None:
+        return self.record.schedule
+
+    def words(self, zone: str = "UTC") -> str:
+        from duebook.report.events import explain_event
+
+        return explain_event(self.record, zone)
+
+    def to_json(self) -> dict[str, Any]:
+        return event_json(self.record)

@@ -1,108 +1,99 @@
-"""Paging and searching for the page. The long lists are paged by key, so a late page costs no more than the first."""
+"""The queries behind the page's lists and its timeline.
 
-import json
-import re
-from typing import NamedTuple
+Lists are paged by id, newest first. That order never changes, so no row is met twice while the store is busy.
+"""
+
+from typing import Literal, NamedTuple, get_args
 
 from duebook.core.change import by_id
-from duebook.core.records import HELD, Fire, Schedule
-from duebook.store import rows
+from duebook.core.records import HELD, Fire
 from duebook.store.health import IN_TROUBLE
-from duebook.store.queries import FIRES, SCHEDULES
+from duebook.store.queries import FIRES
 from duebook.store.transaction import Transaction
 
-SEARCHED_ROWS = 120_000
-"""No index serves a search, so one request reads at most this many ids, and the next goes on from there."""
-MOST_WORDS = 8
+View = Literal["current", "coming", "paused", "failing", "all"]
+VIEWS: tuple[View, ...] = get_args(View)
 
-_SEARCHED = ("payload", "terms", "key", "owner")
-_SHOWN = {
-    "current": "state IN ('active', 'paused')",
-    "paused": "state = 'paused'",
-    "failing": "streak > 0 AND state IN ('active', 'paused')",
-    "all": "1 = 1",
+NEARBY_IDS = 2000
+"""How many ids are read in order before an index is asked for the rest of a page."""
+PAYLOAD_HEAD = 4000
+
+_CURRENT = "state IN ('active', 'paused')"
+# What selects a view's rows, and what lets an index find them.
+_SHOWN: dict[View, tuple[str, str]] = {
+    "current": (_CURRENT, "wake IS NOT NULL"),
+    "coming": ("next IS NOT NULL", "wake IS NOT NULL"),
+    "paused": ("state = 'paused'", IN_TROUBLE),
+    "failing": (f"streak > 0 AND {_CURRENT}", IN_TROUBLE),
+    "all": ("1 = 1", "1 = 1"),
 }
-VIEWS = tuple(_SHOWN)
-
-Key = tuple[int, ...]
 
 
-class Page(NamedTuple):
-    """`more` is the key at which the next page starts."""
+class Sketch(NamedTuple):
+    """As much of a schedule as tells a search to pass it by. `text` has the start of its payload."""
 
-    schedules: list[Schedule]
-    more: Key | None
-
-
-def browse(transaction: Transaction, view: str, start: Key, size: int) -> Page:
-    """Current schedules come soonest first, all of them newest first, and the others worst first."""
-    if view == "current":
-        wake, first = (*start, 0, 0)[:2]
-        # Two seeks: SQLite would take a row value's first column alone, and walk all that share one wake.
-        sql = f"{SCHEDULES} WHERE {_SHOWN[view]} AND {{}} ORDER BY wake, id LIMIT ?2"
-        found = transaction.query(sql.format("wake = ?1 AND id >= ?3"), wake, size + 1, first)
-        found += transaction.query(sql.format("wake > ?1"), wake, size + 1 - len(found))
-        schedules = rows.schedules_from(found)
-        return Page(schedules[:size], next(((s.wake or 0, s.id) for s in schedules[size:]), None))
-    if view == "all":
-        return _newest(transaction, _SHOWN[view], [], start, size)
-    states = ("paused",) if view == "paused" else ("active", "paused")
-    sql = f"""{SCHEDULES} WHERE {IN_TROUBLE} AND state = ?1 AND streak >= ?2
-        ORDER BY streak DESC, last_event DESC LIMIT ?3 OFFSET ?4"""
-    skip = start[0] if start else 0
-    found, more = [], False
-    for state in states:
-        part = transaction.query(sql, state, int(view == "failing"), size + 1, skip)
-        found, more = found + part[:size], more or len(part) > size
-    return Page(rows.schedules_from(found), (skip + size,) if more else None)
+    id: int
+    terms: str
+    text: str
 
 
-def search(transaction: Transaction, view: str, text: str, start: Key, size: int, *, postgres: bool) -> Page:
-    """Newest first, the schedules in whose terms, payload, key or owner each word of `text` is found."""
-    conditions, patterns = [_SHOWN[view]], list[str]()
-    for word in text.split()[:MOST_WORDS]:
-        first = len(patterns) + 4  # after the parameters of `_newest`
-        patterns += _patterns(word)
-        marks = [f"?{number}" for number in range(first, len(patterns) + 4)]
-        if postgres:  # its ILIKE would lower the text again for each pattern
-            conditions.append(
-                f"lower(concat_ws(' ', {', '.join(_SEARCHED)})) LIKE ANY (ARRAY[{', '.join(marks)}])"
-            )
-        else:
-            places = [
-                f"{column} LIKE {mark} ESCAPE '\\'"
-                for mark, pattern in zip(marks, patterns[first - 4 :], strict=True)
-                for column in _SEARCHED
-                if pattern.isascii() or column in ("key", "owner")  # the JSON is all ASCII
-            ]
-            conditions.append(f"({' OR '.join(places)})")
-    return _newest(transaction, " AND ".join(conditions), patterns, start, size, SEARCHED_ROWS)
+def last_schedule(transaction: Transaction, top: int | None = None) -> int:
+    """The highest id, or the highest up to `top`; 0 if there is none."""
+    sql = "SELECT max(id) FROM schedules WHERE id <= ?1"
+    return int(transaction.query(sql, 2**62 if top is None else top)[0][0] or 0)
 
 
-def _patterns(word: str) -> list[str]:
-    """The stores ignore the case of ASCII letters only. A key holds other letters as they are, and JSON as escapes."""
-    cases = {word, word.lower(), word.upper(), word.capitalize()}
-    spellings = {text.encode().lower().decode() for case in cases for text in (case, json.dumps(case)[1:-1])}
-    return ["%" + re.sub(r"[\\%_]", r"\\\g<0>", spelling) + "%" for spelling in sorted(spellings)]
+def soonest(transaction: Transaction, limit: int) -> list[int]:
+    sql = """SELECT id FROM (SELECT id, wake, next FROM schedules WHERE wake IS NOT NULL ORDER BY wake, id LIMIT ?2)
+        AS first WHERE next IS NOT NULL ORDER BY wake, id LIMIT ?1"""
+    return [found for (found,) in transaction.query(sql, limit, NEARBY_IDS)]
 
 
-def _newest(
-    transaction: Transaction, where: str, values: list[str], start: Key, size: int, reach: int | None = None
-) -> Page:
-    top = start[0] if start else transaction.query("SELECT max(id) FROM schedules")[0][0] or 0
-    floor = 0 if reach is None else top - reach
-    sql = f"{SCHEDULES} WHERE id <= ?1 AND id > ?2 AND {where} ORDER BY id DESC LIMIT ?3"
-    schedules = rows.schedules_from(transaction.query(sql, top, floor, size + 1, *values))
-    if len(schedules) > size:
-        return Page(schedules[:size], (schedules[size].id,))
-    older = transaction.query("SELECT max(id) FROM schedules WHERE id <= ?1", floor)[0][0]
-    return Page(schedules, None if older is None else (older,))
+def newest(transaction: Transaction, view: View, top: int, limit: int) -> list[int]:
+    """The ids of a view from `top` down."""
+    shown, indexed = _SHOWN[view]
+    floor = 0 if view == "all" else top - NEARBY_IDS
+    near = f"""SELECT id FROM schedules WHERE id <= ?1 AND id > ?2 AND (CASE WHEN {shown} THEN 1 END) = 1
+        ORDER BY id DESC LIMIT ?3"""
+    found = transaction.query(near, top, floor, limit)
+    if len(found) < limit and floor > 0:  # `+ 0` keeps the planner from walking every ended schedule
+        far = f"SELECT id FROM schedules WHERE {indexed} AND {shown} AND id + 0 <= ?1 ORDER BY id + 0 DESC LIMIT ?2"
+        found += transaction.query(far, floor, limit - len(found))
+    return [each for (each,) in found]
+
+
+def sketches(transaction: Transaction, view: View, top: int, floor: int) -> list[Sketch]:
+    """Of the view's schedules from `top` down to just above `floor`."""
+    sql = f"""SELECT id, terms, coalesce(key, '') || ' ' || coalesce(owner, '') || ' ' || state || ' '
+            || coalesce(outcome, '') || ' ' || substr(payload, 1, {PAYLOAD_HEAD})
+        FROM schedules WHERE id <= ?1 AND id > ?2 AND (CASE WHEN {_SHOWN[view][0]} THEN 1 END) = 1 ORDER BY id DESC"""
+    return list(map(Sketch._make, transaction.query(sql, top, floor)))
 
 
 def fire_marks(transaction: Transaction, schedule: int, limit: int) -> list[tuple[int, int, str]]:
     """The id, due time and state of a schedule's newest fires."""
     sql = "SELECT id, due, state FROM fires WHERE schedule_id = ?1 ORDER BY id DESC LIMIT ?2"
     return transaction.query(sql, schedule, limit)
+
+
+def failure_marks(
+    transaction: Transaction, schedule: int, before: int, since: int, step_ms: int
+) -> list[tuple[int, int, str]]:
+    """As `fire_marks`, for its failures with lower ids than `before`: one for each step of time from `since`."""
+    return transaction.query(
+        """SELECT max(id), max(due), 'failed' FROM fires
+        WHERE schedule_id = ?1 AND state = 'failed' AND id < ?2 AND due >= ?3 GROUP BY due / CAST(?4 AS BIGINT)""",
+        schedule,
+        before,
+        since,
+        step_ms,
+    )
+
+
+def newer_outputs(transaction: Transaction, schedule: int, fire: int) -> int:
+    """How many of the schedule's later fires have output."""
+    sql = "SELECT count(DISTINCT fire_id) FROM output WHERE schedule_id = ?1 AND fire_id > ?2"
+    return int(transaction.query(sql, schedule, fire)[0][0])
 
 
 def running(transaction: Transaction, limit: int) -> list[Fire]:

@@ -7,8 +7,9 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from duebook.core.change import by_id
 from duebook.core.plan import UNREADABLE, read_terms
-from duebook.core.records import HELD, INBOX, NEVER, Event, Schedule
+from duebook.core.records import HELD, INBOX, NEVER, Event, Fire, Schedule
 from duebook.store import rows
 from duebook.store.base import Store
 from duebook.store.queries import SCHEDULES
@@ -84,14 +85,53 @@ def waiting_prompts(transaction: Transaction, cap: int) -> list[tuple[str, int, 
     )
 
 
-def who_is_served(transaction: Transaction, cap: int) -> list[tuple[str | None, str | None, int]]:
-    """Among the soonest schedules, each pair of session and creator, and whether that session can be resumed."""
-    return transaction.query(
-        """SELECT session, creator, (SELECT count(resume) FROM sessions WHERE id = session) FROM (
-            SELECT session, creator FROM schedules WHERE wake IS NOT NULL ORDER BY wake LIMIT ?1) AS soonest
-        GROUP BY session, creator""",
+def one_of_each_sort(transaction: Transaction, cap: int) -> list[tuple[Schedule, int]]:
+    """Among the soonest active schedules, one for each pair of terms and creator, with how many share the pair."""
+    counts = dict(
+        transaction.query(
+            """SELECT min(id), count(*) FROM (
+                SELECT id, terms, creator, state FROM schedules WHERE wake IS NOT NULL ORDER BY wake LIMIT ?1
+            ) AS soonest WHERE state = 'active' GROUP BY terms, creator""",
+            cap,
+        )
+    )
+    return [(schedule, counts[schedule.id]) for schedule in sorted(transaction.schedules(counts), key=by_id)]
+
+
+def oldest_running(transaction: Transaction, cap: int) -> list[Fire]:
+    """Among `cap` running fires, the one of each action that started first."""
+    found = transaction.query(
+        f"""SELECT id FROM (
+            SELECT id, row_number() OVER (PARTITION BY action ORDER BY started, id) AS place FROM (
+                SELECT id, action, started FROM fires WHERE lane < '{HELD}' LIMIT ?1) AS running) AS placed
+        WHERE place = 1""",
         cap,
     )
+    return sorted(transaction.fires([fire for (fire,) in found], {}), key=by_id)
+
+
+def held_up(transaction: Transaction, cap: int, limit: int) -> list[tuple[int, int, int]]:
+    """Each running fire that later ones of its schedule wait for, with their first due time and their count."""
+    return transaction.query(
+        f"""SELECT running.id, min(held.due), CAST(sum(held.count) AS BIGINT)
+        FROM (SELECT id, schedule_id FROM fires WHERE lane < '{HELD}' LIMIT ?1) AS running
+            JOIN (SELECT schedule_id, due, count FROM fires WHERE lane = '{HELD}' ORDER BY ready LIMIT ?1) AS held
+            ON held.schedule_id = running.schedule_id
+        GROUP BY running.id ORDER BY min(held.due) LIMIT ?2""",
+        cap,
+        limit,
+    )
+
+
+def undelivered(transaction: Transaction, cap: int, limit: int) -> list[Fire]:
+    """Prompts that wait for their session's host after a resume has failed."""
+    found = transaction.query(
+        f"""SELECT id FROM (SELECT id, failures FROM fires WHERE lane = '{INBOX}' ORDER BY ready LIMIT ?1) AS waiting
+        WHERE failures > 0 ORDER BY id LIMIT ?2""",
+        cap,
+        limit,
+    )
+    return sorted(transaction.fires([fire for (fire,) in found], {}), key=by_id)
 
 
 def uses_sandbox(transaction: Transaction, cap: int) -> bool:

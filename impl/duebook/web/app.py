@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import urlencode
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -14,173 +13,162 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from duebook.book import Book
-from duebook.core.records import Schedule
-from duebook.engine.reading import MAX_ID
-from duebook.errors import Error, Refused, quoted
-from duebook.report.explain import parse_past_instant, why
-from duebook.report.metrics import CONTENT_TYPE, Meter
+from duebook.errors import Error, Refused
+from duebook.report.explain import parse_past_instant
+from duebook.report.metrics import CONTENT_TYPE
 from duebook.report.problems import problems_of, verdict
-from duebook.report.status import read_status
-from duebook.store import browsing, lookups
-from duebook.store.transaction import Transaction
+from duebook.report.reader import VIEWS
+from duebook.report.timeline import SPANS
+from duebook.report.views import Schedule
 from duebook.web.guard import Guard
+from duebook.web.paging import Place
 from duebook.web.rendering import Renderer
-from duebook.web.timeline import SPANS, timeline
-from duebook.work.output import Transcript
+from duebook.web.terminal import as_shown
 
 PAGE_ROWS = 50
 GLANCE_ROWS = 8
 TRAIL_ROWS = 30
 SHOWN_BYTES = 128 * 1024
-LONGEST_SEARCH = 200
 
+# What each command says when it is done, and the state in which that is still true.
 DONE = {
-    "pause": "Paused. It makes no fires until it is resumed.",
-    "resume": "Resumed, from now.",
-    "trigger": "One extra fire was made.",
-    "delete": "Deleted. A fire that is running will finish.",
+    "pause": ("Paused. It makes no fires until it is resumed.", "paused"),
+    "resume": ("Resumed, from now.", "active"),
+    "trigger": ("One extra fire was made.", "active"),
+    "delete": ("Deleted. A fire that is running will finish.", "cancelled"),
+    "cancel": ("Cancelled.", "cancelled"),
 }
 
 
 def make_app(book: Book, token: str, zone: str = "UTC") -> ASGIApp:
-    """`zone` is the one in which times are shown."""
-    pages = _Pages(book, zone)
+    """A schedule's times are shown in its own zone, and other times in `zone`."""
+    renderer = Renderer(zone)
+    pages = _Pages(book, renderer)
     routes = [
         Route("/", pages.overview),
         Route("/schedules", pages.schedules),
         Route("/schedules/{id}", pages.schedule),
-        Route("/schedules/{id}/{command}", pages.control, methods=["POST"]),
+        Route("/schedules/{id}/{command}", pages.control_schedule, methods=["POST"]),
         Route("/fires", pages.fires),
         Route("/fires/{id}", pages.fire),
         Route("/fires/{id}/output", pages.output),
+        Route("/fires/{id}/{command}", pages.control_fire, methods=["POST"]),
         Route("/workers", pages.workers),
         Route("/metrics", pages.metrics),
         Mount("/static", StaticFiles(directory=os.path.join(os.path.dirname(__file__), "static"))),
     ]
     handlers: dict[Any, Any] = {Error: pages.failure, HTTPException: pages.failure}
-    return Guard(Starlette(routes=routes, exception_handlers=handlers), token)
+    return Guard(
+        Starlette(routes=routes, exception_handlers=handlers), token, renderer.page("empty.html", {})
+    )
 
 
 class _Pages:
-    def __init__(self, book: Book, zone: str) -> None:
-        self._book, self._zone, self._renderer = book, zone, Renderer(zone)
-        self._operations, self._store = book.operations, book.operations.store
-        self._meter = Meter(book.operations)
+    def __init__(self, book: Book, renderer: Renderer) -> None:
+        self._book, self._reader, self._renderer = book, book.reader, renderer
+        self._meter = self._reader.meter()
 
-    def _page(self, request: Request, template: str, **values: Any) -> Response:
-        status = read_status(self._operations)
+    def _page(self, request: Request, template: str, state: str = "", /, **values: Any) -> Response:
+        """`state` is that of the schedule or fire that the page is about."""
+        status = values.pop("status", None) or self._reader.status()
         problems = problems_of(status)
+        said, true_while = DONE.get(request.query_params.get("done", ""), (None, None))
         shared = {
             "status": status,
             "now": status.now,
             "problems": problems,
             "verdict": verdict(problems),
             "path": request.url.path,
-            "done": DONE.get(request.query_params.get("done", "")),
+            "done": said if true_while in (None, state) else None,
             "spans": SPANS,
         }
         return self._renderer.page(template, shared | values)
 
     def overview(self, request: Request) -> Response:
-        def read(transaction: Transaction) -> dict[str, Any]:
-            soonest = browsing.browse(transaction, "current", (), GLANCE_ROWS).schedules
-            latest = lookups.fires(transaction, limit=GLANCE_ROWS)
-            shown = {s.id: s for s in [*soonest, *(fire.schedule for fire in latest[: GLANCE_ROWS // 2])]}
-            rows = [shown[id] for id in sorted(shown)]
-            return {
-                "timeline": timeline(transaction, rows, request.query_params.get("span")),
-                "soonest": [schedule for schedule in soonest if schedule.next is not None],
-                "latest": latest,
-            }
-
-        return self._page(request, "overview.html", **self._store.read(read))
+        reader = self._reader
+        status, latest = reader.status(), reader.fires(limit=GLANCE_ROWS)
+        soonest = reader.schedules("coming", size=GLANCE_ROWS).rows
+        failing = [Schedule(each.schedule) for each in status.failing[: GLANCE_ROWS // 2]]
+        shown = {
+            s.id: s for s in [*soonest, *failing, *(fire.schedule for fire in latest[: GLANCE_ROWS // 2])]
+        }
+        timeline = reader.timeline([shown[id] for id in sorted(shown)], request.query_params.get("span"))
+        return self._page(
+            request, "overview.html", status=status, timeline=timeline, soonest=soonest, latest=latest
+        )
 
     def schedules(self, request: Request) -> Response:
-        text = request.query_params.get("q", "").replace("\0", " ").strip()
-        view, start = request.query_params.get("view", "").strip().lower() or "current", _key(request, "from")
-        if view not in browsing.VIEWS:
-            raise Refused("invalid_view", f"view {quoted(view)} is not one of {', '.join(browsing.VIEWS)}.")
-        if len(text) > LONGEST_SEARCH or len(text.split()) > browsing.MOST_WORDS:
-            most = f"{browsing.MOST_WORDS} words and {LONGEST_SEARCH} characters"
-            raise Refused("invalid_search", f"The search {quoted(text)} is too long. Give up to {most}.")
-
-        def read(transaction: Transaction) -> browsing.Page:
-            if not text:
-                return browsing.browse(transaction, view, start, PAGE_ROWS)
-            postgres = not self._store.single_machine
-            found = browsing.search(transaction, view, text, start, PAGE_ROWS, postgres=postgres)
-            named = [] if start else _with_id(transaction, text)
-            others = [schedule for schedule in found.schedules if not named or schedule.id != named[0].id]
-            return found._replace(schedules=named + others)
-
-        page = self._store.read(read)
-        more = page.more and urlencode({"view": view, "q": text, "from": ".".join(map(str, page.more))})
-        values = {"schedules": page.schedules, "more": more, "text": text, "view": view, "later": bool(start)}
-        return self._page(request, "schedules.html", views=browsing.VIEWS, full=PAGE_ROWS, **values)
+        text = _given(request, "q")
+        view, place = _given(request, "view").lower() or "current", Place(request)
+        found = self._reader.schedules(view, text, place.start, PAGE_ROWS)
+        values = {"schedules": found.rows, "links": place.links(found.more), "text": text, "view": view}
+        return self._page(request, "schedules.html", views=VIEWS, full=PAGE_ROWS, **values)
 
     def schedule(self, request: Request) -> Response:
-        schedule = self._book.schedule(request.path_params["id"])
-        record, start = schedule.record, _key(request, "from")
+        schedule, place, reader = self._book.schedule(request.path_params["id"]), Place(request), self._reader
+        trail, asked = reader.events(schedule.id, place.start, TRAIL_ROWS), _given(request, "why")
+        return self._page(
+            request,
+            "schedule.html",
+            schedule.state,
+            schedule=schedule,
+            timeline=reader.timeline([schedule], request.query_params.get("span")),
+            fires=reader.fires(schedule.id, limit=GLANCE_ROWS),
+            trail=trail.rows,
+            links=place.links(trail.more),
+            asked=asked,
+            answer=self._why(schedule, asked) if asked else [],
+        )
 
-        def read(transaction: Transaction) -> dict[str, Any]:
-            events = lookups.trail(transaction, start[0] if start else record.last_event, TRAIL_ROWS + 1)
-            events = [event for event in events if event.schedule == record.id]
-            return {
-                "timeline": timeline(transaction, [record], request.query_params.get("span")),
-                "fires": lookups.fires(transaction, schedule=record.id, limit=GLANCE_ROWS),
-                "trail": events[:TRAIL_ROWS],
-                "older": events[TRAIL_ROWS].id if len(events) > TRAIL_ROWS else None,
-            }
+    def _why(self, schedule: Schedule, asked: str) -> list[str]:
+        try:
+            at_ms = parse_past_instant(asked, schedule.zone, "The time", self._book.now_ms())
+            return self._reader.why(schedule.id, at_ms).sentences
+        except Refused as refusal:
+            return [refusal.message]
 
-        values = self._store.read(read) | self._why(record, request.query_params.get("why", "").strip())
-        return self._page(request, "schedule.html", schedule=record, warnings=schedule.warnings, **values)
-
-    def _why(self, schedule: Schedule, asked: str) -> dict[str, Any]:
-        answer: list[str] = []
-        if asked:
-            try:
-                at_ms = parse_past_instant(asked, self._zone, "The time", self._operations.now())
-                answer = why(self._book, schedule.id, at_ms, self._zone).sentences
-            except Refused as refusal:
-                answer = [refusal.message]
-        return {"asked": asked, "answer": answer}
-
-    def control(self, request: Request) -> Response:
-        command, book = request.path_params["command"], self._book
-        commands: dict[str, Callable[[int], object]] = {
+    def control_schedule(self, request: Request) -> Response:
+        book = self._book
+        commands = {
             "pause": book.pause,
             "resume": book.resume,
             "trigger": book.trigger,
-            "delete": book.delete,
+            "delete": self._delete,
         }
-        if command not in commands:
-            raise HTTPException(404)
-        schedule_id = book.schedule(request.path_params["id"]).id
-        if commands[command](schedule_id) is False:
+        return _control(request, commands, "schedules", book.schedule(request.path_params["id"]).id)
+
+    def _delete(self, schedule_id: int) -> None:
+        if not self._book.delete(schedule_id):
             raise Refused("schedule_ended", f"Schedule {schedule_id} had already ended.")
-        return RedirectResponse(f"/schedules/{schedule_id}?done={command}", 303)
 
     def fires(self, request: Request) -> Response:
-        before, of = _key(request, "before"), _key(request, "schedule")
-        schedule_id = of[0] if of else None
-        fires = self._operations.fires(schedule_id, before=before[0] if before else None, limit=PAGE_ROWS + 1)
-        older = fires[PAGE_ROWS - 1].id if len(fires) > PAGE_ROWS else None
-        return self._page(request, "fires.html", fires=fires[:PAGE_ROWS], older=older, of=schedule_id)
+        place, of = Place(request), _given(request, "schedule")
+        schedule_id = self._book.schedule(of).id if of else None
+        fires = self._reader.fires(schedule_id, before=place.start and place.start + 1, limit=PAGE_ROWS + 1)
+        links = place.links(fires.pop().id if len(fires) > PAGE_ROWS else None)
+        return self._page(request, "fires.html", fires=fires, links=links, of=schedule_id)
 
     def fire(self, request: Request) -> Response:
         fire = self._book.fire(request.path_params["id"])
-        output = Transcript(self._operations, fire.id).more()
-        shown = output[-SHOWN_BYTES:].decode(errors="replace")
-        return self._page(request, "fire.html", fire=fire.record, output=shown, cut=len(output) > SHOWN_BYTES)
-
-    def output(self, request: Request) -> Response:
-        return PlainTextResponse(
-            Transcript(self._operations, self._book.fire(request.path_params["id"]).id).more()
+        output = self._book.output(fire.id)
+        cut = len(output) > SHOWN_BYTES
+        if cut:  # at the start of a line, if one is near
+            output = output[output.find(b"\n", -SHOWN_BYTES, -SHOWN_BYTES // 2) + 1 or -SHOWN_BYTES :]
+        shown = as_shown(output.decode(errors="replace"))
+        no_output = None if output else self._reader.no_output(fire)
+        return self._page(
+            request, "fire.html", fire.state, fire=fire, output=shown, cut=cut, no_output=no_output
         )
 
+    def control_fire(self, request: Request) -> Response:
+        book = self._book
+        return _control(request, {"cancel": book.cancel}, "fires", book.fire(request.path_params["id"]).id)
+
+    def output(self, request: Request) -> Response:
+        return PlainTextResponse(self._book.output(request.path_params["id"]))
+
     def workers(self, request: Request) -> Response:
-        running = self._store.read(lambda transaction: browsing.running(transaction, PAGE_ROWS))
-        return self._page(request, "workers.html", running=running)
+        return self._page(request, "workers.html", running=self._reader.running(PAGE_ROWS))
 
     def metrics(self, request: Request) -> Response:
         return Response(self._meter.text(), media_type=CONTENT_TYPE)
@@ -193,22 +181,17 @@ class _Pages:
             message = problem.message
         else:
             code, message = 503, problem.message
-        return self._renderer.page("failure.html", {"message": message, "status": None, "path": ""}, code)
+        return self._renderer.page("failure.html", {"message": message}, code)
 
 
-def _key(request: Request, name: str) -> browsing.Key:
-    text = request.query_params.get(name, "").strip()
-    parts = text.split(".") if text else []
-    if not all(map(_is_number, parts)):
-        raise Refused(
-            "invalid_page", f"{name} {quoted(text)} is not a place in a list. Follow the page's links."
-        )
-    return tuple(map(int, parts))
+def _control(
+    request: Request, commands: dict[str, Callable[[int], object]], section: str, id: int
+) -> Response:
+    if (command := request.path_params["command"]) not in commands:
+        raise HTTPException(404)
+    commands[command](id)
+    return RedirectResponse(f"/{section}/{id}?done={command}", 303)
 
 
-def _is_number(text: str) -> bool:
-    return text.isascii() and text.isdigit() and len(text) < 20 and int(text) < MAX_ID
-
-
-def _with_id(transaction: Transaction, text: str) -> list[Schedule]:
-    return transaction.schedules([int(digits)]) if _is_number(digits := text.lstrip("#")) else []
+def _given(request: Request, name: str) -> str:
+    return request.query_params.get(name, "").replace("\0", " ").strip()

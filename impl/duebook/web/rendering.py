@@ -1,22 +1,29 @@
 """Templates into responses. Every value is escaped, so users' text stays text."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 import jinja2
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
-from duebook.core import records
-from duebook.core.plan import Action
-from duebook.report.explain import explain_event, last_line
+from duebook.report.events import last_line
 from duebook.report.inert import inert
+from duebook.report.remedies import Remedy
 from duebook.report.status import counted, size_words
-from duebook.report.views import Schedule, action_json, action_words
 from duebook.time.durations import format_duration, format_relative
 from duebook.time.instants import format_human, to_datetime
+from duebook.web.terminal import as_shown
 
 _COMMAND = re.compile(r"(duebook [a-z].*?)(?=[.,] |\.?$)")
+
+
+class Way(NamedTuple):
+    """How the page does what a remedy's command does: a link to follow, or an address to post to."""
+
+    address: str
+    posts: bool = False
 
 
 class Renderer:
@@ -30,21 +37,18 @@ class Renderer:
             auto_reload=False,
             finalize=lambda value: inert(value) if type(value) is str else value,
         )
-        self._environment.globals.update(zone=zone)
+        self._environment.globals.update(page_zone=zone, status=None, path="")
         self._environment.filters.update(
-            clock=lambda ms, pattern="%a %d %b %H:%M:%S": f"{to_datetime(ms, zone):{pattern}}",
-            in_full=lambda ms: format_human(ms, zone),
-            in_words=lambda event: explain_event(event, zone),
+            clock=lambda ms, zone, pattern="%Y-%m-%d %H:%M:%S": f"{to_datetime(ms, zone):{pattern} %Z}",
+            in_full=format_human,
             last_line=last_line,
+            as_shown=as_shown,
             relative=format_relative,
             duration=format_duration,
             counted=counted,
             size=size_words,
-            rule=lambda record: Schedule(record, lambda _: []).rule,
-            name=_name,
-            action=_action,
-            work=lambda record: action_json(_action_of(record), record.payload),
             code=_with_commands,
+            way=_way,
         )
         for name in self._environment.list_templates():  # so that no request waits for the compiler
             self._environment.get_template(name)
@@ -53,22 +57,24 @@ class Renderer:
         return HTMLResponse(self._environment.get_template(template).render(values), code)
 
 
-def _action_of(record: records.Schedule | records.Fire) -> Action:
-    return record.action if isinstance(record, records.Fire) else record.terms.action
+def _way(remedy: Remedy) -> Way | None:
+    """A deletion is a link, since its page asks first."""
+    match remedy.command:
+        case ("show" | "delete", int(schedule)):
+            return Way(f"/schedules/{schedule}")
+        case ("logs", int(fire)):
+            return Way(f"/fires/{fire}")
+        case ("fires", *options):
+            filters = zip(options[::2], options[1::2], strict=True)
+            return Way(f"/fires?{urlencode({str(flag).lstrip('-'): value for flag, value in filters})}")
+        case ("trigger" | "resume" as command, int(schedule)):
+            return Way(f"/schedules/{schedule}/{command}", posts=True)
+        case ("cancel" as command, int(fire)):
+            return Way(f"/fires/{fire}/{command}", posts=True)
+    return None
 
 
-def _action(record: records.Schedule | records.Fire) -> str:
-    return action_words(_action_of(record), record.payload)
-
-
-def _name(schedule: records.Schedule) -> str:
-    if name := schedule.terms.label or schedule.key:
-        return name
-    prompt = action_json(schedule.terms.action, schedule.payload).get("prompt")
-    return (prompt if isinstance(prompt, str) else _action(schedule))[:120]
-
-
-def _with_commands(remedy: str) -> Markup:
-    """A remedy with its commands set as code."""
-    parts = _COMMAND.split(inert(remedy))
+def _with_commands(sentence: str) -> Markup:
+    """With its commands set as code."""
+    parts = _COMMAND.split(inert(sentence))
     return Markup().join(Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in enumerate(parts))

@@ -1,57 +1,142 @@
-// Keeps the parts marked data-live up to date. Everything else works without this script.
+// Holds the token, sends the forms, and keeps the page up to date.
 "use strict";
 
 const REFRESH_MS = 2000;
 
-const address = new URL(location.href);
-address.searchParams.delete("token"); // the cookie has it now
+// Unlike a cookie, this storage belongs to one port, so no other local server is given the token.
+const source = new URL(location.href);
+if (source.searchParams.has("token") && !document.getElementById("empty")) {
+  localStorage.setItem("token", source.searchParams.get("token"));
+}
+source.searchParams.delete("token");
+const address = new URL(source);
 address.searchParams.delete("done");
-address.searchParams.delete("why"); // its answer may read far back, so a refresh does not ask again
 history.replaceState(null, "", address);
 
-function inUse(part) {
-  const selection = getSelection();
-  return (
-    part.querySelector("details[open], :active, :is(a, button, summary):focus-visible") ||
-    (!selection.isCollapsed && selection.containsNode(part, true))
-  );
+const bearer = () => `Bearer ${localStorage.getItem("token")}`;
+const parse = (html) => new DOMParser().parseFromString(html, "text/html");
+let sending = false;
+
+// A page that came without its content asks for it, and waits, so that the browser finds anchors and scrolls as usual.
+function fill() {
+  const request = new XMLHttpRequest();
+  request.open("GET", source, false);
+  request.setRequestHeader("Authorization", bearer());
+  request.send();
+  if (request.getResponseHeader("Content-Type").startsWith("text/html")) show(parse(request.responseText));
+  else document.getElementById("empty").textContent = request.responseText;
 }
 
-function scrollOutput(top = Infinity) {
-  const output = document.getElementById("output");
-  if (output) output.scrollTop = Math.min(top, output.scrollHeight);
-}
-
-function update(fresh) {
-  const output = document.getElementById("output");
-  const following = !output || output.scrollHeight - output.scrollTop - output.clientHeight < 8;
-  const top = following ? Infinity : output.scrollTop;
-  for (const part of document.querySelectorAll("[data-live]")) {
-    const twin = fresh.getElementById(part.id);
-    if (twin && !twin.isEqualNode(part) && !inUse(part)) part.replaceWith(twin);
+function show(fresh) {
+  const ends = [...document.querySelectorAll(".tail")];
+  const scrolledUp = ends.filter((part) => part.scrollHeight - part.scrollTop - part.clientHeight > 8);
+  document.title = fresh.title;
+  patch(document.body, fresh.body);
+  for (const part of document.querySelectorAll(".tail")) {
+    if (!scrolledUp.includes(part)) part.scrollTop = part.scrollHeight;
   }
-  scrollOutput(top);
+}
+
+// Changes only what differs, so that the focus, a selection and what has been typed all stay.
+function patch(node, fresh) {
+  if (node.nodeType === Node.TEXT_NODE) return patchText(node, fresh.data);
+  if (node.isEqualNode(fresh)) return;
+  for (const name of node.getAttributeNames()) {
+    if (name !== "open" && !fresh.hasAttribute(name)) node.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+  }
+  const unclaimed = [...node.childNodes];
+  const wanted = [...fresh.childNodes];
+  const kept = wanted.map((twin) => {
+    const at = unclaimed.findIndex((child) => child.nodeName === twin.nodeName && child.id === twin.id);
+    return at < 0 ? twin : unclaimed.splice(at, 1)[0];
+  });
+  for (const child of unclaimed) child.remove();
+  kept.forEach((child, at) => {
+    // The space between elements gives way, since an element that is moved loses the focus.
+    while (child !== node.childNodes[at] && node.childNodes[at]?.data?.trim() === "") node.childNodes[at].remove();
+    if (child !== node.childNodes[at]) node.insertBefore(child, node.childNodes[at] ?? null);
+    if (child !== wanted[at]) patch(child, wanted[at]);
+  });
+}
+
+// Output grows at its end, and when it is long it also loses its start.
+function patchText(node, text) {
+  if (node.data === text) return;
+  node.deleteData(0, Math.max(node.data.indexOf(text.slice(0, 500)), 0));
+  const old = node.data;
+  let same = 0;
+  while (same < old.length && old[same] === text[same]) same++;
+  node.replaceData(same, old.length - same, text.slice(same));
+}
+
+function complain(text) {
+  const banner = document.getElementById("offline");
+  banner.textContent = text;
+  banner.hidden = false;
+  document.body.classList.add("stale");
 }
 
 async function refresh() {
-  if (!document.hidden) {
+  const began = performance.now();
+  if (!document.hidden && !sending) {
     let trouble = "";
     try {
-      // A search is not repeated, but its page still needs the banner.
-      const source = document.querySelector("[data-still]") ? "/workers" : location.href;
-      const reply = await fetch(source, { signal: AbortSignal.timeout(15000) });
-      if (reply.ok) update(new DOMParser().parseFromString(await reply.text(), "text/html"));
-      else if (reply.status === 401) trouble = "Open the link that duebook ui printed last.";
-      else trouble = "Reload it to see why.";
+      const reply = await fetch(source, { headers: { Authorization: bearer() }, signal: AbortSignal.timeout(15000) });
+      const html = await reply.text();
+      if (reply.status === 401) trouble = "Open the link that duebook ui printed last.";
+      else if (!reply.ok) trouble = "Reload it to see why.";
+      else if (!sending && document.querySelector("footer")) show(parse(html));
     } catch {
       trouble = "duebook ui is not answering.";
     }
-    const banner = document.getElementById("offline");
-    banner.textContent = trouble && `This page is out of date. ${trouble}`;
-    banner.hidden = !trouble;
+    if (trouble) complain(`This page is out of date. ${trouble}`);
   }
-  setTimeout(refresh, REFRESH_MS);
+  // A page that is slow to make, such as a long search, is made less often.
+  setTimeout(refresh, Math.min(Math.max(REFRESH_MS, 5 * (performance.now() - began)), 5 * REFRESH_MS));
 }
 
-scrollOutput();
-if (document.querySelector("[data-live]")) setTimeout(refresh, REFRESH_MS);
+addEventListener("submit", async (event) => {
+  const form = event.target;
+  if (form.method !== "post") return;
+  event.preventDefault();
+  if (sending) return;
+  sending = true; // until the next page has come, however slow the link
+  form.querySelector("button:not([type])").disabled = true;
+  const target = new URL(form.action);
+  for (const [name, value] of new FormData(form)) target.searchParams.set(name, value);
+  let trouble = "duebook ui did not answer, so this may or may not have been done.";
+  try {
+    const reply = await fetch(target, { method: "POST", headers: { Authorization: bearer() } });
+    if (reply.redirected) return location.assign(reply.url);
+    const said = parse(await reply.text());
+    trouble = (said.querySelector("h1") ?? said.body).textContent;
+  } catch {}
+  sending = false;
+  form.querySelector("button:not([type])").disabled = false;
+  document.getElementById("refusal")?.remove();
+  const refusal = Object.assign(document.createElement("p"), { id: "refusal", className: "banner failure", role: "alert" });
+  refusal.textContent = trouble;
+  document.documentElement.append(refusal); // outside the body, which a refresh would put back as it was
+});
+
+addEventListener("click", (event) => {
+  document.getElementById("refusal")?.remove();
+  // On a quick link, the second click of a pair lands on the next page.
+  if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
+  if (event.target.matches(".close")) event.target.closest("details").open = false;
+});
+
+addEventListener("keydown", (event) => {
+  if (event.key === "Escape") for (const open of document.querySelectorAll("details[open]")) open.open = false;
+});
+
+addEventListener("pageshow", (event) => {
+  if (event.persisted) sending = false;
+});
+
+if (document.getElementById("empty")) fill();
+for (const part of document.querySelectorAll(".tail")) part.scrollTop = part.scrollHeight;
+if (document.querySelector("footer")) setTimeout(refresh, REFRESH_MS);

@@ -1,0 +1,87 @@
+"""What each event of the log means, in words. They hold users' text, so escape them where they are shown."""
+
+from duebook.core.records import Event
+from duebook.time.instants import format_human
+
+# By kind and reason; a reason of None stands for any other.
+_WORDS: dict[tuple[str, str | None], str] = {
+    ("created", None): "Created.",
+    ("edited", None): "Edited.",
+    ("replaced", None): "Its key passed to a new schedule.",
+    ("paused", None): "Paused.",
+    ("paused", "failures"): "Paused after too many failures in a row.",
+    ("paused", "unreadable"): "Set aside, because its stored row is unreadable.",
+    ("resumed", None): "Resumed.",
+    ("ended", "done"): "Ended: it has no occurrence left.",
+    ("ended", "expired"): "Expired: its window ended.",
+    ("ended", "cancelled"): "Cancelled.",
+    ("ended", None): "Ended as {reason}.",
+    (
+        "skipped",
+        "missed",
+    ): "Skipped {span}: it was too late, after downtime or a pause, and the missed policy is skip.",
+    (
+        "skipped",
+        "window",
+    ): "Skipped {span}: the window ended before it could run.",
+    ("skipped", "overflow"): "Skipped {span}: after downtime, only the newest occurrences are made up.",
+    ("skipped", "times"): "Skipped {span}: it had made all the fires that were asked for.",
+    ("skipped", "repeated"): "Skipped {span}: it had fired already, before the clock was set back.",
+    ("made", None): "Fire {fire} was made for {span}{merged}.",
+    ("made", "triggered"): "Fire {fire} was triggered by hand.",
+    ("made", "notice"): "Fire {fire} was made to tell the session that the window ended.",
+    ("made", "alarm"): "Fire {fire} was made to run the on-failure action.",
+    ("absorbed", None): "Coalesced {span} into fire {fire}, which had not started yet.",
+    ("started", None): "Fire {fire} started{again}.",
+    ("adopted", None): "Fire {fire} passed to its runner.",
+    ("retry", None): "Fire {fire} failed in attempt {attempt}, and waits to try again{error}",
+    ("returned", None): "Fire {fire} was given back untouched, and waits again.",
+    ("checked", None): "Fire {fire}'s check woke the session.",
+    ("lost", None): "Fire {fire} lost attempt {attempt}: its holder died, stalled or stopped.",
+    ("reported", None): "The agent reported on fire {fire}.",
+    ("completed", None): "Fire {fire} completed.",
+    ("completed", "quiet"): "Fire {fire}'s check found no reason to wake the session.",
+    ("delivered", None): "Fire {fire} was delivered to its session.",
+    ("failed", None): "Fire {fire} failed.",
+    ("failed", "losses"): "Fire {fire} failed: its holder died or stalled too many times.",
+    ("failed", "unreadable"): "Fire {fire} failed: its stored action is unreadable.",
+    ("missed", "window"): "Fire {fire} was missed: the window ended while it waited.",
+    ("missed", "unreachable"): "Fire {fire} was missed: its session was cold, and the missed policy is skip.",
+    ("cancelled", None): "Fire {fire} was cancelled by hand.",
+    ("cancelled", "deleted"): "Fire {fire} was cancelled with its schedule.",
+    ("cancelled", "stopped"): "Fire {fire} was cancelled: its session was stopped.",
+    ("cancelled", "satisfied"): "Fire {fire} was cancelled: the check had passed already.",
+    ("cancelled", "correction"): "Fire {fire} was withdrawn: the clock had been ahead when it was made.",
+    ("corrected", None): "The clock was set back from {first} to {last}.",
+    ("rewound", None): "The clock was set back, and it goes on from the corrected time.",
+    ("rezoned", None): "Its next time moved with newer zone data.",
+    ("joined", None): "A {reason} joined as {subject}.",
+    ("released", "left"): "Holder {subject} left.",
+    ("released", "dead"): "Holder {subject} was found dead.",
+    ("released", "lapsed"): "Holder {subject} let its lease lapse.",
+    ("session", None): "Session {subject} was described.",
+    ("stopped", None): "Session {subject} was stopped.",
+}
+
+
+def last_line(error: str | None) -> str:
+    """The line of a traceback that says what went wrong."""
+    return (error or "").strip().rpartition("\n")[2]
+
+
+def explain_event(event: Event, zone: str = "UTC") -> str:
+    """One sentence, with its times in `zone`."""
+    words = _WORDS.get((event.kind, event.reason)) or _WORDS.get((event.kind, None), "{kind} ({reason}).")
+    first, last = ("" if ms is None else format_human(ms, zone) for ms in (event.first, event.last))
+    several = (event.occurrences or 1) > 1
+    return words.format_map(
+        event._asdict()
+        | {
+            "first": first,
+            "last": last,
+            "span": f"{event.occurrences:,} occurrences from {first} to {last}" if several else last,
+            "merged": ", coalesced after downtime" if several else "",
+            "again": f" attempt {event.attempt}" if (event.attempt or 0) > 1 else "",
+            "error": f": {last_line(event.error)}" if event.error else ".",
+        }
+    )

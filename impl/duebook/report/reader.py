@@ -1,0 +1,185 @@
+"""`Book.reader`: all that the reading commands and the page ask of a store."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+
+from duebook.core import records
+from duebook.core.change import no_schedule
+from duebook.engine import paging
+from duebook.engine.operations import OUTPUT_FIRES, Operations
+from duebook.errors import Refused, quoted
+from duebook.report.views import Event, Fire, Schedule
+from duebook.store import browsing, lookups
+from duebook.store.transaction import Transaction
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from duebook.report.explain import Answer
+    from duebook.report.metrics import Meter
+    from duebook.report.status import Status
+    from duebook.report.timeline import Timeline
+
+T = TypeVar("T")
+
+VIEWS = browsing.VIEWS
+
+
+class Page(NamedTuple, Generic[T]):
+    """`more` is the id at which the next page starts."""
+
+    rows: list[T]
+    more: int | None
+
+
+class Reader:
+    """What concerns the whole store is refused to one owner's book."""
+
+    def __init__(self, engine: Operations, owner: str | None = None) -> None:
+        self._engine, self._store, self._owner = engine, engine.store, owner
+
+    def _whole(self) -> Operations:
+        if self._owner is not None:
+            raise Refused("wrong_owner", "The whole store is not one owner's to read. Name a schedule.")
+        return self._engine
+
+    def _record(self, schedule_id: int) -> records.Schedule:
+        record = self._engine.schedule(schedule_id)
+        if self._owner is not None and record.owner != self._owner:
+            raise no_schedule(schedule_id)
+        return record
+
+    # The whole store
+
+    def status(self) -> Status:
+        from duebook.report.status import read_status
+
+        return read_status(self._whole())
+
+    def meter(self, kept_in: Path | None = None) -> Meter:
+        from duebook.report.metrics import Meter
+
+        return Meter(self._whole(), kept_in)
+
+    def uses_sandbox(self) -> bool:
+        from duebook.report.status import CAP
+        from duebook.store.health import uses_sandbox
+
+        return self._whole().store.read(lambda transaction: uses_sandbox(transaction, CAP))
+
+    @property
+    def file(self) -> str | None:
+        """The store's file, if it is one."""
+        return self._store.location if self._store.single_machine else None
+
+    # Schedules
+
+    def schedules(
+        self, view: str, text: str = "", start: int | None = None, size: int = 50
+    ) -> Page[Schedule]:
+        """A page of one of `VIEWS`, newest first, or of those in it that show every word of `text`.
+
+        The view `coming` is the soonest, in their order; as that keeps changing, it has one page.
+        """
+        from duebook.report.search import search
+
+        if view not in VIEWS:
+            raise Refused("invalid_view", f"view {quoted(view)} is not one of {', '.join(VIEWS)}.")
+        named = (
+            [int(digits)]
+            if (digits := text.lstrip("#")).isascii() and digits.isdigit() and len(digits) < 16
+            else []
+        )
+
+        def read(transaction: Transaction) -> Page[Schedule]:
+            top = browsing.last_schedule(transaction, start)
+            if text:
+                ids, more = search(transaction, view, text, top, size)
+                ids = ([] if start else named) + [each for each in ids if each not in named]
+            elif view == "coming":
+                ids, more = browsing.soonest(transaction, size), None
+            else:
+                ids = browsing.newest(transaction, view, top, size + 1)
+                more = ids.pop() if len(ids) > size else None
+            found = {record.id: record for record in transaction.schedules(ids)}
+            return Page([Schedule(found[each], self._engine) for each in ids if each in found], more)
+
+        return self._whole().store.read(read)
+
+    def timeline(self, schedules: Sequence[Schedule], span: str | None) -> Timeline:
+        from duebook.report.timeline import timeline
+
+        return self._store.read(
+            lambda transaction: timeline(transaction, [s.record for s in schedules], span)
+        )
+
+    def why(self, schedule_id: int, at_ms: int, zone: str | None = None) -> Answer:
+        """What became of one time of a schedule, told in `zone`, by default the schedule's."""
+        from duebook.report.explain import why
+
+        record = self._record(schedule_id)
+
+        def read(transaction: Transaction) -> Answer:
+            (schedule,) = transaction.schedules([record.id]) or [record]
+            return why(transaction, schedule, at_ms, zone or record.terms.zone)
+
+        answer = self._store.read(read)
+        if answer.cause in ("overdue", "waiting", "session_cold"):
+            answer.sentences.extend(Schedule(record, self._engine).warnings)
+        return answer
+
+    # Fires
+
+    def fires(
+        self, schedule_id: int | None = None, *, before: int | None = None, limit: int | None = None
+    ) -> list[Fire]:
+        """Newest first. `before` is a fire's id."""
+        if schedule_id is not None:
+            self._record(schedule_id)
+        owner = self._owner if schedule_id is None else None
+        found = self._engine.fires(schedule_id, owner=owner, before=before, limit=limit)
+        return [Fire(record, self._engine) for record in found]
+
+    def each_fire(self, schedule_id: int | None = None) -> Iterator[Fire]:
+        """`fires`, read a page at a time."""
+        page = self.fires(schedule_id, limit=paging.PAGE)
+        while page:
+            yield from page
+            page = self.fires(schedule_id, before=page[-1].id, limit=paging.PAGE)
+
+    def running(self, limit: int) -> list[Fire]:
+        found = self._whole().store.read(lambda transaction: browsing.running(transaction, limit))
+        return [Fire(record, self._engine) for record in found]
+
+    def no_output(self, fire: Fire) -> str:
+        """What to say of a fire that has no output."""
+        if fire.ended_at is None:
+            return "It has written nothing yet."
+        newer = self._store.read(lambda t: browsing.newer_outputs(t, fire.schedule_id, fire.id))
+        if fire.attempt and newer >= OUTPUT_FIRES:
+            return f"Its output has been pruned: a schedule keeps that of its newest {OUTPUT_FIRES} fires."
+        return "It wrote nothing." if fire.attempt else "It never started."
+
+    # Events
+
+    def events(self, schedule_id: int | None = None, start: int | None = None, size: int = 50) -> Page[Event]:
+        """Newest first, from the event `start`."""
+        if schedule_id is None:
+            found = self._whole().store.read(
+                lambda t: lookups.events(t, before=None if start is None else start + 1, limit=size + 1)
+            )
+        else:
+            last_event = self._record(schedule_id).last_event
+            found = self._store.read(lambda t: lookups.trail(t, start or last_event, size + 1))
+            found = [event for event in found if event.schedule == schedule_id]
+        return Page(list(map(Event, found[:size])), found[size].id if len(found) > size else None)
+
+    def each_event(self, schedule_id: int | None = None) -> Iterator[Event]:
+        """`events`, read a page at a time."""
+        page = self.events(schedule_id, size=paging.PAGE)
+        yield from page.rows
+        while page.more is not None:
+            page = self.events(schedule_id, page.more, paging.PAGE)
+            yield from page.rows
