@@ -16,6 +16,7 @@ from duebook.core.change import by_id, no_fire, no_schedule
 from duebook.engine.group_commit import GroupCommit
 from duebook.engine.operations import Operations
 from duebook.engine.paging import each_schedule
+from duebook.engine.presence import live_holders
 from duebook.errors import Refused, StoreError, quoted
 from duebook.handle import Handle
 from duebook.options import RULES, AddOptions, DeferOptions, Duration, EditOptions, takes
@@ -35,13 +36,18 @@ if TYPE_CHECKING:
     from duebook.report.reader import Reader
     from duebook.worker.serving import Serving
 
-Folder = str | os.PathLike[str]
+Path = str | os.PathLike[str]
 ScheduleId = int | str | Schedule | Handle
+Progress = Callable[[int, int], None]
+"""Is told how many are done, and of how many."""
 FireId = int | str | Fire
 
 
-def open(location: str | os.PathLike[str] | None = None, *, clock: Clock | None = None) -> Book:
-    """Open a SQLite file or a `postgresql://` URL; by default `DUEBOOK_STORE`, else the user's own store."""
+def open(location: Path | None = None, *, clock: Clock | None = None, create: bool = True) -> Book:
+    """Open a SQLite file or a `postgresql://` URL; by default `DUEBOOK_STORE`, else the user's own store.
+
+    A store that is not there is made, or without `create` refused.
+    """
     if not isinstance(location, str | os.PathLike | None):
         message = f"The store {quoted(location)} must be a file's path or a postgresql:// URL."
         raise Refused("invalid_store", message)
@@ -49,7 +55,7 @@ def open(location: str | os.PathLike[str] | None = None, *, clock: Clock | None 
         raise Refused(
             "invalid_clock", f"clock {quoted(clock)} must be a clock, such as duebook.ManualClock()."
         )
-    return Book(Operations(open_store(location, clock=clock)))
+    return Book(Operations(open_store(location, clock=clock, create=create)))
 
 
 class _Servings(set["Serving"]):
@@ -103,9 +109,10 @@ class Book:
         return view
 
     def within(self, connection: object) -> Self:
-        """This book with its changes made inside the transaction of a psycopg connection to the store's database.
+        """This book with its changes made inside an application's transaction on the store's database.
 
-        They are kept if the application commits, and not otherwise. Reads see only what has been committed.
+        `connection` is psycopg's, SQLAlchemy's (or a session) or Django's. The changes are kept if the application
+        commits, and not otherwise. Reads see only what has been committed.
         """
         from duebook.engine.enlisting import enlisted
 
@@ -266,8 +273,8 @@ class Book:
 
     def events(self, schedule: ScheduleId | None = None, *, limit: int | None = None) -> list[dict[str, Any]]:
         """Newest first, as `duebook events --json` gives them."""
-        if schedule is None and self._owner is not None:
-            raise Refused("wrong_owner", "The whole log is not one owner's to read. Name a schedule.")
+        if schedule is None:
+            self._require_whole("The whole log")
         schedule_id = None if schedule is None else self._id(schedule)
         return [event_json(event) for event in self._engine.events(schedule_id, limit=_limit(limit))]
 
@@ -316,7 +323,33 @@ class Book:
 
     def keep_history(self, events: int) -> None:
         """Set how many events the store keeps, for every process. A fire takes about three."""
-        self._engine.configure(keep_events=values.count(events, "events", 1000))
+        self._require_whole("The length of history").configure(
+            keep_events=values.count(events, "events", 1000)
+        )
+
+    # The whole store
+
+    def backup(self, file: Path, *, replace: bool = False) -> str:
+        """Write the store as of one instant to a SQLite file, while workers go on. Returns its path."""
+        from duebook.store.backup import back_up
+
+        return back_up(self._require_whole("A backup").store, file, replace=replace)
+
+    def copy_to(
+        self, location: Path, *, live: bool = False, progress: Progress | None = None
+    ) -> dict[str, int]:
+        """Copy everything into a new store of either kind; with `live`, even while it is served. Counts the rows."""
+        from duebook.store.backup import copy_to
+
+        engine = self._require_whole("A copy")
+        return copy_to(engine.store, location, [] if live else live_holders(engine), progress)
+
+    def _require_whole(self, what: str) -> Operations:
+        if self._owner is not None:
+            raise Refused(
+                "wrong_owner", f"{what} concerns every owner. Use the book that for_owner came from."
+            )
+        return self._engine
 
     def _id(self, schedule: ScheduleId) -> int:
         return _number(schedule, "schedule") if self._owner is None else self.schedule(schedule).id
@@ -326,13 +359,13 @@ class Book:
 
     # Serving
 
-    def activate(self, folder: Folder) -> list[Schedule]:
+    def activate(self, folder: Path) -> list[Schedule]:
         """Load a folder's `tasks/`, and make its schedules those of its `cron/`. Serving a folder does this."""
         from duebook.sources.folder.declaring import activate
 
         return activate(self, folder)
 
-    def serving(self, folder: Folder | None = None, **options: Any) -> Serving:
+    def serving(self, folder: Path | None = None, **options: Any) -> Serving:
         """A worker to use with `with` or `async with`. `Serving` lists the options."""
         from duebook.worker.serving import Serving
 
@@ -345,7 +378,7 @@ class Book:
                 raise
         return serving
 
-    def serve(self, folder: Folder | None = None, **options: Any) -> Any:
+    def serve(self, folder: Path | None = None, **options: Any) -> Any:
         """Run a worker until `stop`, `close`, SIGTERM or Ctrl-C. Inside an event loop, await the result."""
         servings, stops = self._servings, self._servings.stops
 

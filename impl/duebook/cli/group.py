@@ -3,7 +3,6 @@
 import importlib
 import io
 import os
-import re
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
@@ -13,6 +12,7 @@ import click
 from duebook.cli.options import add_shared_options
 from duebook.cli.printing import complain
 from duebook.errors import Error, Refused
+from duebook.store.location import hide_urls
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -73,7 +73,6 @@ _EXTRA_OF = {
     **dict.fromkeys(("starlette", "jinja2", "markupsafe", "uvicorn"), "ui"),
     "psycopg": "postgres",
 }
-_STORE_URL = re.compile(r"(?i)(postgres(?:ql)?(?:\+\w+)?://|password=)\S+")
 
 
 class _LazyGroup(click.Group):
@@ -144,7 +143,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             raise
         message, code = _failure(problem)
         # Bad input is echoed, and may be a store's URL in the wrong place.
-        complain(_STORE_URL.sub(r"\1...", message) if code == 2 else message)
+        complain(hide_urls(message) if code == 2 else message)
     sys.exit(code if isinstance(code, int) else 0)
 
 

@@ -58,11 +58,16 @@ def wants_json() -> bool:
     return bool(click.get_current_context().meta.get("duebook.json"))
 
 
-def open_book(*, create: bool = True) -> Book:
-    """The store that the user chose. It is closed when the command ends."""
+def open_book(*, create: bool | None = None) -> Book:
+    """The store that the user chose. It is closed when the command ends.
+
+    Unless `create` says, only the user's own store is made if it is missing: a name may have been mistyped.
+    """
     from duebook.book import open
 
-    return click.get_current_context().with_resource(open(store_option()))
+    if create is None:
+        create = True
+    return click.get_current_context().with_resource(open(store_option(), create=create))
 
 
 def count(text: str | None, field: str, least: int = 0, most: int = 1_000_000_000) -> int | None:
@@ -77,7 +82,7 @@ def complete_schedule(context: click.Context, _: click.Parameter, typed: str) ->
     from duebook.cli.printing import one_line
 
     try:
-        with open(context.meta.get("duebook.store")) as book:
+        with open(context.meta.get("duebook.store"), create=False) as book:
             found = book.schedules(limit=_MOST_COMPLETIONS)
     except Error:
         return []

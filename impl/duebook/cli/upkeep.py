@@ -4,18 +4,15 @@ import sys
 
 import click
 
-from duebook.cli.copy import open_existing
-from duebook.cli.options import count, open_book, store_option, wants_json
+from duebook.cli.options import count, open_book, wants_json
 from duebook.cli.printing import one_line, print_json, say
 from duebook.report.audit.whole import MOST_BREACHES, audit
-from duebook.store import default_location
 
 
 @click.command()
 def check() -> None:
     """Audit the store's rows and event log against the invariants. Changes nothing; exits with 1 on a breach."""
-    open_existing((store_option() or "").strip() or default_location()).close()
-    operations = open_book().operations
+    operations = open_book(create=False).operations
     breaches, shown = audit(operations, payloads=True), operations.store.shown
     if wants_json():
         print_json(
