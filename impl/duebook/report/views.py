@@ -259,11 +259,12 @@ def _brief(view: Schedule | Fire) -> str:
 
 def absences(schedules: Iterable[Schedule]) -> list[str]:
     """Each different reason why nobody would act on some of these now. Reads the store once."""
-    from duebook.report.coverage import gaps
+    from duebook.report.coverage import NO_WORKER, gaps
 
     given = list(schedules)
     engine = given[0]._engine if given else None
-    return [] if engine is None else [str(gap) for gap in gaps(engine, [each.record for each in given])]
+    found = [] if engine is None else gaps(engine, [each.record for each in given])
+    return [str(gap._replace(message="No worker is running.") if gap is NO_WORKER else gap) for gap in found]
 
 
 class Fire:
