@@ -3,8 +3,8 @@ from random import Random
 
 import pytest
 
+from duebook_fuzz.generate.world import World
 from duebook_fuzz.run import Run
-from duebook_fuzz.world import World
 from duebook_model import State, command_from_json, command_to_json, from_json, to_json
 from support.story import EVERY_MINUTE, HOUR, JOB, MINUTE, T0, TASK, Story
 
@@ -81,7 +81,7 @@ def test_one_bad_plan_refuses_the_whole_command(fields, code):
 
 def test_states_and_commands_survive_json_and_can_be_hashed():
     world = World(Random(1))
-    run = Run(world.weather.limits)
+    run = Run(world.config.limits)
     for _ in range(200):
         move = world.next_move()
         world.observe(move, *run.play(move))
