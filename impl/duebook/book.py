@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
-from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from duebook import values
@@ -21,8 +21,8 @@ from duebook.errors import Refused, StoreError, quoted
 from duebook.handle import Handle
 from duebook.options import RULES, AddOptions, DeferOptions, Duration, EditOptions, takes
 from duebook.plans import PYTHON, Door, Plan, for_owner
-from duebook.report.coverage import warnings_for
-from duebook.report.views import Fire, Schedule, event_json
+from duebook.report.reader import Reader
+from duebook.report.views import Fire, Schedule
 from duebook.store import open_store
 from duebook.time.clock import Clock
 from duebook.time.durations import parse_duration
@@ -33,7 +33,8 @@ from duebook.work.task import Task, TaskSet
 
 if TYPE_CHECKING:
     from duebook.hosting import Hosting
-    from duebook.report.reader import Reader
+    from duebook.report.audit.whole import Breach
+    from duebook.work.output import Transcript
     from duebook.worker.serving import Serving
 
 Path = str | os.PathLike[str]
@@ -74,7 +75,6 @@ class Book:
         self.tasks = TaskSet()
         self._owner: str | None = None
         self._adding = GroupCommit(engine.add)
-        self._advise = partial(warnings_for, engine)
         self._servings = _Servings()
 
     def __repr__(self) -> str:
@@ -138,8 +138,6 @@ class Book:
     @property
     def reader(self) -> Reader:
         """Status, searches and explanations, as the command line and the page give them."""
-        from duebook.report.reader import Reader
-
         return Reader(self._engine, self._owner)
 
     @property
@@ -165,7 +163,7 @@ class Book:
 
     def add_plan(self, plan: Plan) -> Schedule:
         record, change = self._adding.add(self._admit([plan])[0])
-        return Schedule(record, self._advise, change)
+        return Schedule(record, self._engine, change)
 
     def add_many(self, plans: Iterable[Plan]) -> list[int]:
         """All or none, in one transaction. Returns their ids."""
@@ -183,7 +181,7 @@ class Book:
                 advice = "Declare it through book.for_owner(...)."
                 raise Refused("wrong_owner", f"A declared plan has the owner {quoted(plan.owner)}. {advice}")
         added = self._engine.add(admitted, (self._owner, prefix))
-        return [Schedule(record, self._advise, change) for record, change in added]
+        return [Schedule(record, self._engine, change) for record, change in added]
 
     def declared(self, prefix: str) -> list[Schedule]:
         """The active and paused schedules whose keys start with `prefix`, oldest first."""
@@ -263,26 +261,26 @@ class Book:
         record = self._engine.fire(_number(fire, "fire"))
         if self._owner is not None and record.schedule.owner != self._owner:
             raise no_fire(record.id)
-        return Fire(record)
+        return Fire(record, self._engine)
 
     def fires(self, schedule: ScheduleId | None = None, *, limit: int | None = None) -> list[Fire]:
         """Newest first."""
-        if schedule is None:
-            return [Fire(record) for record in self._engine.fires(owner=self._owner, limit=_limit(limit))]
-        return [Fire(record) for record in self._engine.fires(self._id(schedule), limit=_limit(limit))]
+        return self.reader.fires(_optional(schedule), limit=_limit(limit))
 
     def events(self, schedule: ScheduleId | None = None, *, limit: int | None = None) -> list[dict[str, Any]]:
         """Newest first, as `duebook events --json` gives them."""
-        if schedule is None:
-            self._require_whole("The whole log")
-        schedule_id = None if schedule is None else self._id(schedule)
-        return [event_json(event) for event in self._engine.events(schedule_id, limit=_limit(limit))]
+        events = self.reader.each_event(_optional(schedule))
+        return [event.to_json() for event in islice(events, _limit(limit))]
 
     def output(self, fire: FireId) -> bytes:
-        """What a job or a check has written so far."""
+        """What it has written so far."""
+        return self.transcript(fire).more()
+
+    def transcript(self, fire: FireId) -> Transcript:
+        """Its output, to be read as it grows."""
         from duebook.work.output import Transcript
 
-        return Transcript(self._engine, self.fire(fire).id).more()
+        return Transcript(self._engine, self.fire(fire).id)
 
     # Changing
 
@@ -311,7 +309,7 @@ class Book:
 
     def trigger(self, schedule: ScheduleId) -> Fire:
         """Make one extra fire now. The schedule's own times stay as they are."""
-        return Fire(self._engine.trigger(self._id(schedule)))
+        return Fire(self._engine.trigger(self._id(schedule)), self._engine)
 
     def delete(self, schedule: ScheduleId) -> bool:
         """Cancel it and its waiting fires; a running one finishes. False if it had already ended."""
@@ -328,6 +326,16 @@ class Book:
         )
 
     # The whole store
+
+    def check(self) -> list[Breach]:
+        """Audit the rows and the event log against the invariants."""
+        from duebook.report.audit.whole import audit
+
+        return audit(self._require_whole("The audit"), payloads=True)
+
+    def limits(self) -> records.Limits:
+        """The settings that every process of this store shares."""
+        return self._engine.limits()
 
     def backup(self, file: Path, *, replace: bool = False) -> str:
         """Write the store as of one instant to a SQLite file, while workers go on. Returns its path."""
@@ -355,7 +363,7 @@ class Book:
         return _number(schedule, "schedule") if self._owner is None else self.schedule(schedule).id
 
     def _view(self, record: records.Schedule) -> Schedule:
-        return Schedule(record, self._advise)
+        return Schedule(record, self._engine)
 
     # Serving
 
@@ -440,6 +448,10 @@ def _number(given: object, what: str) -> int:
             f"{what}_not_found", f"There is no {what} {quoted(given)}. An id is a number, such as 12."
         )
     return number
+
+
+def _optional(schedule: ScheduleId | None) -> int | None:
+    return None if schedule is None else _number(schedule, "schedule")
 
 
 def _limit(limit: int | None) -> int | None:

@@ -36,12 +36,10 @@ def trigger(schedule_id: str) -> None:
     schedule = book.schedule(fire.schedule_id)
     message, due_ms = (
         f"Made fire {fire.id}, an extra fire of schedule {schedule.id}.",
-        schedule.record.next_due,
+        schedule.next_ms,
     )
     if due_ms is not None:
-        stays = (
-            "The one-shot stays armed for" if schedule.record.terms.kind == "once" else "Its next is still"
-        )
+        stays = "The one-shot stays armed for" if schedule.kind == "once" else "Its next is still"
         message += f"\n{stays} {when(due_ms, book.now_ms(), schedule.zone)}."
     warnings = schedule.warnings
     if wants_json():

@@ -6,14 +6,14 @@ import click
 
 from duebook.cli.options import count, open_book, wants_json
 from duebook.cli.printing import one_line, print_json, say
-from duebook.report.audit.whole import MOST_BREACHES, audit
+from duebook.report.audit.whole import MOST_BREACHES
 
 
 @click.command()
 def check() -> None:
     """Audit the store's rows and event log against the invariants. Changes nothing; exits with 1 on a breach."""
-    operations = open_book(create=False).operations
-    breaches, shown = audit(operations, payloads=True), operations.store.shown
+    book = open_book(create=False)
+    breaches, shown = book.check(), book.location
     if wants_json():
         print_json(
             {"ok": not breaches, "store": shown, "breaches": [breach._asdict() for breach in breaches]}
@@ -35,7 +35,7 @@ def history(keep: str | None) -> None:
     events, book = count(keep, "--keep", 1000), open_book()
     if events is not None:
         book.keep_history(events)
-    kept = book.operations.limits().keep_events
+    kept = book.limits().keep_events
     if wants_json():
         print_json({"keep_events": kept})
     else:
