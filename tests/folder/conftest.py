@@ -17,7 +17,7 @@ def fresh_imports(monkeypatch, tmp_path):
     before = set(sys.modules)
     yield
     for name in set(sys.modules) - before:
-        if name.partition(".")[0] in ("tasks", "cron") or str(tmp_path) in str(
+        if name.partition(".")[0] in ("tasks", "cron", "shop") or str(tmp_path) in str(
             sys.modules[name].__dict__.get("__spec__")
         ):
             del sys.modules[name]

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import shutil
 import signal
 import sys
@@ -10,7 +11,6 @@ import time
 import pytest
 
 import duebook
-from duebook.sources.folder import declaring as activation
 from support.cli import Cli
 
 
@@ -132,17 +132,17 @@ STYLES = {
 @pytest.mark.parametrize("style", STYLES)
 def test_two_folders_in_a_process_each_load_their_own_modules_once(book, write, style):
     report = """import duebook, shared
-from . import _local
+from lib.names import who
 shared.loads.append(1)
 
 @duebook.task
 def report():
-    from lib.late import who
+    from . import _local
     return [who, _local.who, len(shared.loads)]
 """
     for who in "ab":
         files = {
-            "lib/late.py": f"who = {who!r}",
+            "lib/names.py": f"who = {who!r}",
             "tasks/_local.py": f"who = {who!r}",
             "shared.py": "loads = []",
         }
@@ -153,6 +153,51 @@ def report():
         book.activate(write(f"{who}/shop", files | crons | {"tasks/report.py": report}))
     book.advance("1d")
     assert results(book) == [["a", "a", 1]] * 2 + [["b", "b", 1]] * 2
+
+
+def test_a_function_never_imports_another_folders_module(book, write):
+    late = "import duebook\n\n@duebook.task\ndef report():\n    import shared\n    return shared.who\n"
+    book.activate(write("a", APP | {"tasks/report.py": late, "shared.py": "who = 'a'"}))
+    with pytest.raises(duebook.Refused, match=r"tasks/report\.py, line 5: .* shared will mean another"):
+        book.activate(write("b", APP | {"tasks/report.py": late, "shared.py": "who = 'b'"}))
+    book.advance("1d")
+    assert results(book) == ["a"]
+
+
+@pytest.mark.parametrize("style", ["from the folder", "relative", "by the folder's name"])
+def test_a_task_sees_the_real_builtins_and_can_spawn_a_pool(tmp_path, write, style):
+    report = """import duebook, gettext, multiprocessing, shared
+from concurrent.futures import ProcessPoolExecutor
+gettext.install("shop")
+
+def double(n):
+    return n * shared.factor
+
+@duebook.task
+def report():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return [_("twice"), pool.submit(double, 2).result()]
+"""
+    files = {
+        "tasks/report.py": report,
+        "shared.py": "factor = 2",
+        "cron/daily.py": cron(imports=STYLES[style]),
+    }
+    app = write("srv/shop", files)
+    assert Cli(tmp_path / "app.db", tmp_path).json("run", app, "report") == ["twice", 4]
+
+
+def test_modules_that_import_each_other_by_different_names_are_loaded_once(book, write):
+    files = {
+        "tasks/__init__.py": "from .report import report",
+        "tasks/report.py": "import first\n" + task(),
+        "first.py": "import second",
+        "second.py": "import first\nfrom shop import first as same\nassert first is same",
+        "cron/daily.py": cron(imports="import shop.tasks, tasks.report\nfrom tasks import report"),
+    }
+    book.activate(write("shop", files))
+    book.advance("1d")
+    assert results(book) == [["a", 0]]
 
 
 @pytest.mark.parametrize("module", ["tasks.report", "shop.tasks.report"])
@@ -166,7 +211,10 @@ def test_a_task_that_the_application_has_imported_is_not_loaded_again(book, writ
 
 
 def test_folders_that_share_a_name_neither_cancel_nor_run_each_others_work(location, clock, write, caplog):
-    one, two = write("1/app", APP), write("2/app", APP | {"tasks/report.py": task("b")})
+    one, two = (
+        write("1/app", APP),
+        write("2/app", {"tasks/report.py": task("b"), "cron/daily.py": cron(rule="0 8 * * *")}),
+    )
     with duebook.open(location, clock=clock) as book:
         book.activate(one)
         book.activate(two)
@@ -208,34 +256,29 @@ def test_a_named_folder_is_the_same_at_any_path_and_in_any_release(book, write):
     assert ([s.id for s in book.schedules()], results(book)) == ([first.id], [["b", 0]])
 
 
-def test_an_unnamed_folder_is_the_same_in_a_copy_and_behind_a_link(book, write, tmp_path):
+def test_an_unnamed_folder_is_known_by_its_path_also_through_a_link(book, write, tmp_path):
     current = tmp_path / "current"
     current.symlink_to(write("releases/1", APP))
     [first] = book.activate(current)
-    assert (
-        book.activate(tmp_path / "releases/1")[0].id
-        == book.activate(write("replica/1", APP))[0].id
-        == first.id
-    )
+    assert [(s.id, s.change) for s in book.activate(tmp_path / "releases/1")] == [(first.id, "unchanged")]
     current.unlink()
     current.symlink_to(write("releases/2", APP | {"cron/daily.py": cron(rule="@daily")}))
     book.activate(current)
     assert [(s.id, s.next_fire.hour) for s in book.schedules()] == [(first.id, 0)]
 
 
-def test_copies_that_start_together_end_with_one_schedule(book, write, monkeypatch):
+def test_a_comment_in_a_task_file_edits_no_schedule(book, write):
+    book.activate(write("app", APP))
+    assert book.activate(write("app", {"tasks/report.py": task() + "# note\n"}))[0].change == "unchanged"
+
+
+def test_an_unnamed_copy_is_refused_with_the_name_that_joins_it(book, write):
     [first] = book.activate(write("1/app", APP))
-    unseen, stored = [{}], activation._stored
-    monkeypatch.setattr(activation, "_stored", lambda book: unseen.pop() if unseen else stored(book))
-    book.activate(write("2/app", APP))
+    with pytest.raises(duebook.Refused, match="both would fire") as caught:
+        book.activate(write("2/app", APP))
+    setting = re.search(r'name = "[^"]+"', str(caught.value))[0]
+    book.activate(write("2/app", {"duebook.toml": setting}))
     assert [s.id for s in book.schedules()] == [first.id]
-
-
-def test_copies_that_take_a_release_in_turn_end_with_one_schedule(book, write):
-    for files, order in ((APP, "12"), ({"tasks/report.py": task("b")}, "21")):
-        for replica in order:
-            book.activate(write(f"{replica}/app", files))
-    assert [s.id for s in book.schedules()] == [1]
 
 
 def test_naming_a_folder_does_not_double_its_schedules(book, write):

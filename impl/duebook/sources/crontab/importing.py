@@ -18,7 +18,7 @@ from duebook.errors import Refused, quoted
 from duebook.plans import Plan
 from duebook.report.views import Schedule, action_json
 from duebook.sources.crontab.parsing import Crontab, Entry, Remark
-from duebook.sources.folder.reading import digest
+from duebook.sources.digest import digest
 from duebook.time.describe import cron_warnings
 from duebook.work.kinds import Job
 

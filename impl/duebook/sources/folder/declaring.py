@@ -1,4 +1,4 @@
-"""Makes a store's schedules agree with a folder's, and decides which of them are that folder's.
+"""What a folder declares in a store, and which of the store's schedules are that folder's.
 
 A folder's schedules have the keys `folder:ID/FILE` and call the tasks `ID/TASK`, so that no other folder can cancel
 or run them. ID is the name in its duebook.toml, and otherwise comes from its path.
@@ -7,14 +7,19 @@ or run them. ID is the name in its duebook.toml, and otherwise comes from its pa
 from __future__ import annotations
 
 import logging
+import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from duebook.plans import Plan
-from duebook.report.views import Schedule
+from duebook.core import plan as core
+from duebook.core.records import Schedule
+from duebook.errors import Refused
+from duebook.plans import Door, Plan
+from duebook.sources.digest import digest
 from duebook.sources.folder.cron import Cron as Cron
-from duebook.sources.folder.reading import Folder, digest
+from duebook.sources.folder.reading import Folder
 from duebook.work.folder_name import SETTINGS
 
 if TYPE_CHECKING:
@@ -25,86 +30,87 @@ PREFIX = "folder:"
 log = logging.getLogger("duebook.folder")
 
 
-def activate(book: Book, given: object) -> list[Schedule]:
-    """Keep, edit and cancel the folder's schedules in one transaction, and give its tasks to the book's workers."""
-    folder, stored = Folder(given), _stored(book)
-    if folder.name is not None:
-        schedules = _declare(book, folder, folder.name)
-        for former in {_path_id(folder.root), _path_id(folder.path)} & stored.keys() - {folder.name}:
-            paused = {_file(schedule) for schedule in stored[former] if schedule.state == "paused"}
-            schedules = [
-                book.pause(s) if _file(s) in paused and s.state == "active" else s for s in schedules
-            ]
-            _retire(book, former)
-        return schedules
-    # A link such as `current` keeps its path from one release to the next.
-    by_path = [_path_id(folder.root), _path_id(folder.path)]
-    known = [*(each for each in by_path if each in stored), *_copies(folder, stored)]
-    own = known[0] if known else by_path[1]
-    schedules = _declare(book, folder, own)
-    # Copies that started together, or took a release in turn, could not see each other. The oldest stands.
-    copies = _copies(folder, _stored(book))
-    for other in dict.fromkeys([*copies[1:], *known]) if copies else ():
-        if other != copies[0]:
-            _retire(book, other)
-    if copies and copies[0] != own:
-        return _declare(book, folder, copies[0])
-    if not known:
-        _warn_of_lookalikes(folder, stored)
-    return schedules
+class Declaration:
+    """`plans` are to be the only schedules under `prefix`. `stored` holds those of every folder.
+
+    A folder that has just been given a name still has schedules under its path. The prefixes in `former` are to be
+    emptied, and the schedules whose keys are in `paused` are to take over the pauses of those.
+    """
+
+    def __init__(self, given: object, stored: Iterable[Schedule]) -> None:
+        self.folder = folder = Folder(given)
+        self._stored: dict[str, list[Schedule]] = {}
+        for schedule in stored:
+            self._stored.setdefault(_parts(schedule)[0], []).append(schedule)
+        known = [path for path in self._paths() if _path_id(path) in self._stored]
+        path = known[0] if known else folder.path
+        self.id = folder.name or _path_id(path)
+        self.prefix = f"{PREFIX}{self.id}/"
+        door = Door(surface="folder" if folder.name else f"{PREFIX}{path}")
+        self.plans = [self._plan(door, name, cron) for name, cron in folder.crons.items()]
+        former = {_path_id(path) for path in known} - {self.id}
+        self.former = [f"{PREFIX}{each}/" for each in sorted(former)]
+        handed_over = (schedule for each in former for schedule in self._stored[each])
+        self.paused = {self.prefix + _parts(s)[1] for s in handed_over if s.state == "paused"}
+        if folder.name is None and not known:
+            self._check_lookalikes()
+
+    def log_cancelled(self) -> None:
+        for schedule in self._stored.get(self.id, ()):
+            if (file := _parts(schedule)[1]) not in self.folder.crons:
+                log.warning("Cancelled schedule %d, because cron/%s.py is gone.", schedule.id, file)
+
+    def _paths(self) -> list[Path]:
+        """The paths that lead to the folder. A link such as `current` stays the same from one release to the next."""
+        served = [
+            (schedules[0].terms.surface or "").removeprefix(PREFIX) for schedules in self._stored.values()
+        ]
+        links = [
+            Path(path) for path in served if os.path.isabs(path) and Path(path).resolve() == self.folder.root
+        ]
+        return [self.folder.root, self.folder.path, *links]
+
+    def _plan(self, door: Door, name: str, cron: Cron) -> Plan:
+        options: dict[str, Any] = {"key": self.prefix + name, "label": name, **cron.options}
+        task, alarm = self.folder.tasks_of(cron)
+        if alarm is not None:
+            options["on_failure"] = alarm.within(self.id)
+        return door.plan(task.within(self.id), arguments=cron.arguments, cron=cron.cron, **options)
+
+    def _check_lookalikes(self) -> None:
+        """A copy at another path would fire every schedule twice, and only its user knows whether it is a copy."""
+        own = {_likeness(plan) for plan in self.plans}
+        for other, schedules in self._stored.items():
+            if shared := ", ".join(sorted({_parts(s)[1] for s in schedules} & self.folder.crons.keys())):
+                has = f"The folder {other} on this store also has {shared}"
+                join = f'If {self.folder.path} is a release or a copy of it, put name = "{other}" in its {SETTINGS}.'
+                if other[:-9] == self.id[:-9] and own == {_likeness(s.plan) for s in schedules}:
+                    apart = "If it is another application, give it any other name there."
+                    raise Refused(
+                        "invalid_folder", f"{has}, just as here, and both would fire. {join} {apart}"
+                    )
+                log.warning("%s, and both will fire. %s", has, join)
 
 
-def _declare(book: Book, folder: Folder, folder_id: str) -> list[Schedule]:
-    plans = [_plan(folder, folder_id, name, cron) for name, cron in folder.crons.items()]
-    prefix = f"{PREFIX}{folder_id}/"
-    gone = [schedule for schedule in book.declared(prefix) if _file(schedule) not in folder.crons]
-    schedules = book.declare(prefix, plans)
-    for schedule in gone:
-        log.warning("Cancelled schedule %d, because cron/%s.py is gone.", schedule.id, _file(schedule))
-    book.tasks.include_folder(folder_id, folder.tasks.values())
-    return schedules
+def _parts(keyed: Schedule | core.Plan) -> list[str]:
+    """The folder's id and the cron file's name."""
+    return [*(keyed.key or "").removeprefix(PREFIX).split("/", 1), ""]
 
 
-def _retire(book: Book, folder_id: str) -> None:
-    """Cancel what the same folder declared under another id, which would otherwise fire beside it."""
-    book.declare(f"{PREFIX}{folder_id}/", [])
-
-
-def _plan(folder: Folder, folder_id: str, name: str, cron: Cron) -> Plan:
-    surface = "folder" if folder.name else PREFIX + folder.fingerprint
-    options = {"key": f"{PREFIX}{folder_id}/{name}", "label": name, "surface": surface} | cron.options
-    task, alarm = folder.tasks_of(cron)
-    if alarm is not None:
-        options["on_failure"] = alarm.within(folder_id)
-    return cron.plan(task.within(folder_id), **options)
-
-
-def _file(schedule: Schedule) -> str:
-    return (schedule.key or "").rpartition("/")[2]
+def _likeness(plan: core.Plan) -> tuple[object, ...]:
+    return _parts(plan)[1], plan.rule(), plan.terms.action.target.rpartition("/")[2], plan.payload
 
 
 def _path_id(path: Path) -> str:
     return f"{re.sub('[^A-Za-z0-9_.-]', '_', path.name)[:60]}-{digest(str(path))[:8]}"
 
 
-def _stored(book: Book) -> dict[str, list[Schedule]]:
-    """Every folder's schedules by its id, the folder with the oldest first."""
-    found: dict[str, list[Schedule]] = {}
-    for schedule in book.declared(PREFIX):
-        found.setdefault((schedule.key or "").removeprefix(PREFIX).partition("/")[0], []).append(schedule)
-    return found
-
-
-def _copies(folder: Folder, stored: dict[str, list[Schedule]]) -> list[str]:
-    mark = PREFIX + folder.fingerprint
-    return [other for other, schedules in stored.items() if schedules[0].record.terms.surface == mark]
-
-
-def _warn_of_lookalikes(folder: Folder, stored: dict[str, list[Schedule]]) -> None:
-    for other, schedules in stored.items():
-        if shared := sorted({*map(_file, schedules)} & folder.crons.keys()):
-            log.warning(
-                "The folder %s on this store also has %s, and both will fire. If %s is a release or a copy of it, "
-                'put name = "%s" in its %s.',
-                *(other, ", ".join(shared), folder.path, other, SETTINGS),
-            )
+def activate(book: Book, given: object) -> list[Any]:
+    declared = Declaration(given, [schedule.record for schedule in book.declared(PREFIX)])
+    schedules = book.declare(declared.prefix, declared.plans)
+    schedules = [book.pause(s) if s.key in declared.paused and s.state == "active" else s for s in schedules]
+    for prefix in declared.former:
+        book.declare(prefix, [])
+    declared.log_cancelled()
+    book.tasks.include_folder(declared.id, declared.folder.tasks.values())
+    return schedules

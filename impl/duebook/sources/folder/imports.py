@@ -1,21 +1,22 @@
 """Imports a served folder's files, each once, however they name each other.
 
-A folder normally goes on `sys.path`, as a script's does, so its modules are those that the application imports.
-If the names `tasks` and `cron` are taken, or its files treat it as a package, it becomes one, and their imports of
-its own modules are steered into that package.
+A folder normally goes on `sys.path`, as a script's does, and its modules are `tasks.NAME` and `cron.NAME`. If its files
+treat it as a package (`..tasks`, `shop.tasks`), or those two names are taken, it is imported as a package, and the
+short names become second names for that package's modules.
 """
 
-import builtins
+import ast
 import importlib
+import importlib.abc
 import importlib.util
 import inspect
 import re
 import sys
-from collections.abc import Mapping, Sequence
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 PARTS = ("tasks", "cron")
 
@@ -33,106 +34,142 @@ def importer_for(root: Path, sources: Mapping[Path, bytes]) -> "Importer":
 
 class Importer:
     def __init__(self, root: Path, source: bytes) -> None:
-        self._root = root
+        self._root, self._prefix = root, ""
         self._sources: Mapping[Path, bytes] = {}
-        self._builtins = {**vars(builtins), "__import__": self._import}
-        self._prefix = ""
+        self._aliases: dict[
+            str, str
+        ] = {}  # from a name that the folder's files may write, to its module's own
+        self._taken: set[str] = set()  # those that mean something else in this process, except while it loads
+        self._loading = False
+        own = {*PARTS, *(path.stem for path in root.iterdir() if _is_module(path))}
+        own_name = re.escape(root.name.encode(errors="replace"))
+        names_itself = root.name not in own and not _is_library(root)
+        names_itself &= bool(re.search(rb"^\s*(from|import)\s+%s\b" % own_name, source, re.MULTILINE))
         namesakes = [name for name in list(sys.modules) if name.rpartition(".")[2] == root.name]
         package = next((name for name in namesakes if _places(name) == {root}), None)
-        own_name = re.escape(root.name.encode(errors="replace"))
-        self._names_itself = bool(
-            re.search(rb"^\s*(from|import)\s+%s\b" % own_name, source, re.MULTILINE)
-        ) and not (self._has(root.name) or root.name in sys.stdlib_module_names)
         climbs = re.search(rb"^\s*from\s+\.\.", source, re.MULTILINE)
-        imported_plainly = _places("tasks", loaded=True) == {root / "tasks"}
+        as_package = names_itself or climbs or (package is not None and "tasks" not in sys.modules)
         free = all(_places(part) <= {root / part} for part in PARTS)
-        if self._names_itself and (elsewhere := _places(root.name) - {root}):
-            # A library of the same name is not this folder, but another served folder may well be so named.
-            self._names_itself = elsewhere <= _importers.keys()
-        if free and not climbs and not self._names_itself and (imported_plainly or package is None):
+        if as_package or not free:
+            package = package or _new_package(root, name_is_free=root.name not in own)
+            self._prefix = f"{package}."
+            self._aliases = {name: self._prefix + name for name in own}
+            if names_itself and package != root.name:
+                self._aliases[root.name] = package
+            self._taken = {name for name in self._aliases if not all(map(self._holds, _places(name)))}
+            sys.meta_path.insert(0, self)
+        if free and not self._taken:
             sys.path.insert(0, str(root))
-            return
-        if package is None:
-            usable = self._names_itself and _places(root.name) <= {root}
-            package = root.name if usable else f"_duebook_folder_{len(_importers)}"
-            spec = ModuleSpec(package, None, is_package=True)
-            spec.submodule_search_locations = [str(root)]
-            sys.modules[package] = importlib.util.module_from_spec(spec)
-        self._prefix = f"{package}."
-        sys.meta_path.insert(0, self)
 
     def forget_changed(self, sources: Mapping[Path, bytes]) -> None:
         """So that a process which serves a folder again sees its edits. Cron files are always read afresh."""
         for path, source in self._sources.items():
             if path.parent.name == "cron" or sources.get(path) != source:
-                parent = self._full_name(path.parent.name)
-                if sys.modules.pop(f"{parent}.{path.stem}", None) is not None and parent in sys.modules:
-                    vars(sys.modules[parent]).pop(path.stem, None)
+                short = f"{path.parent.name}.{path.stem}"
+                for name in (self._prefix + short, short):
+                    if path in _places(name, loaded=True):
+                        del sys.modules[name]
+                        getattr(sys.modules.get(name.rpartition(".")[0]), "__dict__", {}).pop(path.stem, None)
         self._sources = sources
 
-    def load(self, path: Path) -> ModuleType:
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Lend the folder the names that are taken."""
         # Cached bytecode is judged by size and whole seconds, so it would hide a quick change from 9 to 8.
         before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        others, self._loading = self._pop_taken(), True
         try:
-            return importlib.import_module(self._full_name(f"{path.parent.name}.{path.stem}"))
+            yield
         finally:
-            sys.dont_write_bytecode = before
+            self._pop_taken()
+            sys.modules.update(others)
+            sys.dont_write_bytecode, self._loading = before, False
 
-    def _full_name(self, name: str) -> str:
-        """What the application has already imported from this folder keeps its name."""
-        top = name.partition(".")[0]
-        if top != "cron" and _places(top, loaded=True) & {self._root / top, self._root / f"{top}.py"}:
-            return name
-        return self._prefix + name
+    def load(self, path: Path) -> ModuleType:
+        return importlib.import_module(f"{self._prefix}{path.parent.name}.{path.stem}")
 
-    def _has(self, name: str) -> bool:
-        place = self._root / name
-        return name in PARTS or (self._root / f"{name}.py").is_file() or any(place.glob("*.py"))
+    def late_imports(self) -> Iterator[tuple[Path, int, str]]:
+        """Where a function imports a taken name. By the time that it ran, it would get somebody else's module."""
+        names = [name for name in list(sys.modules) if self._taken and name.startswith(self._prefix)]
+        for path in {Path(file) for name in names if (file := getattr(sys.modules[name], "__file__", None))}:
+            nodes = ast.walk(ast.parse(path.read_bytes())) if path.suffix == ".py" else ()
+            functions = (node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
+            for node in {node for function in functions for node in ast.walk(function)}:
+                if isinstance(node, ast.Import) or (isinstance(node, ast.ImportFrom) and not node.level):
+                    written = (
+                        [node.module] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]
+                    )
+                    for name in {str(name).partition(".")[0] for name in written} & self._taken:
+                        yield path, node.lineno, name
 
-    def _import(
-        self,
-        name: str,
-        globals: Mapping[str, Any] | None = None,
-        locals: Mapping[str, Any] | None = None,
-        fromlist: Sequence[str] | None = (),
-        level: int = 0,
-    ) -> ModuleType:
-        if name and level and level == str((globals or {}).get("__package__")).count(".") + 2 - self._depth():
-            level = 0  # it has climbed to the folder itself
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        """Python asks this of every import that is new to it."""
         top, dot, rest = name.partition(".")
-        if level == 0 and self._names_itself and top == self._root.name:
-            top = self._prefix[:-1]
-        elif level == 0 and top not in sys.stdlib_module_names and self._has(top):
-            top = self._full_name(top)
+        short = name.removeprefix(self._prefix)
+        if short != name and any(map(self._holds, _places(short, loaded=True))):
+            same = short  # the application has imported it already
+        elif top in self._aliases and (self._loading or top not in self._taken):
+            same = self._aliases[top] + dot + rest
         else:
-            return builtins.__import__(name, globals, locals, fromlist or (), level)
-        module = builtins.__import__(top + dot + rest, globals, locals, fromlist or ())
-        return module if fromlist else sys.modules[top]
+            return None
+        return ModuleSpec(name, _Alias(same), origin=str(self._root / top))
 
-    def _depth(self) -> int:
-        return self._prefix.count(".")
+    def _holds(self, place: Path) -> bool:
+        """Whether it is one of the folder's own modules, and not a library in a virtual environment there."""
+        return (
+            place.is_relative_to(self._root) and "site-packages" not in place.parts[len(self._root.parts) :]
+        )
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name.startswith(self._prefix) else None
-        if spec is not None and isinstance(spec.loader, SourceFileLoader):
-            spec.loader = _Loader(name, spec.loader.path, self._builtins)
-        return spec
+    def _pop_taken(self) -> dict[str, ModuleType]:
+        return {
+            name: sys.modules.pop(name) for name in list(sys.modules) if name.split(".")[0] in self._taken
+        }
 
 
-class _Loader(SourceFileLoader):
-    def __init__(self, name: str, path: str, own_builtins: dict[str, Any]) -> None:
-        super().__init__(name, path)
-        self._builtins = own_builtins
+class _Alias(importlib.abc.Loader):
+    """Loads a module by giving it another's place in `sys.modules`, which Python reads back after an import."""
+
+    def __init__(self, same: str) -> None:
+        self._same = same
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        importlib.import_module(self._same)  # now, so that a circular import never meets the empty stand-in
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__builtins__"] = self._builtins
-        super().exec_module(module)
+        for name in list(sys.modules):
+            if f"{name}.".startswith(f"{self._same}."):
+                sys.modules[module.__name__ + name.removeprefix(self._same)] = sys.modules[name]
+
+
+def _new_package(root: Path, *, name_is_free: bool) -> str:
+    """The folder's own name if that can be had: a process that a task spawns can then import it too."""
+    if name_is_free and "." not in root.name and _places(root.name) <= {root}:
+        sys.path.append(str(root.parent))
+        return root.name
+    spec = ModuleSpec(f"_duebook_folder_{len(_importers)}", None, is_package=True)
+    spec.submodule_search_locations = [str(root)]
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    return spec.name
+
+
+def _is_module(path: Path) -> bool:
+    """A folder with no `__init__.py` gives way to an installed package of its name, as Python has it."""
+    if not path.stem.isidentifier() or path.stem.startswith("__") or path.stem in sys.stdlib_module_names:
+        return False
+    if path.suffix == ".py" or (path / "__init__.py").exists():
+        return True
+    return not path.suffix and any(path.glob("*.py")) and not _is_library(path)
+
+
+def _is_library(path: Path) -> bool:
+    """Whether its name imports something other than itself or a part of a served folder."""
+    return any(
+        place != path and _importers.keys().isdisjoint((place, place.parent)) for place in _places(path.name)
+    )
 
 
 def _places(name: str, *, loaded: bool = False) -> set[Path]:
-    """The folders or the file that a top-level name stands for now; with `loaded`, only if it is imported."""
+    """The folders or the file that a name stands for now; with `loaded`, only if it is imported."""
     if name in sys.modules:
         spec = inspect.getattr_static(sys.modules[name], "__spec__", None)  # getattr would wake a lazy module
     else:

@@ -1,6 +1,5 @@
 """Reads a folder's `tasks/` and `cron/`, and finds every mistake in them. Nothing is stored."""
 
-import hashlib
 import inspect
 import os
 import threading
@@ -12,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from duebook.errors import Error, Refused, quoted
+from duebook.plans import Plan
 from duebook.sources.folder.cron import Cron
 from duebook.sources.folder.imports import PARTS, importer_for
 from duebook.work.folder_name import SETTINGS, folder_name
@@ -21,7 +21,7 @@ _importing = threading.RLock()
 
 
 class Folder:
-    """`fingerprint` is equal for copies that have the same folder name, tasks and cron files."""
+    """`path` is as it was given, and `root` has its links followed."""
 
     def __init__(self, given: object, parts: tuple[str, ...] = PARTS) -> None:
         if not isinstance(given, str | os.PathLike) or not os.path.isdir(given):
@@ -40,14 +40,7 @@ class Folder:
             raise _refusal(
                 f"{self.path} has no Python file in tasks/ or cron/. Give the folder that holds those two."
             )
-        contents = [(path.parent.name, path.name, source.splitlines()) for path, source in sources.items()]
-        self.fingerprint = digest(ascii((self.root.name, contents)))
-        with _importing:
-            importer, modules = importer_for(self.root, sources), {}
-            for path in sources:
-                if path.parent.name in parts:
-                    with self._blaming(path):
-                        modules[path] = importer.load(path)
+        modules = self._import(sources, parts)
         exports = [vars(module).get(path.stem) for path, module in modules.items()]
         for path, module in modules.items():
             with self._blaming(path):
@@ -76,6 +69,20 @@ class Folder:
             alarm = self.task(alarm)
         task = self.task(cron.task) if isinstance(cron.task, str) else cron.task
         return task, alarm if isinstance(alarm, Task) else None
+
+    def _import(self, sources: dict[Path, bytes], parts: tuple[str, ...]) -> dict[Path, ModuleType]:
+        modules = {}
+        with _importing, (importer := importer_for(self.root, sources)).loading():
+            for path in sources:
+                if path.parent.name in parts:
+                    with self._blaming(path):
+                        modules[path] = importer.load(path)
+            self._mistakes += [
+                f"{self._shown(path)}, line {line}: When this function runs, {name} will mean another module of "
+                "this process. Import it at the top of the file, or by a relative name."
+                for path, line, name in importer.late_imports()
+            ]
+        return modules
 
     def _sources(self, part: str, strict: bool) -> list[tuple[Path, bytes]]:
         found, paths = [], []
@@ -119,8 +126,8 @@ class Folder:
         for task in (cron.task, cron.options.get("on_failure")):
             if isinstance(task, Task):
                 self._take_task(task)
-        task, alarm = self.tasks_of(cron)
-        cron.plan(task, **({} if alarm is None else {"on_failure": alarm}))
+        task, alarm = self.tasks_of(cron)  # one that was given by its name has not been checked yet
+        Plan(task, arguments=cron.arguments, after=0, on_failure=alarm)
         self.crons[path.stem] = cron
 
     @contextmanager
@@ -138,10 +145,6 @@ class Folder:
     def _shown(self, path: str | Path) -> str:
         inside = Path(path).is_relative_to(self.root)
         return Path(path).relative_to(self.root).as_posix() if inside else str(path)
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
 
 
 def _refusal(message: str) -> Refused:
