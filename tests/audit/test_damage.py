@@ -27,7 +27,7 @@ def fill(location):
     for _ in range(2):
         book.trigger(book.add("elsewhere", every="1h", key="k"))
     offer = Offer({"elsewhere": 1}, None, 1, {}, 5)
-    book.operations.step(Holder("w"), 60_000, probe=lambda holder: "unknown", offer=offer)
+    book._engine.step(Holder("w"), 60_000, probe=lambda holder: "unknown", offer=offer)
     return book
 
 
@@ -95,7 +95,7 @@ DAMAGE = [
 
 
 def rules_broken(book):
-    return {breach.rule for breach in audit(book.operations, payloads=True)}
+    return {breach.rule for breach in audit(book._engine, payloads=True)}
 
 
 @pytest.mark.parametrize(("rule", "statement"), DAMAGE)
@@ -103,7 +103,7 @@ def test_damage_is_caught(tmp_path, monkeypatch, rule, statement):
     monkeypatch.setattr(audit_module, "PAGE", 2)
     with fill(tmp_path / "duebook.db") as book:
         assert rules_broken(book) == set()
-        book.operations.store.write(lambda transaction: transaction.query(statement))
+        book._engine.store.write(lambda transaction: transaction.query(statement))
         assert rule in rules_broken(book)
 
 
@@ -112,7 +112,7 @@ def test_damage_is_caught_on_postgres(postgres_url):
         assert rules_broken(book) == set()
         for rule in ("I6", "I4", "I2", "I11"):
             assert rule not in rules_broken(book)
-            book.operations.store.write(lambda transaction, rule=rule: transaction.query(dict(DAMAGE)[rule]))
+            book._engine.store.write(lambda transaction, rule=rule: transaction.query(dict(DAMAGE)[rule]))
             assert rule in rules_broken(book)
 
 
@@ -120,7 +120,7 @@ def test_a_damaged_page_is_caught(tmp_path):
     path = tmp_path / "duebook.db"
     with fill(path) as book:
         query = "SELECT (rootpage - 1) * page_size FROM sqlite_schema, pragma_page_size WHERE name = ?1"
-        ((offset,),) = book.operations.store.read(lambda t: t.query(query, "fires_by_schedule"))
+        ((offset,),) = book._engine.store.read(lambda t: t.query(query, "fires_by_schedule"))
     with path.open("r+b") as file:
         file.seek(offset)
         file.write(b"\xff" * 64)

@@ -7,14 +7,14 @@ from duebook.core.records import Holder
 from duebook.report.audit import log as audit_log
 from duebook.report.audit import whole as audit
 from duebook_fuzz.campaign import fuzz
-from duebook_fuzz.product import Product
+from duebook_fuzz.subject.product import Product
 
 
 def audited(seeds, steps, url=None):
     seen = Counter()
 
     class Audited(Product):
-        def inspect(self, state):
+        def inspect(self, move, reply, state):
             seen["steps"] += 1
             if seen["steps"] % 8 == 0:
                 assert audit.audit(self._observer.book) == []
@@ -41,21 +41,21 @@ def test_pruning_inside_one_commands_events_is_no_breach(tmp_path):
     """The skip of the timely overflow is logged before the fire for the older, missed occurrences."""
     clock = duebook.ManualClock()
     with duebook.open(tmp_path / "duebook.db", clock=clock) as book:
-        book.operations.configure(catch_up=2, keep_events=4, prune_batch=1)
+        book._engine.configure(catch_up=2, keep_events=4, prune_batch=1)
         book.add("report", every=1, overlap="allow")
         clock.advance("1m")
-        book.operations.step(Holder("w"), 60_000, probe=lambda holder: "unknown", sweep=1)
+        book._engine.step(Holder("w"), 60_000, probe=lambda holder: "unknown", sweep=1)
         assert [event["kind"] for event in book.events(1)] == ["made"] * 3
-        assert audit.audit(book.operations) == []
+        assert audit.audit(book._engine) == []
 
 
 def test_a_skip_for_times_around_an_overflow_is_no_breach(tmp_path):
     clock = duebook.ManualClock()
     with duebook.open(tmp_path / "duebook.db", clock=clock) as book:
-        book.operations.configure(catch_up=3)
+        book._engine.configure(catch_up=3)
         book.add("report", every=2, times=2, missed="all", overlap="allow")
         clock.advance("1h")
-        book.operations.step(Holder("w"), 60_000, probe=lambda holder: "unknown", sweep=1)
+        book._engine.step(Holder("w"), 60_000, probe=lambda holder: "unknown", sweep=1)
         reasons = [event.get("reason") for event in book.events(1) if event["kind"] == "skipped"]
         assert sorted(reasons) == ["overflow", "overflow", "times"]
-        assert audit.audit(book.operations) == []
+        assert audit.audit(book._engine) == []

@@ -25,9 +25,11 @@ def elsewhere(location, postgres_server, tmp_path):
 
 def live_a_little(book, clock):
     book.configure(keep_events=5000)
+    book.set_fact("boot", "7")
+    book.store.write(lambda t: t.query("INSERT INTO targets VALUES (1, 'json://localhost', '{}')"))
     book.use_zone_data("2026a")
     book.describe_session("chat", '{"argv": ["resume"]}', "laptop", False)
-    book.add([once(payload=f"\0é{n}", key=f"key{n}", owner="me") for n in range(30)])
+    book.add([once(payload=f"\0é{n}" * n**2, key=f"key{n}", owner="me") for n in range(30)])
     book.add(
         [Plan(Terms("cron", Action("job"), cron="* * * * *", zone="Asia/Tokyo")), every(7000, jitter_ms=500)]
     )

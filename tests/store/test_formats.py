@@ -8,7 +8,6 @@ import pytest
 
 import duebook
 from duebook.report.audit.whole import audit
-from duebook.store.base import FORMAT_VERSION
 
 FORMATS = Path(__file__).parent / "formats"
 
@@ -32,7 +31,7 @@ def as_far_as(found, recorded):
     return found
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=sorted(int(path.stem) for path in FORMATS.glob("*.json")))
 def version(request):
     return request.param
 
@@ -57,14 +56,14 @@ def test_it_opens_whole_and_its_work_goes_on(old_store, version):
 
     with duebook.open(old_store, clock=clock) as book:
         assert as_far_as(listing(book), recorded) == recorded
-        assert audit(book.operations, payloads=True) == []
+        assert audit(book._engine, payloads=True) == []
 
         assert book.add(greet, arguments={"name": "École"}, **MORNING).change == "unchanged"
         book.advance("1d")
         assert sorted(greeted) == ["later", "École"]
         with duebook.Inbox(book, "chat") as inbox, inbox.receive(timeout=5) as prompts:
             assert ["Stretch." in prompt.text for prompt in prompts] == [True]
-        assert audit(book.operations, payloads=True) == []
+        assert audit(book._engine, payloads=True) == []
 
 
 MORNING = {"cron": "0 9 * * *", "tz": "Asia/Shanghai", "key": "morning", "owner": "ann", "jitter": 30}

@@ -15,6 +15,7 @@ from support.stores import add, once, operations, step
 
 SIZE = 1500
 LARGE = ("schedules", "fires", "events", "output")
+OUTPUT = Columns("fire_id attempt position schedule_id data")
 LANE = "task/default/work"
 
 # Each with the indexes that it must use, beside primary keys.
@@ -22,19 +23,19 @@ WRITES = {
     "schedules": (lambda t: t.schedules([5, 900]), ""),
     "due": (lambda t: t.due_schedules(10), "schedules_by_wake"),
     "scope": (lambda t: t.scope("chat"), "schedules_by_session schedules_by_creator"),
-    "keyed": (lambda t: t.keyed([("owner7", "key7")]), "schedules_by_key"),
+    "keyed": (lambda t: t.keyed([("owner7", "key7")], True), "schedules_by_key"),
     "prefixed": (lambda t: t.prefixed("owner7", "key"), "schedules_by_key"),
     "fires": (lambda t: t.fires([5, 900], {}), ""),
-    "open fires": (lambda t: t.open_fires(t.schedules([900])[0]), "fires_by_schedule"),
+    "open fires": (lambda t: t.open_fires(t.schedules([900])[0], 0, 10), "fires_by_schedule"),
     "lanes": (lambda t: t.lanes(), "fires_by_lane"),
-    "ready": (lambda t: t.ready(LANE, 10), "fires_by_lane"),
+    "ready": (lambda t: next(t.ready(LANE, 10), None), "fires_by_lane"),
     "held by": (lambda t: t.held_by("nobody"), "fires_by_lane"),
     "fire of": (lambda t: t.fire_of(900, t.wall_ms), ""),
     "save": (lambda t: [t.update(table, Columns("id state"), [(5, "done")]) for table in LARGE[:2]], ""),
     "still current": (lambda t: t.still_current(t.schedules([5, 900]), 1), ""),
     "event range": (lambda t: t.event_range(), ""),
     "prune": (lambda t: t.prune(5), ""),
-    "trim output": (lambda t: output.keep_newest(t, 900, 100), "output_by_schedule"),
+    "trim output": (lambda t: t.query(output.KEEP_NEWEST, 900, 100), "output_by_schedule"),
 }
 READS = {
     "first wake": (lambda t: t.first_wake(), "schedules_by_wake"),
@@ -57,7 +58,7 @@ def fill(book):
         step(book, room=0)
     book.add([once(after_ms=0)] * SIZE)
     add(book, once(Action("prompt", "chat"), creator="chat"))
-    book.store.write(lambda t: [output.append(t, n, n, output.Chunk(1, 0, b"x")) for n in range(SIZE)])
+    book.store.write(lambda t: t.insert("output", OUTPUT, [(n, 1, 0, n, b"x") for n in range(SIZE)]))
 
 
 def analyse(url):

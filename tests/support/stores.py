@@ -49,7 +49,7 @@ def contents(store):
 
     def read(transaction):
         found = {table.name: [row for page in pages(transaction, table) for row in page] for table in TABLES}
-        header = transaction.query("SELECT limits, zone_data FROM store")
+        header = transaction.query("SELECT settings, zone_data FROM store")
         return found | {"header": header, "mark": transaction.mark_ms, "last_ids": transaction.last_ids()}
 
     return store.read(read)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, Protocol
 
+from duebook.core.payloads import brief_of
 from duebook.core.records import HELD, NEVER, Fire, Holder, Limits, Schedule, Session
 from duebook.errors import Refused
 
 PROVISIONAL = 2**62
 """New records count from here until they are saved, when a store can give out all their ids in one call."""
+
+PAGE = 2000
+"""A command that goes through more records than this saves them as it goes, so that its memory is bounded."""
 
 by_id = attrgetter("id")
 
@@ -25,7 +29,7 @@ class Rows(Protocol):
 
     In a write, a schedule or session is locked before it is returned, and a schedule's lock guards its fires.
     `known` holds the schedules that are in memory already: a fire is attached to one of those, and the schedules
-    of the other fires are added to it.
+    of the other fires are added to it. Only `schedules` loads long payloads.
     """
 
     wall_ms: int
@@ -38,12 +42,13 @@ class Rows(Protocol):
     def due_schedules(self, limit: int) -> list[Schedule]: ...
     def unarchived_schedules(self, after_id: int, limit: int) -> list[Schedule]: ...
     def scope(self, session: str) -> list[Schedule]: ...
-    def keyed(self, keys: Collection[tuple[str | None, str]]) -> list[Schedule]: ...
+    def keyed(self, keys: Collection[tuple[str | None, str]], lock: bool) -> list[Schedule]: ...
     def prefixed(self, owner: str | None, prefix: str) -> list[Schedule]: ...
-    def fires(self, ids: Collection[int], known: dict[int, Schedule]) -> list[Fire]: ...
-    def open_fires(self, schedule: Schedule) -> list[Fire]: ...
-    def lanes(self) -> list[tuple[str, int]]: ...
-    def ready(self, lane: str, limit: int) -> list[tuple[int, int]]: ...
+    def bare_fires(self, ids: Collection[int], known: dict[int, Schedule]) -> list[Fire]: ...
+    def open_fires(self, schedule: Schedule, first_id: int, limit: int) -> list[Fire]: ...
+    def unattempted_fires(self, schedule: Schedule, limit: int) -> list[Fire]: ...
+    def lane_heads(self) -> list[tuple[str, int, int]]: ...
+    def ready(self, lane: str, expected: int) -> Iterator[tuple[int, int]]: ...
     def shelve_orphan(self, fire: int) -> None: ...
     def held_by(self, holder: str) -> list[int]: ...
     def fire_of(self, schedule: int, occurrence: int) -> list[int]: ...
@@ -63,7 +68,7 @@ class Change:
         self.steady = rows.steady_ms
         self.limits = rows.limits
         self.holders = {holder.id: holder for holder in rows.holders}
-        self.since = wall  # W5
+        self.since = wall  # W5: lateness is judged from when the sweep under way began
         for holder in rows.holders:
             if (
                 holder.sweep_since is not None
@@ -84,20 +89,25 @@ class Change:
         self.fires: dict[int, Fire] = {}
         self.sessions: dict[str, Session] = {}
         self._scopes: dict[str, list[Schedule]] = {}
-        self.events: list[Logged] = []
-        self.new_schedules: list[Schedule] = []
-        self.new_fires: list[Fire] = []
         # A record that an event names is saved anyway; these also take those that changed without one.
         self.changed_schedules: dict[Schedule, None] = {}
-        self.changed_fires: dict[Fire, None] = {}
         self.redefined: dict[Schedule, None] = {}  # more than their progress changed
-        self.withdrawn: list[Fire] = []  # they lost their occurrence
         self.changed_sessions: dict[Session, None] = {}
         self.changed_holders: dict[Holder, None] = {}
         self.released: list[str] = []
-        # Stored rows that memory may have overtaken, which a query with a limit must look past.
-        self._stale_due = 0
-        self.stale_ready = 0
+        # Schedules that are in memory still match their old index entries, so a `LIMIT` query asks for this many more.
+        self._due_in_memory = 0
+        self._forget_saved()
+
+    def _forget_saved(self) -> None:
+        self.events: list[Logged] = []
+        self.noteworthy: list[int] = []  # the places in `events` of those that notifications tell of
+        self.new_schedules: list[Schedule] = []
+        self.new_fires: list[Fire] = []
+        self.new_payloads: dict[tuple[Schedule, str], str] = {}
+        self.changed_fires: dict[Fire, None] = {}
+        self.reworded: list[Schedule] = []  # they had a long payload, and have another now
+        self.withdrawn: list[Fire] = []  # they lost their occurrence
 
     def log(
         self,
@@ -117,13 +127,17 @@ class Change:
                 rare.update(first=first, occurrences=count)
         self.events.append((kind, schedule, fire, attempt, last, reason, json.dumps(rare) if rare else None))
 
+    def notify(self) -> None:
+        """Have notifications tell of the event that has just been logged."""
+        self.noteworthy.append(len(self.events) - 1)
+
     def merge(self, loaded: Iterable[Schedule]) -> list[Schedule]:
-        """The in-memory twin of each loaded schedule, which is the loaded one unless it was here first."""
+        """Take loaded schedules into memory. Where one is there already, that newer record is returned instead."""
         known, wall, merged = self.schedules, self.wall, []
         for schedule in loaded:
             twin = known.setdefault(schedule.id, schedule)
             if twin is schedule and schedule.wake is not None and schedule.wake <= wall:
-                self._stale_due += 1
+                self._due_in_memory += 1
             merged.append(twin)
         return merged
 
@@ -132,16 +146,12 @@ class Change:
         for fire in loaded:
             if known.setdefault(fire.id, fire) is fire and fire.lane is not None:
                 fire.schedule.fires.append(fire)
-                if fire.state == "waiting":
-                    self.stale_ready += 1
 
     def keep(self, schedules: Iterable[Schedule]) -> None:
         """Take over schedules and their fires from an earlier change, which the store has found to be current."""
         for schedule in self.merge(schedules):
             for fire in schedule.fires:
                 self.fires[fire.id] = fire
-                if fire.state == "waiting":
-                    self.stale_ready += 1
 
     def schedule(self, schedule_id: int) -> Schedule:
         if schedule_id not in self.schedules and not self.merge(self.rows.schedules([schedule_id])):
@@ -151,7 +161,7 @@ class Change:
     def load_fires(self, ids: Iterable[int]) -> None:
         if absent := [fire_id for fire_id in ids if fire_id not in self.fires]:
             known = dict(self.schedules)
-            fires = self.rows.fires(absent, known)
+            fires = self.rows.bare_fires(absent, known)
             self.merge([schedule for id, schedule in known.items() if id not in self.schedules])
             self.merge_fires(fires)
 
@@ -161,14 +171,55 @@ class Change:
             raise no_fire(fire_id)
         return self.fires[fire_id]
 
-    def open_fires(self, schedule: Schedule) -> list[Fire]:
-        """Its open fires in order, as a list of their own."""
+    def each_open(self, schedule: Schedule) -> Iterator[Fire]:
+        """The fires that it has open now, in order, loaded as they are asked for.
+
+        In a long line, those that were loaded only for this are saved and dropped once their turn is over.
+        """
+        in_memory = sorted(schedule.fires, key=by_id)
+        if len(in_memory) >= schedule.open + schedule.asides:
+            return iter(in_memory)
+        return self._each_stored(schedule, [fire for fire in in_memory if fire.id >= PROVISIONAL])
+
+    def _each_stored(self, schedule: Schedule, unsaved: list[Fire]) -> Iterator[Fire]:
+        first_id, limit, none_yet = schedule.open_from, min(4, PAGE), True
+        last = set(unsaved)  # a spill stores them, and they must not come twice
+        while True:
+            page = self.rows.open_fires(schedule, first_id, limit)
+            loaded = [fire for fire in page if fire.id not in self.fires]
+            self.merge_fires(loaded)
+            for fire in [self.fires[stored.id] for stored in page]:
+                if fire.lane is not None and fire not in last:
+                    if none_yet:
+                        schedule.open_from, none_yet = fire.id, False
+                    yield fire
+            if len(page) < limit:
+                break
+            if limit == PAGE:
+                self._spill(loaded)
+            first_id, limit = page[-1].id + 1, min(8 * limit, PAGE)
+        yield from (fire for fire in unsaved if fire.lane is not None)
+
+    def all_open(self, schedule: Schedule) -> list[Fire]:
+        """Its open fires in order, all in memory at once."""
+        if (count := schedule.open + schedule.asides) > len(schedule.fires):
+            self.merge_fires(self.rows.open_fires(schedule, schedule.open_from, PROVISIONAL))
+        return sorted(schedule.fires, key=by_id) if count else []
+
+    def newest_unattempted(self, schedule: Schedule) -> Fire | None:
+        """Its newest waiting fire of kind `occurrence` that has had no attempt."""
         if len(schedule.fires) < schedule.open + schedule.asides:
-            self.merge_fires(self.rows.open_fires(schedule))
-        fires = sorted(schedule.fires, key=by_id)
-        if fires and fires[0].id < PROVISIONAL:
-            schedule.open_from = fires[0].id
-        return fires
+            in_memory = sum(fire.schedule is schedule for fire in self.fires.values())
+            self.merge_fires(self.rows.unattempted_fires(schedule, in_memory + 1))
+        fresh = [fire for fire in schedule.fires if fire.kind == "occurrence" and not fire.attempt]
+        return max(fresh, key=by_id, default=None)
+
+    def store_payload(self, schedule: Schedule, payload: str) -> str:
+        """Returns its brief."""
+        brief = brief_of(payload)
+        if brief is not payload:
+            self.new_payloads[schedule, brief] = payload
+        return brief
 
     def held_by(self, holder: Holder) -> list[Fire]:
         self.load_fires(self.rows.held_by(holder.id))
@@ -177,14 +228,14 @@ class Change:
 
     def load_due(self, limit: int) -> None:
         """Bring into memory at least the first `limit` schedules that are due."""
-        self.merge(self.rows.due_schedules(limit + self._stale_due))
+        self.merge(self.rows.due_schedules(limit + self._due_in_memory))
 
     def has_fired(self, schedule: Schedule, occurrence: int) -> bool:
         self.load_fires(self.rows.fire_of(schedule.id, occurrence))
         return any(f.occurrence == occurrence and f.schedule is schedule for f in self.fires.values())
 
     def session(self, session_id: str) -> Session:
-        """S2."""
+        """S2: a session that has no record is given one."""
         session = self.sessions.get(session_id)
         if session is None:
             session = self.rows.session(session_id)
@@ -211,8 +262,33 @@ class Change:
 
     def flush(self) -> None:
         """Give the new records their ids and hand everything to the store. Memory is then empty."""
-        if not (self.events or self.changed_holders or self.changed_schedules or self.changed_sessions):
-            self._forget()
+        self._save()
+        self._forget()
+
+    def _spill(self, finished: list[Fire]) -> None:
+        """Save in the middle of a transition, and drop these fires. Every other record stays in use."""
+        self._save()
+        dropped = set(finished)
+        self.schedules.update({schedule.id: schedule for schedule in self.new_schedules})
+        self.changed_schedules.update(dict.fromkeys(self.new_schedules))
+        self._due_in_memory = len(self.schedules)
+        kept = {fire.id: fire for fire in self.fires.values() if fire not in dropped}
+        self.fires.clear()
+        self.fires.update(kept)
+        for schedule in {fire.schedule for fire in finished}:
+            schedule.fires[:] = [fire for fire in schedule.fires if fire not in dropped]
+        changed = [fire for fire in (*self.changed_fires, *self.new_fires) if fire not in dropped]
+        self._forget_saved()
+        self.changed_fires = dict.fromkeys(changed)
+
+    def _save(self) -> None:
+        if not (
+            self.events
+            or self.changed_holders
+            or self.changed_schedules
+            or self.changed_fires
+            or self.changed_sessions
+        ):
             return
         new_schedules, new_fires = self.new_schedules, self.new_fires
         schedule_ids, fire_ids, event_ids = self.rows.take_ids(
@@ -245,11 +321,10 @@ class Change:
         for added in new_schedules:
             del schedules[added]
         for made in new_fires:
-            del fires[made]
+            fires.pop(made, None)
         if event_rows:
             self.last_event = event_rows[-1][0]
         self.rows.save(self, event_rows)
-        self._forget()
 
 
 def no_schedule(schedule_id: object) -> Refused:

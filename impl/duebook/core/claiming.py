@@ -1,5 +1,6 @@
 """Which ready fires a holder starts (W6 to W9)."""
 
+import heapq
 from collections.abc import Iterator
 
 from duebook.core.change import Change
@@ -24,11 +25,11 @@ def claim(change: Change, holder: Holder, offer: Offer) -> list[Fire]:
     fires, own_lane, wall = change.fires, "@" + holder.id, change.wall
     started: list[Fire] = []
     tasks_closed = False
-    for _, fire_id, lane in chosen:
-        fire = fires.get(fire_id)
-        if fire is None:  # pruned by another process since it was listed
-            continue
-        way = fire.action.kind
+    for missing in [fire_id for _, fire_id, _ in chosen if fire_id not in fires]:
+        change.rows.shelve_orphan(missing)
+    for fire, lane in [(fires[fire_id], lane) for _, fire_id, lane in chosen if fire_id in fires]:
+        kind = fire.action.kind
+        way = kind if kind != "prompt" else "check" if fire.checking else "resume"
         if way == "task":
             if tasks_closed:
                 continue
@@ -36,8 +37,6 @@ def claim(change: Change, holder: Holder, offer: Offer) -> list[Fire]:
                 tasks_closed = True
                 if any(running.way == "task" for running in change.held_by(holder)):
                     continue
-        elif way == "prompt":
-            way = "check" if fire.checking else "resume"
         if fire.schedule.end is not None and not fire.aside:
             expire(change, fire.schedule)
         if fire.lane != lane or fire.ready > wall:
@@ -50,55 +49,70 @@ def claim(change: Change, holder: Holder, offer: Offer) -> list[Fire]:
         started.append(fire)
         if fire.losses and way == "task":
             holder.suspect = fire.id
-    if not started:  # fires whose schedules' rows were lost would head their lanes for ever
-        for _, fire_id, _ in chosen:
-            if fire_id not in fires:
-                change.rows.shelve_orphan(fire_id)
     return started
 
 
 def _choose(change: Change, holder: Holder, offer: Offer) -> list[Candidate]:
-    """W6."""
+    """W6: from each queue, its ready fires in order, for as long as they fit its room."""
     wall = change.wall
     if holder.session is None:
-        candidates = list(_stored_candidates(change, offer))
+        heads = [(ready, fire_id, lane) for lane, ready, fire_id in change.rows.lane_heads() if ready <= wall]
         in_memory = list(change.fires.values())
     else:
-        candidates = []
+        heads = []
         in_memory = fires_in_scope(change, holder.session)
         offer = offer._replace(tasks={})
-    candidates += [
-        (f.ready, f.id, f.lane or "") for f in in_memory if f.state == "waiting" and f.ready <= wall
-    ]
-    candidates.sort()
-    prices = {lane: offer.price(lane) for lane in {lane for _, _, lane in candidates}}
-    rooms = {price[0]: offer.room(price[0]) for price in prices.values() if price is not None}
+    known = [(f.ready, f.id, f.lane or "") for f in in_memory if f.state == "waiting" and f.ready <= wall]
+    costs: dict[str, int] = {}
+    queues: dict[str, tuple[list[Candidate], list[Candidate]]] = {}
+    lines_of = {}
+    for lane in {lane for _, _, lane in known}.union(lane for _, _, lane in heads):
+        if (price := offer.price(lane)) is not None and offer.room(price[0]) > 0:
+            costs[lane], lines_of[lane] = price[1], queues.setdefault(price[0], ([], []))
+    for which, candidates in enumerate((known, heads)):
+        for candidate in candidates:
+            if (lines := lines_of.get(candidate[2])) is not None:
+                lines[which].append(candidate)
     chosen = []
-    for candidate in candidates:
-        if (price := prices[candidate[2]]) is not None:
-            queue, cost = price
-            rooms[queue] -= cost  # once below zero it stays there, which closes the queue
-            if rooms[queue] >= 0:
+    for queue, (known, heads) in queues.items():
+        room = offer.room(queue)
+        known.sort()
+        stored = _stored(change, heads, costs, room)
+        for candidate in heapq.merge(known, stored) if known and heads else known or stored:
+            room -= costs[candidate[2]]
+            if room >= 0:
                 chosen.append(candidate)
-    return chosen
+            if room <= 0:
+                break
+    return sorted(chosen)
 
 
-def _stored_candidates(change: Change, offer: Offer) -> Iterator[Candidate]:
-    """From each lane that is served, as many as could fit and the one that would close its queue."""
-    for lane, earliest in change.rows.lanes():
-        price = offer.price(lane) if earliest <= change.wall else None
-        if price is not None and (room := offer.room(price[0])) > 0:
-            for ready, fire_id in change.rows.ready(lane, room // price[1] + 1 + change.stale_ready):
-                if fire_id not in change.fires:
-                    yield ready, fire_id, lane
+def _stored(change: Change, heads: list[Candidate], costs: dict[str, int], room: int) -> Iterator[Candidate]:
+    """The ready fires of some lanes that are not in memory, in order. A lane is read only once its turn comes."""
+    share = room // len(heads) if heads else 0
+    opened: dict[str, Iterator[tuple[int, int]]] = {}
+    heapq.heapify(heads)
+    while heads:
+        candidate = heapq.heappop(heads)
+        lane = candidate[2]
+        if lane not in opened:
+            opened[lane] = change.rows.ready(lane, share // costs[lane] + 1)
+        else:
+            yield candidate
+        for ready, fire_id in opened[lane]:
+            if fire_id not in change.fires:
+                if heads:
+                    heapq.heappush(heads, (ready, fire_id, lane))
+                    break
+                yield ready, fire_id, lane
 
 
 def fires_in_scope(change: Change, session: str) -> list[Fire]:
-    return [fire for schedule in change.scope(session) for fire in change.open_fires(schedule)]
+    return [fire for schedule in change.scope(session) for fire in change.all_open(schedule)]
 
 
 def deliverable(change: Change, session: str, boundary: str) -> list[Fire]:
-    """S5, whether or not their time has come."""
+    """S5: the prompts that the session's host may take at this boundary, whether or not their time has come."""
     return [
         fire
         for fire in fires_in_scope(change, session)
@@ -111,7 +125,7 @@ def deliverable(change: Change, session: str, boundary: str) -> list[Fire]:
 
 
 def hand_over(change: Change, holder: Holder, session: str, boundary: str) -> list[Fire]:
-    """W9."""
+    """W9: give a host the prompts that are ready for its session."""
     started = []
     for fire in sorted(deliverable(change, session, boundary), key=lambda fire: (fire.ready, fire.id)):
         if fire.ready <= change.wall:

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 
-from duebook.core.change import Change
+from duebook.core.change import PAGE, Change
 from duebook.core.occurrences import next_occurrence
 from duebook.core.records import Fire, Schedule
-from duebook.core.staging import restage
+from duebook.core.staging import restage, restage_all
 from duebook.core.transitions import close_fire, finish
-
-PAGE = 2000
 
 
 def is_correction(change: Change) -> bool:
@@ -16,7 +14,7 @@ def is_correction(change: Change) -> bool:
 
 
 def read_clock(change: Change) -> None:
-    """C3 and C4."""
+    """C3 and C4: note the wall reading. After a long step back, undo what was done for the false future."""
     rows, wall = change.rows, change.wall
     if not (is_correction(change) and rows.exclude_others()):
         rows.mark_ms = max(rows.mark_ms, wall)
@@ -30,13 +28,13 @@ def read_clock(change: Change) -> None:
         schedule.rewound = max(schedule.rewound, schedule.cursor)
         if not schedule.ended and schedule.terms.kind != "once":
             schedule.cursor = min(schedule.cursor, wall)
-        for fire in change.open_fires(schedule):
+        for fire in change.each_open(schedule):
             _rewind_fire(change, fire)
         schedule.next = next_occurrence(schedule)
         change.redefined[schedule] = None
         change.log("rewound", schedule)
         finish(change, schedule)
-        restage(change, schedule)
+        restage_all(change, schedule)
 
 
 def _rewind_fire(change: Change, fire: Fire) -> None:

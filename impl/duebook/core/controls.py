@@ -26,7 +26,7 @@ def advanced(change: Change, schedule_id: int) -> Schedule:
 
 
 def trigger(change: Change, schedule: Schedule) -> Fire:
-    """U7."""
+    """U7: make one extra fire now, without moving the schedule's own times."""
     if schedule.state == "paused":
         raise Refused(
             "schedule_paused", f"Schedule {schedule.id} is paused and makes no fires. Resume it first."
@@ -34,13 +34,13 @@ def trigger(change: Change, schedule: Schedule) -> Fire:
     start = schedule.terms.start
     if start is not None and change.wall < start:
         raise Refused("outside_window", f"Schedule {schedule.id} cannot fire before {format_instant(start)}.")
-    fire = make_fire(change, schedule, "triggered", schedule.terms.action, schedule.payload)
+    fire = make_fire(change, schedule, "triggered", schedule.terms.action, schedule.brief)
     restage(change, schedule)
     return fire
 
 
 def cancel(change: Change, fire: Fire) -> None:
-    """U9."""
+    """U9: end one waiting fire, and leave its schedule to go on."""
     if fire.state != "waiting":
         raise Refused(
             "fire_not_waiting", f"Fire {fire.id} is {fire.state}. Only a waiting fire can be cancelled."
@@ -49,8 +49,9 @@ def cancel(change: Change, fire: Fire) -> None:
 
 
 def report(change: Change, fire: Fire, text: str) -> None:
-    """U10."""
+    """U10: keep what a session says that it did about a prompt."""
     if fire.way not in ("handover", "resume"):
         raise Refused("not_delivered", f"Fire {fire.id} is not a prompt that has been delivered.")
     fire.report = text
     change.log("reported", fire.schedule, fire)
+    change.notify()

@@ -9,10 +9,10 @@ import attrs
 from duebook.core.change import Change, by_id
 from duebook.core.claiming import claim, deliverable, fires_in_scope, hand_over
 from duebook.core.clocks import is_correction
-from duebook.core.records import NEVER, Fire, Holder, Offer, Outcome, Schedule
+from duebook.core.records import NEVER, Fire, Holder, Offer, Outcome
 from duebook.core.sessions import usable_session
 from duebook.core.settling import COMMAND_WAYS, lose, settle_all
-from duebook.core.staging import restage, restage_session
+from duebook.core.staging import restage_session
 from duebook.core.transitions import advance
 from duebook.errors import Refused
 
@@ -28,6 +28,11 @@ class Stepped(NamedTuple):
     left_ready: int  # fires that it made and did not start
     released: list[str]
     busy: bool  # whether it changed anything but the lease
+
+
+class Settled(NamedTuple):
+    accepted: list[bool]
+    held: bool  # whether it was a holder
 
 
 def step(
@@ -65,7 +70,8 @@ def step(
     if me.session is not None and boundary is not None:
         started += hand_over(change, holder, me.session, boundary)
     left = sum(fire.attempt == 0 for fire in change.new_fires)
-    return Stepped(accepted, started, joined, more, left, change.released, bool(change.events))
+    busy = bool(change.events or change.last_event)
+    return Stepped(accepted, started, joined, more, left, change.released, busy)
 
 
 def prune(change: Change) -> None:
@@ -79,7 +85,7 @@ def prune(change: Change) -> None:
 
 
 def _sweep(change: Change, session: str | None, limit: int) -> bool:
-    """W3."""
+    """W3: advance the schedules that are due. Returns whether a worker has left some for its next step."""
     if session is None and not limit:
         return False
     if session is None:
@@ -88,34 +94,26 @@ def _sweep(change: Change, session: str | None, limit: int) -> bool:
     wall = change.wall
     due = sorted([s for s in listed if s.wake is not None and s.wake <= wall], key=attrgetter("wake", "id"))
     for schedule in due if session is not None else due[:limit]:
-        logged = len(change.events)
         advance(change, schedule)
-        if len(change.events) == logged:
-            _mend_wake(change, schedule)
+        change.changed_schedules[schedule] = None  # even if its wake was wrong, or it would be swept for ever
     return session is None and len(due) >= limit
-
-
-def _mend_wake(change: Change, schedule: Schedule) -> None:
-    """A row that claims to be due and is not has been damaged. Left alone, it would be swept for ever."""
-    restage(change, schedule)
-    change.changed_schedules[schedule] = None
 
 
 def settle(
     change: Change, holder_id: str, lease_ms: int, outcomes: Sequence[Outcome], leave: bool
-) -> tuple[list[bool], bool]:
-    """H1."""
+) -> Settled:
+    """H1: renew, settle and perhaps leave."""
     holder = change.holders.get(holder_id)
     if holder is not None:
         _grant(change, holder, lease_ms)
     accepted = settle_all(change, holder, outcomes)
     if holder is not None and leave:
         _release(change, holder, "left")
-    return accepted, holder is not None
+    return Settled(accepted, holder is not None)
 
 
 def adopt(change: Change, me: Holder, lease_ms: int, fire_id: int, attempt: int) -> Fire:
-    """H2."""
+    """H2: a runner takes over a command from the holder that started it, so that the command can outlive that."""
     if me.id in change.holders:
         raise _conflict(me)
     change.load_fires([fire_id])
@@ -148,7 +146,7 @@ def wait_ms(
     instants = [NEVER]
     if me.session is None:
         instants.append(NEVER if first_wake is None else first_wake)
-        lanes = change.rows.lanes() if offer is not None else []
+        lanes = [head[:2] for head in change.rows.lane_heads()] if offer is not None else []
     else:
         instants += [schedule.wake for schedule in change.scope(me.session) if schedule.wake is not None]
         lanes = [(fire.lane or "", fire.ready) for fire in fires_in_scope(change, me.session)]
@@ -162,7 +160,7 @@ def wait_ms(
 
 
 def _grant(change: Change, holder: Holder, lease_ms: int) -> None:
-    """L1."""
+    """L1: give the holder a new lease, from now."""
     holder.granted, holder.until = change.steady, change.steady + lease_ms
     change.changed_holders[holder] = None
 
@@ -176,7 +174,7 @@ def _join(change: Change, me: Holder, lease_ms: int) -> Holder:
 
 
 def _reason_to_release(change: Change, holder: Holder, probe: Probe) -> str | None:
-    """L3."""
+    """L3: why another holder should lose its record, if it should."""
     proof = probe(holder)
     if proof == "dead":
         return "dead"
@@ -185,7 +183,7 @@ def _reason_to_release(change: Change, holder: Holder, probe: Probe) -> str | No
 
 
 def _release(change: Change, holder: Holder, reason: str) -> None:
-    """L4."""
+    """L4: remove a holder, and free the fires that it was running."""
     del change.holders[holder.id]
     change.changed_holders.pop(holder, None)
     change.released.append(holder.id)
@@ -196,7 +194,7 @@ def _release(change: Change, holder: Holder, reason: str) -> None:
 
 
 def _count_host(change: Change, holder: Holder, difference: int) -> None:
-    """S1."""
+    """S1: a session is live while it has a host."""
     if holder.session is not None:
         session = change.session(holder.session)
         session.hosts += difference

@@ -34,7 +34,7 @@ def newest(schedule: Schedule, first: int, through: int, n: int) -> Sequence[int
 
 
 def span_of(schedule: Schedule, after: int, through: int, count_cap: int) -> Span | None:
-    """O4, in a time that does not grow with the length of the range."""
+    """O4: the first and last occurrence of a range and their count, in a time that does not grow with its length."""
     first = first_after(schedule, after)
     if first is None or first > through:
         return None
@@ -46,7 +46,7 @@ def span_of(schedule: Schedule, after: int, through: int, count_cap: int) -> Spa
 
 
 def exhausted(schedule: Schedule) -> bool:
-    """O3."""
+    """O3: whether it has made the last fire that its rule and policies allow."""
     terms = schedule.terms
     return bool(
         (terms.kind == "once" and schedule.cursor >= schedule.anchor)
@@ -56,7 +56,7 @@ def exhausted(schedule: Schedule) -> bool:
 
 
 def next_occurrence(schedule: Schedule) -> int | None:
-    """O3."""
+    """O3: the occurrence that it is waiting for."""
     if schedule.state != "active" or exhausted(schedule):
         return None
     return first_after(schedule, schedule.cursor)

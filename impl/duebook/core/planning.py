@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from duebook.core.change import Change, by_id
+from duebook.core.change import PAGE, Change, by_id
 from duebook.core.occurrences import exhausted, first_after, next_occurrence
+from duebook.core.payloads import brief_of, is_name
 from duebook.core.plan import UNREADABLE, Plan
 from duebook.core.records import Schedule
 from duebook.core.sessions import usable_session
@@ -15,13 +16,15 @@ from duebook.time.instants import MAX_INSTANT_MS, format_instant
 
 MIN_INTERVAL_MS = 1000
 MAX_JITTER_MS = 86_400_000
-PAGE = 2000
 
 Key = tuple[str | None, str]
 
 
 def add(change: Change, plans: Sequence[Plan], scope: Key | None) -> Iterator[list[tuple[Schedule, str]]]:
-    """U1 and U4. Yields the replies a page at a time, each after it is saved, so memory stays bounded."""
+    """U1 and U4: store the plans, after deleting the schedules in `scope` that none of them names.
+
+    Yields the replies a page at a time, each after it is saved, so memory stays bounded.
+    """
     change.news = True
     if scope is not None:
         wanted = {plan.key for plan in plans if plan.owner == scope[0]}
@@ -31,8 +34,7 @@ def add(change: Change, plans: Sequence[Plan], scope: Key | None) -> Iterator[li
     seen: set[Key] = set()
     for index in range(0, len(plans), PAGE):
         page = plans[index : index + PAGE]
-        keys = {(plan.owner, plan.key) for plan in page if plan.key is not None}
-        keyed = {(s.owner, s.key or ""): s for s in change.merge(change.rows.keyed(keys))} if keys else {}
+        keyed = _keyed(change, page)
         replies = [
             (_create(change, plan), "created")
             if plan.key is None
@@ -43,15 +45,36 @@ def add(change: Change, plans: Sequence[Plan], scope: Key | None) -> Iterator[li
         yield replies
 
 
+def _keyed(change: Change, plans: Sequence[Plan]) -> dict[Key, Schedule]:
+    """The schedules that have these plans' keys.
+
+    Only those that will change are locked. A repeated request may be part of an application's long transaction.
+    """
+    named = [((plan.owner, plan.key), plan) for plan in plans if plan.key is not None]
+    if not named:
+        return {}
+    found = {(s.owner, s.key or ""): s for s in change.rows.keyed(dict(named), lock=False)}
+    if changing := {key for key, plan in named if key in found and not _is_unchanged(found[key], plan)}:
+        found = {key: schedule for key, schedule in found.items() if key not in changing}
+        found |= {(s.owner, s.key or ""): s for s in change.merge(change.rows.keyed(changing, lock=True))}
+    return found
+
+
+def _is_unchanged(old: Schedule, plan: Plan) -> bool:
+    same = old.plan.same_but_for_payload(plan) and old.brief == brief_of(plan.payload)
+    return same and old.state != "cancelled"
+
+
 def _put(
     change: Change, plan: Plan, key: str, keyed: dict[Key, Schedule], seen: set[Key]
 ) -> tuple[Schedule, str]:
-    """U3."""
+    """U3: a plan with a key leaves alone, edits or replaces the schedule that has the key."""
     name = plan.owner, key
     repeated = name in seen
     seen.add(name)
     if (old := keyed.get(name)) is not None:
-        if old.plan.same_as(plan) and old.state != "cancelled":
+        if _is_unchanged(old, plan):
+            old.long_payload = plan.payload
             return old, "unchanged"
         if repeated:
             raise Refused("duplicate_key", f"The key {quoted(key)} is given to two different schedules.")
@@ -80,7 +103,7 @@ def _spent(old: Schedule, plan: Plan) -> bool:
 
 
 def _create(change: Change, plan: Plan) -> Schedule:
-    """U2."""
+    """U2: make a new schedule."""
     terms, wall = plan.terms, change.wall
     _validate(plan)
     if plan.creator is not None:
@@ -91,6 +114,8 @@ def _create(change: Change, plan: Plan) -> Schedule:
     end = _end(plan, wall)
     cursor = -1 if terms.kind == "once" else wall
     schedule = Schedule(terms, 0, plan.payload, anchor, end, wall, plan.key, plan.owner, plan.creator, cursor)
+    schedule.trace = plan.trace
+    _set_payload(change, schedule, plan.payload)
     schedule.next = first_after(schedule, cursor)
     if schedule.next is None:
         raise _empty_window(schedule, wall)
@@ -98,6 +123,10 @@ def _create(change: Change, plan: Plan) -> Schedule:
     change.events.append(("created", schedule, None, None, None, None, None))
     restage(change, schedule)
     return schedule
+
+
+def _set_payload(change: Change, schedule: Schedule, payload: str) -> None:
+    schedule.brief, schedule.long_payload = change.store_payload(schedule, payload), payload
 
 
 def edit(change: Change, schedule: Schedule, changes: dict[str, Any]) -> None:
@@ -125,9 +154,12 @@ def _revise(change: Change, schedule: Schedule, plan: Plan, rearm: bool, rewindo
         )
     if terms.kind != "once" and (rearm or was_exhausted):
         schedule.cursor = max(schedule.cursor, wall)
-    if (terms.action, plan.payload) != (old.terms.action, old.payload):
+    old_brief, schedule.terms = schedule.brief, terms
+    _set_payload(change, schedule, plan.payload)
+    if (terms.action, schedule.brief) != (old.terms.action, old_brief):
         schedule.digest = None
-    schedule.terms, schedule.payload = terms, plan.payload
+    if schedule.brief != old_brief and is_name(old_brief):
+        change.reworded.append(schedule)
     if rearm and first_after(schedule, schedule.cursor) is None:
         raise _empty_window(schedule, wall)
     schedule.next = next_occurrence(schedule)
@@ -138,7 +170,7 @@ def _revise(change: Change, schedule: Schedule, plan: Plan, rearm: bool, rewindo
 
 
 def _validate(plan: Plan) -> None:
-    """V1. An invalid cron is refused when its terms are made."""
+    """V1: refuse a plan that makes no sense. An invalid cron is refused when its terms are made."""
     terms = plan.terms
     if terms.kind == "every" and terms.every_ms < MIN_INTERVAL_MS:
         raise Refused("frequency_too_high", f"every is {terms.every_ms} ms. The shortest interval is 1s.")
@@ -170,7 +202,7 @@ def _require_room(change: Change, session_id: str) -> None:
 
 
 def _anchor(plan: Plan, wall: int, grid: int) -> int:
-    """V2. `grid` is where an interval counts from."""
+    """V2: the instant of a one-shot, or the one that an interval counts from, which is `grid`."""
     terms = plan.terms
     if terms.kind != "once":
         return grid if terms.kind == "every" else 0
@@ -178,7 +210,7 @@ def _anchor(plan: Plan, wall: int, grid: int) -> int:
 
 
 def _end(plan: Plan, wall: int) -> int | None:
-    """V2."""
+    """V2: when the window closes, if it does."""
     terms = plan.terms
     end = plan.end if terms.for_ms is None else max(terms.start or 0, wall) + terms.for_ms
     if end is not None and _in_range(end, "The window's end") <= wall:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import attrs
 
 from duebook.core.plan import Action, Plan, Terms
+from duebook.core.words import FireEnd, FireKind, FireState, HolderKind, ScheduleState, Verdict, Way
 
 NEVER = 2**53 - 1
 """The wake of a schedule that waits for no instant. One that has ended and has no open fire has None."""
@@ -32,7 +34,7 @@ class Limits(NamedTuple):
 class Schedule:
     terms: Terms
     id: int
-    payload: str
+    brief: str
     anchor: int
     end: int | None
     created: int
@@ -40,10 +42,10 @@ class Schedule:
     owner: str | None
     creator: str | None
     cursor: int
-    state: str = "active"
+    state: ScheduleState = "active"
     made: int = 0
     streak: int = 0
-    outcome: str | None = None
+    outcome: FireEnd | None = None
     # The rest of this block is derived, and stored so that the hot queries need no join or search.
     next: int | None = None
     wake: int | None = NEVER
@@ -54,7 +56,14 @@ class Schedule:
     digest: str | None = None
     satisfied: int = 0
     rewound: int = -1  # the highest cursor that a correction took back; later occurrences cannot repeat
+    trace: str | None = None
+    long_payload: str | None = attrs.field(default=None, repr=False)
     fires: list[Fire] = attrs.field(factory=list, repr=False)  # the open fires that are in memory
+
+    @property
+    def payload(self) -> str:
+        """A long one is loaded for every record that leaves the engine, but not for the rules (`payloads.py`)."""
+        return self.long_payload or self.brief
 
     @property
     def ended(self) -> bool:
@@ -66,7 +75,7 @@ class Schedule:
 
     @property
     def offset_ms(self) -> int:
-        """O2."""
+        """O2: how long after each occurrence its fire is due. It is fixed by the id, and at most the jitter."""
         return self.id % 2**20 * 2654435761 % 2**32 % (self.terms.jitter_ms + 1)
 
     @property
@@ -86,19 +95,19 @@ class Fire:
     schedule: Schedule = attrs.field(repr=False)
     action: Action
     id: int
-    payload: str
-    kind: str
+    brief: str
+    kind: FireKind
     occurrence: int | None
     count: int
     due: int
     ready: int
     checking: int = 0
     cause: int | None = None
-    state: str = "waiting"
+    state: FireState = "waiting"
     lane: str | None = HELD
     attempt: int = 0
     holder: str | None = None
-    way: str | None = None
+    way: Way | None = None
     started: int | None = None
     failures: int = 0
     losses: int = 0
@@ -107,9 +116,15 @@ class Fire:
     error: str | None = None
     exit_code: int | None = None
     report: str | None = None
+    long_payload: str | None = attrs.field(default=None, repr=False)
+
+    @property
+    def payload(self) -> str:
+        return self.long_payload or self.brief
 
     @property
     def aside(self) -> bool:
+        """Whether it tells about its schedule, rather than doing the schedule's work as an *ordinary* fire does."""
         return self.kind == "notice" or self.kind == "alarm"
 
 
@@ -118,7 +133,7 @@ class Holder:
     """`machine`, `port` (of its doorbell) and `about` (JSON, for people) are read by no rule."""
 
     id: str
-    kind: str = "worker"
+    kind: HolderKind = "worker"
     session: str | None = None
     machine: str = ""
     port: int = 0
@@ -142,6 +157,7 @@ class Session:
     child: int = 0
     stopped: int = 0
     hosts: int = 0  # its holders; kept here so that one row lock guards whether it is live
+    resuming: int = 0  # its fires that are running by way of `resume`
 
 
 class Event(NamedTuple):
@@ -161,11 +177,11 @@ class Event(NamedTuple):
 
 @attrs.define(eq=False, weakref_slot=False)
 class Outcome:
-    """How an attempt went: `ok`, `failed`, `returned` or `checked`."""
+    """How an attempt went."""
 
     fire: int
     attempt: int
-    outcome: str
+    outcome: Verdict
     result: str | None = None
     error: str | None = None
     exit_code: int | None = None
@@ -176,10 +192,10 @@ class Outcome:
 class Offer(NamedTuple):
     """W6: what a holder can take now."""
 
-    tasks: dict[str, int]
+    tasks: Mapping[str, int]  # each task's cost, by its address
     machine: str | None
     command_cost: int
-    rooms: dict[str, int]
+    rooms: Mapping[str, int]
     other_room: int
 
     def price(self, lane: str) -> tuple[str, int] | None:

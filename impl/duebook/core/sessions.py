@@ -3,7 +3,7 @@
 from duebook.core.change import Change
 from duebook.core.records import Session
 from duebook.core.staging import restage_session
-from duebook.core.transitions import delete, end_fire
+from duebook.core.transitions import delete, end_waiting
 from duebook.errors import Refused, quoted
 
 
@@ -19,7 +19,7 @@ def usable_session(change: Change, session_id: str) -> Session:
 
 
 def describe(change: Change, session_id: str, resume: str | None, machine: str, child: bool) -> Session:
-    """U11."""
+    """U11: record how a session is resumed, and whether it is another's child."""
     session = _unstopped(change, session_id)
     is_new = session in change.changed_sessions
     if is_new or (session.resume, session.machine, bool(session.child)) != (resume, machine, child):
@@ -31,7 +31,7 @@ def describe(change: Change, session_id: str, resume: str | None, machine: str, 
 
 
 def stop(change: Change, session_id: str) -> None:
-    """U12."""
+    """U12: end a session for good, and with it every prompt for it."""
     session = change.session(session_id)
     if session.stopped:
         return
@@ -42,9 +42,7 @@ def stop(change: Change, session_id: str) -> None:
     for schedule in change.scope(session_id):
         if schedule.session == session_id:
             delete(change, schedule)
-        for fire in change.open_fires(schedule):
-            if fire.state == "waiting" and fire.action.session == session_id:
-                end_fire(change, fire, "cancelled", "stopped")
+        end_waiting(change, schedule, "cancelled", "stopped", lambda fire: fire.action.session == session_id)
 
 
 def _unstopped(change: Change, session_id: str) -> Session:

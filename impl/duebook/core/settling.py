@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from duebook.core.change import Change
 from duebook.core.records import Fire, Holder, Outcome
-from duebook.core.transitions import end_fire, expire, wait_again
+from duebook.core.transitions import end_fire, end_waiting, expire, wait_again
 
 COMMAND_WAYS = ("job", "check", "resume")
 ERROR_IN_EVENT = 200
 
 
 def settle_all(change: Change, holder: Holder | None, outcomes: Sequence[Outcome]) -> list[bool]:
-    """T1. A holder that has no record has no running fire."""
+    """T1: apply each outcome that is of a current attempt of this holder, and say which were."""
     if holder is None or not outcomes:
         return [False] * len(outcomes)
     change.load_fires([outcome.fire for outcome in outcomes])
@@ -49,7 +49,7 @@ def _settle(change: Change, fire: Fire, outcome: Outcome) -> None:
 
 
 def _fail(change: Change, fire: Fire) -> None:
-    """T3."""
+    """T3: a failed attempt is tried again after a wait that doubles, until the retries are spent."""
     fire.failures += 1
     spent = fire.failures > fire.action.retries or (not fire.aside and fire.schedule.ended)
     if spent and fire.way in ("task", "job", "check"):
@@ -63,7 +63,7 @@ def _fail(change: Change, fire: Fire) -> None:
 
 
 def _check(change: Change, fire: Fire, outcome: Outcome) -> None:
-    """T5."""
+    """T5: a check has run. Either its prompt goes on to the session, or the fire ends quietly."""
     schedule, action = fire.schedule, fire.action
     last = action.until_success and outcome.passed
     changed = schedule.digest is not None and schedule.digest != outcome.digest
@@ -73,9 +73,7 @@ def _check(change: Change, fire: Fire, outcome: Outcome) -> None:
     if last and not schedule.ended:
         schedule.satisfied = 1
         schedule.next = None
-        for other in change.open_fires(schedule):
-            if other.state == "waiting" and other.checking and not other.aside:
-                end_fire(change, other, "cancelled", "satisfied")
+        end_waiting(change, schedule, "cancelled", "satisfied", lambda f: f.checking and not f.aside)
     if not wakes:
         end_fire(change, fire, "completed", "quiet")
         return
@@ -86,7 +84,7 @@ def _check(change: Change, fire: Fire, outcome: Outcome) -> None:
 
 
 def lose(change: Change, fire: Fire, holder: Holder, reason: str) -> None:
-    """L5."""
+    """L5: the holder of a running fire is gone, so the fire waits for another, unless that keeps happening."""
     expire(change, fire.schedule)
     blameless = fire.way == "task" and reason == "left"
     if not blameless and (holder.kind == "runner" or fire.way not in COMMAND_WAYS):

@@ -1,6 +1,8 @@
 """The derived columns that tell a store's indexes what is next: a fire's lane and a schedule's wake.
 
-A transition that may change either calls `restage` when it is done with the schedule.
+A *lane* groups the waiting fires that the same holders can take, so that a worker reads none that it cannot. A
+schedule's *wake* is when time alone will next bring it something to do. A transition calls `place` for a fire that
+has begun to wait, and `restage` when it is done with the schedule.
 """
 
 from duebook.core.change import Change
@@ -9,41 +11,68 @@ from duebook.core.records import HELD, INBOX, NEVER, Fire, Schedule
 
 
 def restage(change: Change, schedule: Schedule) -> None:
-    """F2, F3 and A7."""
-    terms, state = schedule.terms, schedule.state
-    wake = NEVER
-    if schedule.open or schedule.asides:
-        in_line = terms.overlap == "coalesce" and (schedule.open > 1 or not schedule.fires)
-        if in_line or schedule.asides or terms.action.session is not None:
-            wake = _place_all(change, schedule)
-        else:
-            # No fire here waits for another, so the ones that are not in memory keep their lanes.
-            for fire in schedule.fires:
-                if fire.state == "waiting":
-                    _place(change, fire, HELD if state == "paused" else fire.action.lane)
-    elif state != "active" and state != "paused":
-        schedule.wake = None
+    """A7: work out the schedule's wake."""
+    state = schedule.state
+    if state != "active" and state != "paused":
+        schedule.wake = NEVER if schedule.open or schedule.asides else None
         return
-    if state == "active" or state == "paused":
-        if schedule.next is not None:
-            wake = min(wake, schedule.next + schedule.offset_ms if terms.jitter_ms else schedule.next)
-        if schedule.end is not None:
-            wake = min(wake, schedule.end)
+    terms, wake = schedule.terms, NEVER
+    if schedule.open and terms.missed == "skip" and terms.action.session is not None:
+        wake = min(stale_at(change, fire) for fire in change.each_open(schedule))
+    if schedule.next is not None:
+        wake = min(wake, schedule.next + schedule.offset_ms if terms.jitter_ms else schedule.next)
+    if schedule.end is not None:
+        wake = min(wake, schedule.end)
     schedule.wake = wake
+
+
+def place(change: Change, fire: Fire, behind: bool) -> None:
+    """F2 and F3: put a waiting fire in its lane. `behind` says that its schedule has an older open ordinary fire."""
+    schedule, action = fire.schedule, fire.action
+    if (schedule.state == "paused" or (behind and schedule.terms.overlap == "coalesce")) and not fire.aside:
+        lane = HELD
+    elif action.session is None or fire.checking:
+        lane = action.lane
+    else:
+        session = change.session(action.session)
+        if session.hosts or session.resuming or not _reachable(change, fire):
+            lane = INBOX
+        else:
+            lane = lane_for("job", action.queue, session.machine)  # S4
+    if fire.lane != lane:
+        fire.lane = lane
+        change.changed_fires[fire] = None
+
+
+def first_in_line(change: Change, schedule: Schedule) -> Fire | None:
+    """Its oldest open ordinary fire, which is the only one that may start under `coalesce`."""
+    return next((fire for fire in change.each_open(schedule) if not fire.aside), None)
+
+
+def move_up(change: Change, schedule: Schedule) -> None:
+    """F2: after an ordinary fire has ended, free the one that waited behind it."""
+    if schedule.open and schedule.terms.overlap == "coalesce":
+        first = first_in_line(change, schedule)
+        if first is not None and first.state == "waiting":
+            place(change, first, behind=False)
 
 
 def restage_all(change: Change, schedule: Schedule) -> None:
     """For a change of state or policy, which may free or hold any of its fires."""
-    change.open_fires(schedule)
+    behind = False
+    for fire in change.each_open(schedule):
+        if fire.state == "waiting":
+            place(change, fire, behind)
+        behind = behind or not fire.aside
     restage(change, schedule)
 
 
 def restage_session(change: Change, session_id: str) -> None:
     """For a change in whether a session is live or can be resumed."""
     for schedule in change.scope(session_id):
-        if schedule.open or schedule.asides:
+        if schedule.asides or (schedule.open and schedule.session == session_id):
             wake = schedule.wake
-            restage(change, schedule)
+            restage_all(change, schedule)
             if schedule.wake != wake:
                 change.changed_schedules[schedule] = None
                 change.news = True
@@ -62,44 +91,7 @@ def stale_at(change: Change, fire: Fire) -> int:
     return NEVER
 
 
-def _place_all(change: Change, schedule: Schedule) -> int:
-    """Set the lane of each waiting fire, and return when the first turns stale."""
-    held = schedule.state == "paused"
-    stale = NEVER
-    for fire in change.open_fires(schedule):
-        if fire.state == "waiting":
-            _place(change, fire, HELD if held and not fire.aside else _free_lane(change, fire))
-            stale = min(stale, stale_at(change, fire))
-        if not fire.aside and schedule.terms.overlap == "coalesce":
-            held = True
-    return stale
-
-
-def _place(change: Change, fire: Fire, lane: str) -> None:
-    if fire.lane != lane:
-        fire.lane = lane
-        change.changed_fires[fire] = None
-
-
-def _free_lane(change: Change, fire: Fire) -> str:
-    action = fire.action
-    if action.session is None or fire.checking:
-        return action.lane
-    session = change.session(action.session)
-    if session.hosts or not _reachable(change, fire) or _being_resumed(change, session.id):
-        return INBOX
-    return lane_for("job", action.queue, session.machine)  # S4
-
-
 def _reachable(change: Change, fire: Fire) -> bool:
-    """S3."""
+    """S3: whether the fire's session is open in a host, or can still be resumed for it."""
     session = change.session(fire.action.target)
     return session.hosts > 0 or (session.resume is not None and fire.failures <= fire.action.retries)
-
-
-def _being_resumed(change: Change, session_id: str) -> bool:
-    return any(
-        fire.state == "running" and fire.way == "resume" and fire.action.target == session_id
-        for schedule in change.scope(session_id)
-        for fire in change.open_fires(schedule)
-    )

@@ -1,23 +1,27 @@
 """The commands of the specification, one transaction each. Workers, front doors and the fuzzer all call these."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from types import EllipsisType
 from typing import Any, NamedTuple, TypeVar
 
 from duebook.core import clocks, controls, holders, planning, sessions, transitions
 from duebook.core.change import Change, no_fire, no_schedule
-from duebook.core.holders import Probe, Stepped
+from duebook.core.holders import Probe, Settled, Stepped
 from duebook.core.plan import Plan
 from duebook.core.records import Fire, Holder, Limits, Offer, Outcome, Schedule, Session
+from duebook.engine.detours import Detours
 from duebook.engine.reading import Reading, checked_id
-from duebook.store import output
+from duebook.errors import StoreUnavailable
+from duebook.store import facts, output
 from duebook.store.base import Store
 from duebook.store.transaction import Transaction
 
 T = TypeVar("T")
+Reply = TypeVar("Reply", Stepped, Settled)
 
-OUTPUT_FIRES = 100
-"""Each schedule keeps the output of this many fires."""
+
+OUTPUT_FIRES = output.KEPT_FIRES
 
 
 class _Kept(NamedTuple):
@@ -32,6 +36,7 @@ class Operations(Reading):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self._kept: list[_Kept] = []
+        self._detours = Detours()
 
     def close(self) -> None:
         self.store.close()
@@ -88,7 +93,9 @@ class Operations(Reading):
         return self._control(schedule_id, transitions.resume)[0]
 
     def trigger(self, schedule_id: int) -> Fire:
-        return self._control(schedule_id, controls.trigger)[1]
+        schedule, fire = self._control(schedule_id, controls.trigger)
+        fire.long_payload = schedule.long_payload
+        return fire
 
     def _control(self, schedule_id: int, control: Callable[[Change, Schedule], T]) -> tuple[Schedule, T]:
         def command(change: Change) -> tuple[Schedule, T]:
@@ -137,21 +144,68 @@ class Operations(Reading):
         """
         last_event = 0
 
-        def work(transaction: Transaction) -> tuple[Stepped, Change]:
+        def command(transaction: Transaction, change: Change, sent: Sequence[Outcome]) -> Stepped:
             nonlocal last_event
-            change = Change(transaction)
-            clocks.read_clock(change)
-            self._reuse(transaction, change, me.id, outcomes)
-            stepped = holders.step(change, me, lease_ms, outcomes, probe, sweep, offer, boundary)
+            stepped = holders.step(change, me, lease_ms, sent, probe, sweep, offer, boundary)
             change.flush()
             holders.prune(change)
+            transaction.load_payloads(stepped.started)
             last_event = change.last_event
-            return stepped, change
+            return stepped
 
-        stepped = self._commit(work, me.id)
+        stepped, accepted = self._as_holder(me.id, outcomes, command, lambda _: me.session is None)
         if stepped.started and me.session is None:
             self._kept = [_Kept(me.id, stepped.started, last_event)]
-        return stepped
+        return stepped._replace(accepted=accepted)
+
+    def _as_holder(
+        self,
+        holder: str,
+        outcomes: Sequence[Outcome],
+        command: Callable[[Transaction, Change, Sequence[Outcome]], Reply],
+        serves_many: Callable[[Holder | None], bool],
+        beside: bool = False,
+    ) -> tuple[Reply, list[bool]]:
+        """Run a command that settles outcomes, and say which were accepted.
+
+        A holder that serves many schedules never waits long for one. An outcome that it has to put off counts as
+        accepted, since nothing more is needed of the caller.
+        """
+        detours = self._detours
+        earlier: list[Outcome] = detours.take(holder)
+        sent = [*outcomes, *earlier] if earlier else outcomes
+        passed_over: Collection[int] = ()
+        may_pass = False
+
+        def work(transaction: Transaction) -> tuple[Reply, Change]:
+            nonlocal passed_over, may_pass
+            change = Change(transaction)
+            clocks.read_clock(change)
+            if serves_many(change.holders.get(holder)):
+                may_pass = not detours.are_needed()
+                transaction.be_impatient(pass_over=not may_pass)
+            self._reuse(transaction, change, holder, sent)
+            reply = command(transaction, change, sent)
+            passed_over = transaction.passed_over
+            return reply, change
+
+        try:
+            try:
+                reply = self._commit(work, holder, beside)
+            except StoreUnavailable as problem:
+                if problem.code != "store_busy" or not may_pass:
+                    raise
+                detours.begin()
+                reply = self._commit(work, holder, beside)
+        except BaseException:
+            detours.put_off(holder, earlier)
+            raise
+        if not passed_over:
+            return reply, reply.accepted[: len(outcomes)]
+        detours.put_off(holder, [outcome for outcome in sent if outcome.fire in passed_over])
+        return reply, [
+            ok or each.fire in passed_over for each, ok in zip(outcomes, reply.accepted, strict=False)
+        ]
 
     def _reuse(
         self, transaction: Transaction, change: Change, holder: str, outcomes: Sequence[Outcome]
@@ -172,55 +226,68 @@ class Operations(Reading):
         *,
         leave: bool = False,
         beside: bool = False,
-    ) -> tuple[list[bool], bool]:
+    ) -> Settled:
         """Renew, settle, and perhaps leave. Returns which outcomes were accepted, and whether it was a holder.
 
         With `beside`, it need not wait for a step of the same holder.
         """
 
-        def work(transaction: Transaction) -> tuple[tuple[list[bool], bool], Change]:
-            change = Change(transaction)
-            clocks.read_clock(change)
-            self._reuse(transaction, change, holder_id, outcomes)
-            reply = holders.settle(change, holder_id, lease_ms, outcomes, leave)
+        def command(transaction: Transaction, change: Change, sent: Sequence[Outcome]) -> Settled:
+            reply = holders.settle(change, holder_id, lease_ms, sent, leave)
             change.flush()
-            return reply, change
+            return reply
 
-        return self._commit(work, holder_id, beside)
+        def serves_many(holder: Holder | None) -> bool:
+            return holder is not None and holder.kind == "worker" and not leave
+
+        settled, accepted = self._as_holder(holder_id, outcomes, command, serves_many, beside)
+        return settled._replace(accepted=accepted)
 
     def adopt(self, me: Holder, lease_ms: int, fire_id: int, attempt: int) -> Fire:
-        return self._command(lambda change: holders.adopt(change, me, lease_ms, fire_id, attempt), me.id)
+        def work(transaction: Transaction) -> tuple[Fire, Change]:
+            change = Change(transaction)
+            clocks.read_clock(change)
+            fire = holders.adopt(change, me, lease_ms, fire_id, attempt)
+            change.flush()
+            transaction.load_payloads([fire])
+            return fire, change
+
+        return self._commit(work, me.id)
 
     def peek(
         self, me: Holder, *, probe: Probe, offer: Offer | None = None, boundary: str | None = None
     ) -> int:
         """The milliseconds until a step would have something to do, as the store stands. Read-only."""
-        return self.store.read(
+        wait_ms = self.store.read(
             lambda t: holders.wait_ms(Change(t), me, probe, offer, boundary, t.first_wake())
         )
+        return min(wait_ms, self._detours.wait_ms(me.id))
+
+    def held_by(self, holder_id: str) -> list[Fire]:
+        """For a holder that has lost the reply to a step."""
+        over = self._detours.attempts_of(holder_id)
+        return [fire for fire in super().held_by(holder_id) if (fire.id, fire.attempt) not in over]
 
     # Beside the specification
 
     def append_output(
         self, fire_id: int, attempt: int, position: int, data: bytes, drop: tuple[int, int] | None = None
     ) -> bool:
-        """Keep a chunk, and drop those that start in the half-open range `drop`. Safe to repeat.
+        return self.append_outputs([(fire_id, attempt, position, data, drop)])[0]
 
-        False if the attempt is no longer the current one, whose output is then not kept.
+    def append_outputs(self, pieces: Sequence[output.Piece]) -> list[bool]:
+        """Keep chunks of output, in one commit. Safe to repeat.
+
+        Says of each whether it was kept, which it is not if its attempt is no longer the current one.
         """
+        return self.store.write(lambda transaction: output.append(transaction, pieces))
 
-        def work(transaction: Transaction) -> bool:
-            found = transaction.fires([fire_id], {})
-            if not found or (found[0].state, found[0].attempt) != ("running", attempt):
-                return False
-            output.append(transaction, found[0].schedule.id, fire_id, output.Chunk(attempt, position, data))
-            if drop is not None:
-                output.drop(transaction, fire_id, attempt, *drop)
-            if position == 0:
-                output.keep_newest(transaction, found[0].schedule.id, OUTPUT_FIRES)
-            return True
+    def set_fact(self, name: str, value: str | None, *, expect: str | EllipsisType | None = ...) -> bool:
+        """Keep a small text under a name, or with None forget it.
 
-        return self.store.write(work)
+        With `expect`, only if that is its present value; the result says whether it was.
+        """
+        return self.store.write(lambda transaction: facts.put(transaction, name, value, expect))
 
     def configure(self, **limits: int) -> Limits:
         """Change limits for every process that uses the store."""
@@ -230,7 +297,7 @@ class Operations(Reading):
             given = {
                 name: value for name, value in new._asdict().items() if value != Limits._field_defaults[name]
             }
-            transaction.query("UPDATE store SET limits = ?1", json.dumps(given))
+            transaction.query("UPDATE store SET settings = ?1", json.dumps(given))
             return new
 
         return self.store.write(work)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from duebook.core.change import by_id, no_fire, no_schedule
 from duebook.core.records import Event, Fire, Holder, Limits, Schedule, Session
-from duebook.store import lookups, output
+from duebook.store import facts, lookups, output
 from duebook.store.base import Store
 from duebook.store.transaction import Transaction
 
@@ -81,6 +81,13 @@ class Reading:
 
     def sessions(self) -> list[Session]:
         return self.store.read(lookups.sessions)
+
+    def fact(self, name: str) -> str | None:
+        return self.store.read(lambda transaction: facts.get(transaction, name))
+
+    def facts(self, prefix: str) -> dict[str, str]:
+        """Those whose names start with the prefix, in order."""
+        return self.store.read(lambda transaction: facts.starting_with(transaction, prefix))
 
     def holders(self) -> list[Holder]:
         """Those whose leases hold. One of them may still be provably dead; see `duebook.engine.presence`."""

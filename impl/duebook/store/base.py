@@ -11,7 +11,7 @@ from duebook.time.clock import Clock
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Store(Protocol):

@@ -23,27 +23,37 @@ class Table(NamedTuple):
     large: str  # the columns whose size has no small bound
 
 
+PAYLOADS = Table("payloads", rows.PAYLOAD, "schedule_id, name", "body")
 TABLES = (
     Table("schedules", Columns(" ".join([*rows.SCHEDULE.names, "session"])), "id", "terms payload"),
     Table("fires", rows.FIRE, "id", "payload result error report"),
+    PAYLOADS,
     Table("sessions", rows.SESSION, "id", "resume"),
     # Leases are copied as they are. Each store has its own steady clock, by which the other's have lapsed (L2).
     Table("holders", rows.HOLDER, "id", "about"),
     Table(
         "output", Columns("fire_id attempt position schedule_id data"), "fire_id, attempt, position", "data"
     ),
+    Table("facts", Columns("name value"), "name", "value"),
+    Table("targets", Columns("id url progress"), "id", "progress"),
+    Table("outbox", rows.OUTBOX, "id", "reason"),
     Table("events", rows.EVENT, "id", "rare"),
 )
 
 
-def copy_store(source: Store, target: Store, progress: Progress = lambda done, total: None) -> dict[str, int]:
-    """Returns the number of rows in each table. The source is only read; after a failure the target is empty."""
+def copy_store(
+    source: Store, target: Store, progress: Progress = lambda done, total: None, floor: int = 0
+) -> dict[str, int]:
+    """Returns the number of rows in each table. The source is only read; after a failure the target is empty.
+
+    The target gives out only schedule and fire ids above `floor`.
+    """
     if source.shown == target.shown:
         raise Refused("invalid_store", f"{source.shown} cannot be copied onto itself. Give another target.")
-    return source.read(lambda old: target.write(lambda new: _copy(old, new, target.shown, progress)))
+    return source.read(lambda old: target.write(lambda new: _copy(old, new, target.shown, progress, floor)))
 
 
-def _copy(old: Transaction, new: Transaction, shown: str, progress: Progress) -> dict[str, int]:
+def _copy(old: Transaction, new: Transaction, shown: str, progress: Progress, floor: int) -> dict[str, int]:
     _require_empty(new, shown)  # before a store that is in use is kept waiting, as well as after
     new.exclude_others()
     counts = {table.name: old.query(f"SELECT count(*) FROM {table.name}")[0][0] for table in TABLES}
@@ -54,10 +64,11 @@ def _copy(old: Transaction, new: Transaction, shown: str, progress: Progress) ->
             new.insert(table.name, table.columns, page)
             done += len(page)
             progress(done, total)
-    header = old.query("SELECT limits, zone_data FROM store")[0]
-    new.query("UPDATE store SET limits = ?1, zone_data = ?2", *header)
+    header = old.query("SELECT settings, zone_data FROM store")[0]
+    new.query("UPDATE store SET settings = ?1, zone_data = ?2", *header)
     new.mark_ms = old.mark_ms
-    new.skip_ids(*old.last_ids())
+    schedule, fire, event = old.last_ids()
+    new.skip_ids(max(schedule, floor), max(fire, floor), event)
     return counts
 
 

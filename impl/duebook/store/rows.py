@@ -10,8 +10,14 @@ from duebook.core.records import Event, Fire, Limits, Schedule
 
 Row = tuple[Any, ...]
 
-# Columns are named as fields are, but for the words that SQL reserves.
-_FIELD = {"terms": "terms.text", "action": "action.text", "schedule_id": "schedule.id", "end_at": "end"}
+# Columns are named as fields are, but for these.
+_FIELD = {
+    "terms": "terms.text",
+    "action": "action.text",
+    "payload": "brief",
+    "schedule_id": "schedule.id",
+    "end_at": "end",
+}
 
 
 class Columns:
@@ -36,10 +42,10 @@ class Columns:
 
 _PROGRESS = "cursor state made streak outcome next wake open asides open_from last_event"
 SCHEDULE = Columns(
-    f"terms id payload anchor end_at created key owner creator {_PROGRESS} digest satisfied rewound"
+    f"terms id payload anchor end_at created key owner creator {_PROGRESS} digest satisfied rewound trace"
 )
 NEW_SCHEDULE = Columns(
-    "terms id payload anchor end_at created key owner creator session cursor next wake last_event"
+    "terms id payload anchor end_at created key owner creator session cursor next wake last_event trace"
 )
 SCHEDULE_PROGRESS = Columns(f"id {_PROGRESS}")
 SCHEDULE_DEFINITION = Columns("id terms payload anchor end_at key digest satisfied rewound")
@@ -53,7 +59,9 @@ NEW_FIRE = Columns(f"schedule_id action id payload kind occurrence count due rea
 FIRE_PROGRESS = Columns(f"id count due ready checking {_ATTEMPT} {_ENDING}")
 
 HOLDER = Columns("id kind session machine port about granted until sweep_since sweep_seen suspect")
-SESSION = Columns("id resume machine child stopped hosts")
+SESSION = Columns("id resume machine child stopped hosts resuming")
+PAYLOAD = Columns("schedule_id name body")
+OUTBOX = Columns("id at kind schedule_id fire_id reason")
 EVENT = Columns("id at kind schedule_id fire_id previous attempt last reason rare")
 
 

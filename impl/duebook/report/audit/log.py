@@ -135,7 +135,7 @@ class _Trail:
 
     def __init__(self, transaction: Transaction, schedule: Schedule) -> None:
         self._transaction, self._schedule = transaction, schedule
-        self._states = frozenset([schedule.state])
+        self._states = frozenset[str]([schedule.state])
         self._fires: dict[int, _Traced] = {}
         self._fires_made = self._fires_ended = self._made = self._notices = 0
         # Only the present terms are kept, so they judge only what came after the last edit.

@@ -3,13 +3,17 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import get_args
 
 from duebook.core.change import Change
 from duebook.core.occurrences import exhausted, next_occurrence
+from duebook.core.payloads import brief_of, is_name
 from duebook.core.plan import UNREADABLE, Action
 from duebook.core.records import Fire, Schedule
-from duebook.core.staging import restage
+from duebook.core.staging import restage_all
+from duebook.core.words import FireEnd, ScheduleState
 from duebook.store import lookups, rows
+from duebook.store.copying import PAYLOADS, pages
 from duebook.store.queries import FIRES
 from duebook.store.transaction import Transaction
 from duebook.time.instants import MAX_INSTANT_MS
@@ -17,11 +21,12 @@ from duebook.time.zones import zone_data_version
 
 Finding = tuple[str, str]
 
-SCHEDULE_STATES = ("active", "paused", "done", "expired", "cancelled", "missed", "failed")
+SCHEDULE_STATES = get_args(ScheduleState)
 OPEN_STATES = ("waiting", "running")
-ENDED_STATES = ("delivered", "completed", "failed", "missed", "cancelled")
+ENDED_STATES = get_args(FireEnd)
 
 _OPEN = "state IN ('waiting', 'running')"
+_PAYLOAD_OF = "SELECT 1 FROM payloads p WHERE name = payload AND p.schedule_id = "
 _PAYLOAD_NEEDS: dict[str, dict[str, type]] = {
     "task": {},
     "job": {"argv": list, "cwd": str},
@@ -34,6 +39,14 @@ _STRAYS = [
      "SELECT id FROM fires f WHERE NOT EXISTS (SELECT 1 FROM schedules s WHERE s.id = f.schedule_id)"),
     ("I11", "There is output of fire {}, which does not exist.",
      "SELECT DISTINCT fire_id FROM output o WHERE NOT EXISTS (SELECT 1 FROM fires f WHERE f.id = o.fire_id)"),
+    (UNREADABLE, "The long payload of schedule {} is missing.",
+     f"""SELECT id FROM schedules s WHERE payload LIKE '#%' AND wake IS NOT NULL AND NOT EXISTS ({_PAYLOAD_OF}s.id)"""),
+    (UNREADABLE, "The long payload of fire {} is missing.",
+     f"""SELECT id FROM fires f WHERE payload LIKE '#%' AND {_OPEN} AND NOT EXISTS ({_PAYLOAD_OF}f.schedule_id)"""),
+    ("derived", "Session {} counts other resumes than are running.",
+     """SELECT id FROM sessions WHERE resuming <> (
+        SELECT count(*) FROM fires f JOIN schedules s ON s.id = f.schedule_id
+        WHERE lane < 'held' AND way = 'resume' AND sessions.id = coalesce(s.session, s.creator))"""),
     ("I3", "Schedule {} has two fires for one occurrence.",
      "SELECT schedule_id FROM fires WHERE occurrence IS NOT NULL GROUP BY occurrence, schedule_id HAVING count(*) > 1"),
     ("I1", "Fire {} is in no known state.", f"SELECT id FROM fires WHERE state NOT IN {OPEN_STATES + ENDED_STATES}"),
@@ -57,6 +70,13 @@ def audit_references(transaction: Transaction) -> Iterator[Finding]:
     for table, last_id in zip(("schedules", "fires", "events"), transaction.last_ids(), strict=True):
         if (highest := transaction.query(f"SELECT max(id) FROM {table}")[0][0] or 0) > last_id:
             yield "derived", f"The {table} reach id {highest}, but the last id given out is {last_id}."
+
+
+def audit_payloads(transaction: Transaction) -> Iterator[Finding]:
+    for page in pages(transaction, PAYLOADS):
+        for schedule, name, body in page:
+            if brief_of(body) != name:
+                yield UNREADABLE, f"A long payload of schedule {schedule} has been changed."
 
 
 def audit_holders(transaction: Transaction) -> Iterator[Finding]:
@@ -123,14 +143,16 @@ def _damage(schedule: Schedule, payloads: bool) -> str | None:
             if schedule.terms.kind == UNREADABLE
             else "unreadable: a time is out of range"
         )
-    if payloads and not _fits(schedule.terms.action, schedule.payload):
+    if payloads and not _fits(schedule.terms.action, schedule.brief):
         return f"unreadable: its payload is not a {schedule.terms.action.kind}'s"
     return None
 
 
-def _fits(action: Action, payload: str) -> bool:
+def _fits(action: Action, brief: str) -> bool:
+    if is_name(brief):
+        return True  # `audit_payloads` holds it against its name
     try:
-        body = json.loads(payload)
+        body = json.loads(brief)
     except (ValueError, RecursionError):
         return False
     needs = _PAYLOAD_NEEDS[action.kind]
@@ -139,7 +161,7 @@ def _fits(action: Action, payload: str) -> bool:
 
 def _audit_open_fire(change: Change, fire: Fire, payloads: bool) -> Iterator[Finding]:
     name, holder = f"Fire {fire.id}", change.holders.get(fire.holder or "")
-    if fire.action.kind == UNREADABLE or (payloads and not _fits(fire.action, fire.payload)):
+    if fire.action.kind == UNREADABLE or (payloads and not _fits(fire.action, fire.brief)):
         yield UNREADABLE, f"{name} has an unreadable action."
     if fire.lane is None:
         yield "I10", f"{name} is {fire.state} in no lane, where no holder will find it."
@@ -161,7 +183,7 @@ def _audit_derived(
     schedule.open = len(fires) - schedule.asides
     if can_compute:
         schedule.next = next_occurrence(schedule)
-    restage(change, schedule)
+    restage_all(change, schedule)
     for name, value in stored.items():
         if value != (due := getattr(schedule, name)):
             yield (

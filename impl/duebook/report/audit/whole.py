@@ -10,9 +10,9 @@ from typing import NamedTuple
 from duebook.engine.reading import Reading
 from duebook.errors import StoreError
 from duebook.report.audit.log import LogAudit
-from duebook.report.audit.rows import Finding, audit_holders, audit_page, audit_references
+from duebook.report.audit.rows import Finding, audit_holders, audit_page, audit_payloads, audit_references
 from duebook.store import rows
-from duebook.store.queries import SCHEDULES
+from duebook.store.queries import BARE_SCHEDULES
 from duebook.store.sqlite.transaction import SqliteTransaction
 from duebook.store.transaction import Transaction
 
@@ -51,9 +51,10 @@ def _findings(transaction: Transaction, payloads: bool) -> Iterator[Finding]:
         if faults:
             return
     yield from audit_references(transaction)
+    yield from audit_payloads(transaction)
     yield from audit_holders(transaction)
     log, after_id = LogAudit(transaction), -1
-    while found := transaction.query(f"{SCHEDULES} WHERE id > ?1 ORDER BY id LIMIT ?2", after_id, PAGE):
+    while found := transaction.query(f"{BARE_SCHEDULES} WHERE id > ?1 ORDER BY id LIMIT ?2", after_id, PAGE):
         # The row audit works the derived columns out again in place, so each audit gets its own records.
         yield from audit_page(transaction, rows.schedules_from(found), payloads)
         page = rows.schedules_from(found)

@@ -4,7 +4,7 @@ A queue's statistics often say that it is empty, so these leave the planner no s
 `coalesce(wake, -1)` keep it from walking the wrong index, and `ORDER BY ... LIMIT 1` from reading all rows for a `min`.
 """
 
-from duebook.store.queries import ENDED_IN_PRUNED, FIRES, SCHEDULES, Queries
+from duebook.store.queries import BARE_SCHEDULES, ENDED_IN_PRUNED, FIRES, SCHEDULES, Queries
 
 _OLDEST_EVENT = "(SELECT id FROM events ORDER BY id LIMIT 1)"
 _IN_ORDER = "ORDER BY id + 0 FOR UPDATE"
@@ -22,19 +22,23 @@ _FREE = """(xmax = '0' OR xmax <> ALL(ARRAY(
 
 class ReadQueries(Queries):
     schedules = f"{SCHEDULES} WHERE id = ANY(?1)"
-    scope = f"""{SCHEDULES} WHERE id = ANY(ARRAY(
+    bare_schedules = f"{BARE_SCHEDULES} WHERE id = ANY(?1)"
+    scope = f"""{BARE_SCHEDULES} WHERE id = ANY(ARRAY(
         SELECT id FROM schedules WHERE session = ?1 AND coalesce(wake, -1) >= 0
         UNION ALL SELECT id FROM schedules WHERE creator = ?1 AND coalesce(wake, -1) >= 0))"""
-    keyed = f"{SCHEDULES} WHERE coalesce(owner, '') = ?1 AND key = ANY(?2) AND key IS NOT NULL"
+    keyed = f"{BARE_SCHEDULES} WHERE coalesce(owner, '') = ?1 AND key = ANY(?2) AND key IS NOT NULL"
     fires = f"{FIRES} WHERE id = ANY(?1)"
+    payloads = (
+        "SELECT schedule_id, name, body FROM payloads WHERE schedule_id = ANY(?1) AND name || '' = ANY(?2)"
+    )
     first_wake = "SELECT (SELECT wake FROM schedules WHERE wake IS NOT NULL ORDER BY wake LIMIT 1)"
     lanes = """
         WITH RECURSIVE found AS (
-            (SELECT lane, ready FROM fires WHERE lane >= 'job/' ORDER BY lane, ready LIMIT 1)
+            (SELECT lane, ready, id FROM fires WHERE lane >= 'job/' ORDER BY lane, ready, id LIMIT 1)
             UNION ALL
             SELECT following.* FROM found, LATERAL (
-                SELECT lane, ready FROM fires WHERE lane > found.lane ORDER BY lane, ready LIMIT 1) following)
-        SELECT lane, ready FROM found"""
+                SELECT lane, ready, id FROM fires WHERE lane > found.lane ORDER BY lane, ready, id LIMIT 1) following)
+        SELECT lane, ready, id FROM found"""
     event_range = f"SELECT {_OLDEST_EVENT}, (SELECT id FROM events ORDER BY id DESC LIMIT 1)"
     last_ids = "SELECT s.last_value, f.last_value, e.last_value FROM schedule_ids s, fire_ids f, event_ids e"
 
@@ -42,24 +46,32 @@ class ReadQueries(Queries):
 class WriteQueries(ReadQueries):
     """A schedule's row guards its fires, so it is locked in one statement and they are read in the next."""
 
-    schedules = f"{ReadQueries.schedules} {_IN_ORDER}"
+    schedules = f"{ReadQueries.bare_schedules} {_IN_ORDER}"
+    bare_schedules = schedules
+    free_schedules = f"{schedules} SKIP LOCKED"
     due_schedules = (
-        f"{SCHEDULES} WHERE wake <= ?1 AND {_FREE} ORDER BY wake, id LIMIT ?2 FOR UPDATE SKIP LOCKED"
+        f"{BARE_SCHEDULES} WHERE wake <= ?1 AND {_FREE} ORDER BY wake, id LIMIT ?2 FOR UPDATE SKIP LOCKED"
     )
     unarchived_schedules = f"{Queries.unarchived_schedules} FOR UPDATE"
     scope = f"{ReadQueries.scope} {_IN_ORDER}"
+    free_scope = f"{scope} SKIP LOCKED"
     keyed = f"{ReadQueries.keyed} {_IN_ORDER}"
     prefixed = f"{Queries.prefixed} {_IN_ORDER}"
-    schedules_of_fires = f"""{SCHEDULES}
+    schedules_of_fires = f"""{BARE_SCHEDULES}
         WHERE id = ANY(ARRAY(SELECT schedule_id FROM fires WHERE id = ANY(?1))) {_IN_ORDER}"""
+    schedule_ids_of_fires = """SELECT id, schedule_id FROM fires
+        WHERE id = ANY(?1) AND (SELECT id FROM schedules WHERE id = schedule_id) IS NOT NULL"""
     # Whoever changes a schedule after us takes its event ids after us.
     unchanged = f"""SELECT count(*) FROM (
         SELECT FROM schedules WHERE id = ANY(?1) AND last_event <= ?2 {_IN_ORDER}) locked"""
 
     ready = f"""SELECT ready, id FROM fires,
             LATERAL (SELECT FROM schedules WHERE id = schedule_id AND {_FREE} FOR UPDATE SKIP LOCKED) locked
-        WHERE lane = ?1 AND ready <= ?2 ORDER BY ready, id LIMIT ?3"""
+        WHERE lane = ?1 AND ready <= ?2 AND (ready, id) > (?3, ?4) ORDER BY ready, id LIMIT ?5"""
 
+    running_attempts = (  # the lock keeps the fire from being pruned before its output is there to go with it
+        "SELECT id, attempt, schedule_id FROM fires WHERE id = ANY(?1) AND state = 'running' FOR KEY SHARE"
+    )
     seize = "SELECT 1 FROM holders WHERE id = ?1 AND granted = ?2 AND until = ?3 FOR UPDATE SKIP LOCKED"
     session = f"{Queries.session} FOR UPDATE"
     free_session = f"{session} SKIP LOCKED"
@@ -86,6 +98,7 @@ class WriteQueries(ReadQueries):
                 SELECT id FROM schedules WHERE id = ANY(ARRAY(SELECT id FROM doomed))
                     AND last_event <= ?1 FOR UPDATE SKIP LOCKED))
             RETURNING id),
+        old_payloads AS (DELETE FROM payloads WHERE schedule_id = ANY(ARRAY(SELECT id FROM old_schedules))),
         old_output AS (
             DELETE FROM output WHERE EXISTS (SELECT 1 FROM output) AND fire_id = ANY(ARRAY({ENDED_IN_PRUNED}))),
         old_fires AS (DELETE FROM fires WHERE id = ANY(ARRAY({ENDED_IN_PRUNED}))),

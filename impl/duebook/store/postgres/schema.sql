@@ -1,18 +1,18 @@
--- Format 1. The tables that sqlite/schema.sql also has are explained there.
+-- Format 2. The tables that sqlite/schema.sql also has are explained there.
 -- An index that the planner takes to be empty looks as cheap to walk as to search. Each one's condition therefore
 -- keeps it from every query that does not name its first column.
 -- Text sorts by code point, and numbers come first so that the server finds them at fixed offsets.
 
 CREATE TABLE store (
-    duebook_format integer NOT NULL,
-    limits text NOT NULL,
+    duebook_format integer PRIMARY KEY,
+    settings text NOT NULL,
     zone_data text NOT NULL
 );
-INSERT INTO store VALUES (1, '{}', '');
+INSERT INTO store VALUES (2, '{}', '');
 
 -- The mark is the highest of these. A writer raises whichever one is free, so it never waits for another.
 CREATE TABLE marks (
-    slot integer NOT NULL,
+    slot integer PRIMARY KEY,
     mark bigint NOT NULL
 ) WITH (vacuum_truncate = off);
 INSERT INTO marks SELECT generate_series(1, 16), 0;
@@ -20,7 +20,13 @@ INSERT INTO marks SELECT generate_series(1, 16), 0;
 -- When this run of the server was first used. A crash or a failover empties an unlogged table.
 CREATE UNLOGGED TABLE server_runs (
     started timestamptz NOT NULL,
-    first_used bigint NOT NULL
+    first_used bigint NOT NULL,
+    PRIMARY KEY (started, first_used)
+);
+
+-- Shows that these tables are where they were made: see origin.py. A crash, a failover or a restore spoils it.
+CREATE UNLOGGED TABLE origin (
+    stamp text PRIMARY KEY
 );
 
 CREATE SEQUENCE schedule_ids MINVALUE 0;
@@ -54,7 +60,8 @@ CREATE TABLE schedules (
     session text COLLATE "C",
     digest text COLLATE "C",
     terms text COLLATE "C" NOT NULL,
-    payload text COLLATE "C" NOT NULL
+    payload text COLLATE "C" NOT NULL,
+    trace text COLLATE "C"
 ) WITH (fillfactor = 46, autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX schedules_by_wake ON schedules (wake, id) WHERE wake IS NOT NULL;
 CREATE UNIQUE INDEX schedules_by_key ON schedules (coalesce(owner, ''), key) WHERE key IS NOT NULL;
@@ -94,6 +101,13 @@ CREATE INDEX fires_by_schedule ON fires (schedule_id, id) WITH (fillfactor = 45)
 CREATE UNIQUE INDEX fires_by_occurrence ON fires (occurrence, schedule_id) WITH (fillfactor = 45)
     WHERE occurrence IS NOT NULL;
 
+CREATE TABLE payloads (
+    schedule_id bigint NOT NULL,
+    name text COLLATE "C" NOT NULL,
+    body text COLLATE "C" NOT NULL,
+    PRIMARY KEY (schedule_id, name)
+);
+
 CREATE TABLE events (
     id bigint PRIMARY KEY,
     at bigint NOT NULL,
@@ -128,7 +142,8 @@ CREATE TABLE sessions (
     hosts integer NOT NULL,
     id text COLLATE "C" PRIMARY KEY,
     resume text COLLATE "C",
-    machine text COLLATE "C" NOT NULL
+    machine text COLLATE "C" NOT NULL,
+    resuming integer NOT NULL DEFAULT 0
 );
 
 CREATE TABLE output (
@@ -140,3 +155,23 @@ CREATE TABLE output (
     PRIMARY KEY (fire_id, attempt, position)
 );
 CREATE INDEX output_by_schedule ON output (schedule_id, fire_id) WHERE schedule_id IS NOT NULL;
+
+CREATE TABLE facts (
+    name text COLLATE "C" PRIMARY KEY,
+    value text COLLATE "C" NOT NULL
+);
+
+CREATE TABLE targets (
+    id bigint PRIMARY KEY,
+    url text COLLATE "C" NOT NULL,
+    progress text COLLATE "C" NOT NULL
+);
+
+CREATE TABLE outbox (
+    id bigint PRIMARY KEY,
+    at bigint NOT NULL,
+    schedule_id bigint,
+    fire_id bigint,
+    kind text COLLATE "C" NOT NULL,
+    reason text COLLATE "C"
+);

@@ -2,6 +2,9 @@
 
 Locks are taken in this order: the gate, which only a correction takes for itself; the writer's own holder; sessions;
 schedules. Another holder's record, and due work, are taken only if they are free.
+
+An application's transaction may keep its locks for as long as it likes, so a worker waits only a moment for one. It
+then runs its step again, and *passes over* each schedule that it could not deal with without waiting.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -35,11 +38,13 @@ WRITE_SETTINGS = PLANNER_SETTINGS | {
     "idle_in_transaction_session_timeout": "15s",  # a frozen process loses its locks well inside its lease
 }
 
+_IMPATIENT = "SELECT set_config('lock_timeout', '200ms', true)"
+
 UPDATED_AT_ONCE = 250
 """Few enough that the server starts early, and that rows which were settled and rows which were started, whose
 columns differ, mostly go apart."""
 
-_HEADER = """SELECT limits, (SELECT max(mark) FROM marks),
+_HEADER = """SELECT settings, (SELECT max(mark) FROM marks),
     (SELECT min(first_used) FROM server_runs WHERE started = pg_postmaster_start_time()),
     floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint,
     ARRAY[pg_relation_size('schedules'), pg_relation_size('fires'), pg_relation_size('events')] FROM store"""
@@ -58,6 +63,7 @@ class Locks:
         self.holder = holder
         self.beside = beside
         self.exclusive = False
+        self.impatient = False
         self.sessions: set[str] = set()
 
 
@@ -69,7 +75,7 @@ class ReadTransaction(Transaction):
         wire.send(self.sql.holders)
         wire.send(_HEADER)  # after the holders, so that no lease seems to be granted in the future
         holders, header = wire.collect(2)
-        self.holders = [Holder(*row) for row in holders]
+        self._note_holders(holders)
         try:
             ((limits, mark_ms, first_used_ms, now_ms, sizes),) = header
             self.limits, self.mark_ms = rows.limits_from(limits), int(mark_ms)
@@ -106,6 +112,9 @@ class WriteTransaction(ReadTransaction):
         self._address, self._types, self._locks = address, types, locks
         self._sessions = set(locks.sessions)  # those that are locked
         self._has_schedules = False
+        self._passing = False
+        self._free_sessions: dict[str, bool] = {}
+        self.passed_over: set[int] = set()
         self._taken: list[Sequence[int]] = [[], [], []]  # the first and last id of each kind
         self._counts = [0, 0, 0]
         self._event_range: tuple[int, int] | None = None
@@ -117,11 +126,12 @@ class WriteTransaction(ReadTransaction):
             if not locks.beside:  # its own turn
                 wire.send("SELECT pg_advisory_xact_lock(?1)", address.lock_key("holder/" + locks.holder))
             wire.send("SELECT FROM holders WHERE id = ?1 FOR KEY SHARE", locks.holder)  # so nobody seizes it
+        if locks.impatient:
+            wire.send(_IMPATIENT)
         for session in sorted(locks.sessions):
             wire.send(self.sql.session, session)
         super().__init__(wire, clock)
         self._stored_mark_ms = self.mark_ms
-        self._stored_holders = {holder.id: rows.HOLDER.of(holder) for holder in self.holders}
 
     def execute(self, sql: str, *parameters: Any) -> None:
         self.wire.send(sql, *parameters)
@@ -165,15 +175,26 @@ class WriteTransaction(ReadTransaction):
 
     def schedules(self, ids: Collection[int]) -> list[Schedule]:
         self._has_schedules = True
-        return super().schedules(ids)
+        found = super().schedules(ids)
+        self.load_payloads(
+            found
+        )  # only now: a statement that waited for a row sees nothing else that came with it
+        return found
 
     def due_schedules(self, limit: int) -> list[Schedule]:
         self._has_schedules = True
-        return super().due_schedules(limit)
+        found, passed = super().due_schedules(limit), 0
+        while self._passing:
+            free = list(filter(self._is_free, found))
+            if len(found) - len(free) <= passed:
+                return free
+            passed = len(found) - len(free)
+            found = super().due_schedules(limit + passed)
+        return found
 
-    def keyed(self, keys: Collection[tuple[str | None, str]]) -> list[Schedule]:
-        self._has_schedules = True
-        return super().keyed(keys)
+    def keyed(self, keys: Collection[tuple[str | None, str]], lock: bool) -> list[Schedule]:
+        self._has_schedules |= lock
+        return self._keyed(self.sql.keyed if lock else ReadQueries.keyed, keys)
 
     def prefixed(self, owner: str | None, prefix: str) -> list[Schedule]:
         self._has_schedules = True
@@ -185,8 +206,11 @@ class WriteTransaction(ReadTransaction):
         self._has_schedules = True
         return super().scope(session)
 
-    def fires(self, ids: Collection[int], known: dict[int, Schedule]) -> list[Fire]:
+    def bare_fires(self, ids: Collection[int], known: dict[int, Schedule]) -> list[Fire]:
         self._has_schedules = True
+        if self._passing:
+            self.passed_over |= (busy := self._busy_fires(ids))
+            ids = set(ids) - busy
         listed = self.id_list(ids)
         self.wire.send(self.sql.schedules_of_fires, listed)
         self.wire.send(self.sql.fires, listed)
@@ -195,9 +219,40 @@ class WriteTransaction(ReadTransaction):
             known.setdefault(schedule.id, schedule)
         return rows.fires_from(fire_rows, known)
 
+    def be_impatient(self, pass_over: bool) -> None:
+        self._locks.impatient, self._passing = True, pass_over
+        self.wire.send(_IMPATIENT)
+
+    def _takeable(self, ready: list[Row]) -> list[Row]:
+        busy = self._busy_fires([fire for _, fire in ready]) if self._passing else ()
+        return [row for row in ready if row[1] not in busy] if busy else ready
+
+    def _busy_fires(self, ids: Collection[int]) -> set[int]:
+        """Those that cannot be changed without waiting. What the others need is then locked."""
+        schedule_of = dict(self.query(self.sql.schedule_ids_of_fires, self.id_list(ids)))
+        locked = self.query(self.sql.free_schedules, self.id_list(set(schedule_of.values())))
+        free = {schedule.id for schedule in rows.schedules_from(locked) if self._is_free(schedule)}
+        return {fire for fire, schedule in schedule_of.items() if schedule not in free}
+
+    def _is_free(self, schedule: Schedule) -> bool:
+        """Lock what a change of this locked schedule may spread to, if nobody else has any of it."""
+        prompts_creator = schedule.asides or schedule.terms.on_failure is not None
+        sessions = (schedule.session, schedule.creator if prompts_creator else None)
+        return all(map(self._is_session_free, filter(None, sessions)))
+
+    def _is_session_free(self, session: str) -> bool:
+        if session not in self._free_sessions:
+            self.wire.send(self.sql.free_session, session)
+            self.wire.send(self.sql.free_scope, session)
+            self.wire.send(ReadQueries.session, session)
+            self.wire.send(ReadQueries.scope, session)
+            locked, locked_scope, there, scope = self.wire.collect(4)
+            self._free_sessions[session] = len(locked) == len(there) and len(locked_scope) == len(scope)
+        return self._free_sessions[session]
+
     def still_current(self, schedules: Collection[Schedule], last_event: int) -> bool:
         # A session's coming and going moves its fires between lanes, and logs nothing against their schedules.
-        if any(schedule.creator or schedule.terms.action.session for schedule in schedules):
+        if self._passing or any(schedule.creator or schedule.terms.action.session for schedule in schedules):
             return False
         self._has_schedules = True
         ids = self.id_list([schedule.id for schedule in schedules])
@@ -223,6 +278,11 @@ class WriteTransaction(ReadTransaction):
         return found
 
     def seize(self, holder: Holder) -> bool:
+        if self._passing and (
+            self._busy_fires(self.held_by(holder.id))
+            or (holder.session is not None and not self._is_session_free(holder.session))
+        ):
+            return False
         return bool(self.query(self.sql.seize, holder.id, holder.granted, holder.until))
 
     def exclude_others(self) -> bool:
@@ -246,17 +306,6 @@ class WriteTransaction(ReadTransaction):
     def save(self, change: Change, event_rows: list[Row]) -> None:
         super().save(change, event_rows)
         self.wire.push()
-
-    def save_holder(self, holder: Holder) -> None:
-        """Only what has changed, since a write beside this one may have changed the rest."""
-        old, new = self._stored_holders.get(holder.id), rows.HOLDER.of(holder)
-        self._stored_holders[holder.id] = new
-        if old is None:
-            super().save_holder(holder)
-        elif changed := {
-            n: now for n, was, now in zip(rows.HOLDER.names, old, new, strict=True) if was != now
-        }:
-            self.execute(Columns(" ".join(["id", *changed])).update("holders"), holder.id, *changed.values())
 
     def save_mark(self, slack_ms: int = 0) -> None:
         if self.mark_ms < self._stored_mark_ms:

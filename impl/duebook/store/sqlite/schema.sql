@@ -1,11 +1,12 @@
--- Format 1. Instants and lengths are integer milliseconds. impl/duebook/core/records.py explains the columns.
+-- Format 2. Instants and lengths are integer milliseconds. impl/duebook/core/records.py explains the columns.
 
+-- `settings` holds the limits that differ from their defaults, as JSON.
 CREATE TABLE store (
     mark INTEGER NOT NULL,
     last_schedule INTEGER NOT NULL,
     last_fire INTEGER NOT NULL,
     last_event INTEGER NOT NULL,
-    limits TEXT NOT NULL,
+    settings TEXT NOT NULL,
     zone_data TEXT NOT NULL
 ) STRICT;
 INSERT INTO store VALUES (0, 0, 0, 0, '{}', '');
@@ -34,7 +35,8 @@ CREATE TABLE schedules (
     digest TEXT,
     satisfied INTEGER NOT NULL DEFAULT 0,
     rewound INTEGER NOT NULL DEFAULT -1,
-    payload TEXT NOT NULL
+    payload TEXT NOT NULL,
+    trace TEXT
 ) STRICT;
 CREATE INDEX schedules_by_wake ON schedules (wake) WHERE wake IS NOT NULL;
 CREATE UNIQUE INDEX schedules_by_key ON schedules (coalesce(owner, ''), key) WHERE key IS NOT NULL;
@@ -74,6 +76,14 @@ CREATE INDEX fires_by_schedule ON fires (schedule_id);
 -- The occurrence comes first so that new entries land side by side.
 CREATE UNIQUE INDEX fires_by_occurrence ON fires (occurrence, schedule_id);
 
+-- The long payloads of each schedule and its fires, whose own rows hold only the name.
+CREATE TABLE payloads (
+    schedule_id INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (schedule_id, name)
+) STRICT;
+
 -- `previous` is the same schedule's event before this one; `rare` is JSON.
 CREATE TABLE events (
     id INTEGER PRIMARY KEY,
@@ -109,7 +119,8 @@ CREATE TABLE sessions (
     machine TEXT NOT NULL,
     child INTEGER NOT NULL,
     stopped INTEGER NOT NULL,
-    hosts INTEGER NOT NULL
+    hosts INTEGER NOT NULL,
+    resuming INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 
 -- `position` counts bytes from the start of the attempt's output; a gap is where some were dropped.
@@ -122,3 +133,25 @@ CREATE TABLE output (
     PRIMARY KEY (fire_id, attempt, position)
 ) STRICT;
 CREATE INDEX output_by_schedule ON output (schedule_id, fire_id);
+
+-- Small texts that no rule reads, such as which boot a machine is in.
+CREATE TABLE facts (
+    name TEXT PRIMARY KEY,
+    value TEXT NOT NULL
+) STRICT;
+
+-- Where notifications go, and the events that they have yet to tell of. impl/duebook/notify explains both.
+CREATE TABLE targets (
+    id INTEGER PRIMARY KEY,
+    url TEXT NOT NULL,
+    progress TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE outbox (
+    id INTEGER PRIMARY KEY,
+    at INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    schedule_id INTEGER,
+    fire_id INTEGER,
+    reason TEXT
+) STRICT;

@@ -49,14 +49,14 @@ class SqliteTransaction(Transaction):
     def __init__(self, connection: apsw.Connection, clock: Clock) -> None:
         self.connection = connection
         self._cursor = connection.cursor()
-        found = self.query("SELECT mark, last_schedule, last_fire, last_event, limits FROM store")
+        found = self.query("SELECT mark, last_schedule, last_fire, last_event, settings FROM store")
         try:
             ((self.mark_ms, *self._last_ids, limits),) = found
             self.limits = limits_from(limits)
         except (ValueError, TypeError):
             raise apsw.CorruptError("its header row is unreadable") from None
         self._stored = [self.mark_ms, *self._last_ids]
-        self.holders = [Holder(*row) for row in self.query(self.sql.holders)]
+        self._note_holders(self.query(self.sql.holders))
         self.wall_ms, self.steady_ms = clock.read()  # C1
 
     def query(self, sql: str, *parameters: Any) -> list[Row]:
