@@ -27,7 +27,11 @@ _CACHEABLE = frozenset((str, int, float, timedelta, type(None)))
 """Options of these types can key a cache. Two datetimes in a fold are equal, yet an hour apart."""
 
 _OF_PROMPTS = {"prompt": "text", "delivery": "delivery", "mode": "mode", "notify": "notify"}
-_READING_ORDER = {"tz": -2, "cron": -1, "until": 1}
+_READING_ORDER = {name: place for place, name in enumerate(OPTIONS)} | {
+    "tz": -2,
+    "cron": -1,
+    "until": len(OPTIONS),
+}
 """Local times depend on the zone, which a cron rule may bring, and an end such as 17:00 depends on the start."""
 
 _LIMITS = ("retries", "backoff_ms", "timeout_ms")
@@ -123,7 +127,7 @@ class _Request:
         context = Context(door.zone, door.typed_at_ms)
         if old is not None:
             context = Context(old.terms.zone, door.typed_at_ms, old.terms.start or 0)
-        for name in sorted(options, key=lambda name: _READING_ORDER.get(name, 0)):
+        for name in sorted(options, key=_READING_ORDER.__getitem__):
             option, value = OPTIONS[name], options[name]
             if not values.is_blank(value) or (name == "owner" and value is not None):
                 read = self.given[name] = option.kind.read(value, self.field(name), context)
