@@ -17,13 +17,14 @@ from duebook import values
 from duebook.core.plan import MISSED_POLICIES, OVERLAP_POLICIES
 from duebook.core.planning import MAX_JITTER_MS
 from duebook.core.records import Schedule
+from duebook.core.words import Delivery, MissedPolicy, OverlapPolicy
 from duebook.errors import Refused, quoted
 from duebook.time.durations import format_duration, parse_duration
 from duebook.time.instants import format_human, format_instant, from_datetime, parse_end, parse_instant
 from duebook.time.written import WrittenRule, parse_every, parse_rule
 from duebook.time.zones import parse_zone
 from duebook.work.kinds import Work
-from duebook.work.prompt import DELIVERIES, MODES, prompt_text
+from duebook.work.prompt import DELIVERIES, MODES, Mode, prompt_text
 from duebook.work.task import timeout_ms
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -167,12 +168,12 @@ class CronOptions(TypedDict, total=False):
         Kind("ZONE", _plain(parse_zone)), "The zone of the rule and of local times.",
         "terms.zone", json="zone", heading="", clears=False)]
     label: Annotated[str | None, Option(
-        NAME, "A name for people.", "terms.label")]
+        NAME, "A name for people.")]
     queue: Annotated[str | None, Option(
         Kind("Q", _plain(values.queue_name)), "The queue in which it runs.", "action.queue")]
-    missed: Annotated[str | None, Option(
+    missed: Annotated[MissedPolicy | None, Option(
         choice(MISSED_POLICIES), "After downtime: latest (one fire; the default), all or skip.", "terms.missed")]
-    overlap: Annotated[str | None, Option(
+    overlap: Annotated[OverlapPolicy | None, Option(
         choice(OVERLAP_POLICIES), "While a fire is open: coalesce (one more waits; the default) or allow.",
         "terms.overlap")]
     jitter: Annotated[Duration | None, Option(
@@ -232,8 +233,8 @@ class AddOptions(DeferOptions, _RecurringOptions, total=False):
 class EditOptions(_OnceOptions, _RecurringOptions, total=False):
     action: Annotated[Work | None, _of_work(AS_GIVEN, "Other work.")]
     prompt: Annotated[str | None, _of_work(Kind("", _plain(prompt_text)), "A prompt's text.")]
-    delivery: Annotated[str | None, _of_work(choice(DELIVERIES), "When a prompt reaches a busy session.")]
-    mode: Annotated[str | None, _of_work(choice(MODES), "Who a prompt asks to do the work.")]
+    delivery: Annotated[Delivery | None, _of_work(choice(DELIVERIES), "When a prompt reaches a busy session.")]
+    mode: Annotated[Mode | None, _of_work(choice(MODES), "Who a prompt asks to do the work.")]
     notify: Annotated[bool | None, _of_work(Kind("", _plain(_flag)), "Tell of what a prompt's run found.")]
 # fmt: on
 

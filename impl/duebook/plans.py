@@ -64,7 +64,8 @@ class Plan(core.Plan):
             self.payload = payload_of(work, arguments)
             self.key = None if key is None else values.optional_name(key, "key")
             self.owner = None if owner is None else values.name(owner, "owner")
-            self.creator, self.work, self.alarm = None, work, None
+            self.creator = self.trace = self.alarm = None
+            self.work = work
         else:
             PYTHON.fill(self, work, {**options, "arguments": arguments, "at": at, "key": key, "owner": owner})
 
@@ -109,8 +110,9 @@ class Door:
 
     def revised(self, old: core.Plan, /, **options: Any) -> Plan:
         """A stored plan after an edit, to be added again under its key."""
-        changes = self.changes(old, options, {}) if options else {}
-        new = old.changed(changes | ({"surface": self.surface} if self.surface else {}))
+        new = old.changed(self.changes(old, options, {})) if options else old
+        if self.surface is not None:
+            new = new.changed({"notes": new.terms.notes | {"surface": self.surface}})
         return _copied(new, options.get("action"), options.get("on_failure"))
 
 
@@ -151,11 +153,12 @@ class _Request:
     def new_terms(self, work: Work) -> tuple[Terms, dict[str, Any]]:
         """A new plan's terms, and those of its own fields that were given."""
         action = action_of(work)
-        fields = {"zone": self._door.zone or "UTC"} | self.lay(None, self._placed(work, action), action)
+        fields = self.lay(None, self._placed(work, action), action)
+        fields.setdefault("zone", self._door.zone or "UTC")
         own: dict[str, Any] = {
             name: fields.pop(name) for name in ("at", "end", "key", "owner") if name in fields
         }
-        return self._checked(Terms(surface=self._door.surface, **fields)), own
+        return self._checked(Terms(**fields)), own
 
     def changes(self, old: core.Plan, tasks: Tasks) -> dict[str, Any]:
         action, defaults, payload = self._edited_work(old, tasks)
@@ -173,7 +176,8 @@ class _Request:
     def lay(self, old: Terms | None, action: Action, defaults: Action) -> dict[str, Any]:
         """The fields that the options set. One of the action that is cleared becomes as it is in `defaults`."""
         fields: dict[str, Any] = self._rule(required=old is None)
-        of_action, notes = {}, {}
+        of_action = {}
+        notes: dict[str, Any] = {"surface": self._door.surface} if old is None else dict(old.notes)
         for name, value in self.given.items():
             record, _, field = OPTIONS[name].stored.partition(".")
             if record == "action":
@@ -182,8 +186,7 @@ class _Request:
                 notes[field] = value
             elif record:
                 fields[field] = _DEFAULTS.get(field) if value is None else value
-        if notes:
-            fields["notes"] = {k: v for k, v in ((old.notes if old else {}) | notes).items() if v is not None}
+        fields["notes"] = {name: value for name, value in notes.items() if value is not None}
         if "on_failure" in self.given:
             alarm = self.given["on_failure"]
             fields["on_failure"] = None if alarm is None else action_of(alarm)

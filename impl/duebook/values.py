@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from duebook.errors import Refused, quoted
+
+Word = TypeVar("Word", bound=str)
 
 MAX_NAME = 500
 MAX_PROMPT = 32_000
@@ -76,11 +78,11 @@ def typed_number(value: object) -> object:
         return value
 
 
-def choice(value: object, field: str, choices: Sequence[str]) -> str:
+def choice(value: object, field: str, choices: Sequence[Word]) -> Word:
     word = value.strip().lower() if isinstance(value, str) else ""
     if word not in choices:
         raise Refused("invalid_policy", f"{field} {quoted(value)} must be one of: {', '.join(choices)}.")
-    return word
+    return choices[choices.index(word)]
 
 
 def arguments_text(arguments: object, field: str = "arguments") -> str:

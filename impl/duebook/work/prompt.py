@@ -1,12 +1,13 @@
 """`Prompt`: work that is text for an agent's session, and how it is stored."""
 
 import json
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 import attrs
 
 from duebook import values
 from duebook.core.plan import UNREADABLE, Action
+from duebook.core.words import CheckKind, Delivery
 from duebook.errors import Refused, quoted
 from duebook.work.command import Command
 from duebook.work.job import JOB_TIMEOUT_MS, Job
@@ -14,9 +15,11 @@ from duebook.work.job import JOB_TIMEOUT_MS, Job
 CHECK_TIMEOUT_MS = 600_000
 PROMPT_RETRIES = 5
 PROMPT_BACKOFF_MS = 5000
-DELIVERIES = ("followup", "steer", "interrupt")
-MODES = ("self", "sub-agent")
-WAKES = ("success", "change")
+
+Mode = Literal["self", "sub-agent"]
+MODES: tuple[Mode, ...] = get_args(Mode)
+DELIVERIES: tuple[Delivery, ...] = get_args(Delivery)
+WAKES: tuple[CheckKind, ...] = get_args(CheckKind)
 
 
 def prompt_text(text: object, field: str = "prompt") -> str:
@@ -40,10 +43,10 @@ class Prompt:
 
     session: str
     text: str
-    delivery: str = attrs.field(default="followup", kw_only=True)
-    mode: str = attrs.field(default="self", kw_only=True)
+    delivery: Delivery = attrs.field(default="followup", kw_only=True)
+    mode: Mode = attrs.field(default="self", kw_only=True)
     check: Job | None = attrs.field(default=None, kw_only=True)
-    wake: str = attrs.field(default="success", kw_only=True)
+    wake: CheckKind = attrs.field(default="success", kw_only=True)
     until_success: bool = attrs.field(default=False, kw_only=True)
     notify: bool = attrs.field(default=False, kw_only=True)
     origin: dict[str, Any] | None = attrs.field(default=None, kw_only=True)
