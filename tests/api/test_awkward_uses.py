@@ -70,23 +70,10 @@ def made_for(account):
     return bill_account
 
 
-class Mail:
-    @duebook.task
-    @staticmethod
-    def flush_out(): ...
-
-
-class Cache:
-    @duebook.task
-    @staticmethod
-    def flush_out(): ...
-
-
 @pytest.mark.parametrize(
     "pair",
     [
         lambda: (made_for("a"), made_for("b")),
-        lambda: (Mail.flush_out, Cache.flush_out),
         lambda: (duebook.task(lambda: 1), duebook.task(lambda: 2)),
     ],
 )

@@ -11,7 +11,6 @@ from duebook.cli.options import open_book, wants_json
 from duebook.cli.printing import inert, note, print_json, say, warn
 from duebook.report.explain import last_line
 from duebook.report.views import Fire
-from duebook.work.output import Transcript
 
 POLL_S = 0.1
 
@@ -23,7 +22,7 @@ def logs(fire_id: str, follow: bool) -> None:
     """Print a command's output, or a task's result or traceback. duebook fires lists the fires."""
     book = open_book()
     fire = book.fire(fire_id)
-    transcript = Transcript(book.operations, fire.id)
+    transcript = book.transcript(fire)
     decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
     output = bytearray()
     if follow and fire.state == "waiting":

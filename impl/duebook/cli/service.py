@@ -9,12 +9,12 @@ from pathlib import Path
 
 import click
 
+from duebook import values
 from duebook.cli.options import open_book, wants_json
 from duebook.cli.printing import note, print_json, say, warn
 from duebook.cli.service_files import MANAGERS, MARK, Launchd, Service, Systemd
 from duebook.cli.serving import serving_options
 from duebook.cli.setup import lasting_location
-from duebook.core import values
 from duebook.errors import Error, Refused, quoted
 from duebook.work.environment import is_postgres, without_password
 from duebook.worker.loop import DEFAULT_GRACE_S
@@ -135,7 +135,7 @@ def _install(system: Systemd | Launchd, wanted: Service, no_start: bool) -> None
     if wanted.folder and not any(any(Path(wanted.folder, part).glob("*.py")) for part in PARTS):
         advice = "has no Python file in tasks/ or cron/. Leave it out to run only jobs and prompts."
         raise Refused("invalid_folder", f"FOLDER {quoted(wanted.folder, 300)} {advice}")
-    open_book()
+    open_book(create=True)
     for path, text in files.items():
         if path.exists():
             path.chmod(0o600)

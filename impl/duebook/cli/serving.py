@@ -6,9 +6,9 @@ import os
 
 import click
 
+from duebook import values
 from duebook.cli.options import count, open_book, wants_json
 from duebook.cli.printing import inert
-from duebook.core import values
 from duebook.time.durations import parse_duration
 from duebook.time.instants import format_instant
 from duebook.work.attempt import json_text
@@ -71,14 +71,14 @@ def serve(
     handler.setFormatter(_JsonLines() if log_json or wants_json() else _Lines())
     logging.basicConfig(level=values.choice(log_level, "--log-level", _LEVELS).upper(), handlers=[handler])
     logging.captureWarnings(True)
-    book = open_book()
+    book = open_book(create=True)
     lengths = {name: ms / 1000 for name, ms in lengths_ms.items()}
     serving = book.serving(folder, concurrency=slots, queues=rooms or None, **lengths)
     room = (
         ", ".join(f"{n} at once in queue {q}" for q, n in rooms.items()) or f"{slots} at once in each queue"
     )
     tasks = "" if folder is None else f", with the tasks of {os.path.abspath(folder)}"
-    shown = book.operations.store.shown
+    shown = book.location
     serving.run(on_start=lambda: log.info("Serving %s as process %d: %s%s.", shown, os.getpid(), room, tasks))
     log.info("Stopped.")
 

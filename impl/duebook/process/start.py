@@ -58,7 +58,10 @@ class Guarded:
 
 @attrs.frozen
 class Start:
-    """`env` is the whole environment. With `guarded`, the command runs in a sandbox."""
+    """`env` is the whole environment. With `guarded`, the command runs in a sandbox.
+
+    With `leaves`, the processes that it leaves running when it exits live on.
+    """
 
     argv: tuple[str, ...]
     cwd: str
@@ -66,6 +69,7 @@ class Start:
     stdin: bytes | None = None
     timeout_ms: int | None = None
     guarded: Guarded | None = None
+    leaves: bool = False
 
     @contextlib.contextmanager
     def input(self) -> Iterator[IO[bytes]]:

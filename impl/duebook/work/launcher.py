@@ -7,8 +7,9 @@ import threading
 from collections.abc import Callable
 
 from duebook.process.detach import Detacher
+from duebook.store.location import is_postgres
 from duebook.time.clock import Clock
-from duebook.work.environment import is_postgres, without_password
+from duebook.work.environment import without_password
 
 OnExit = Callable[[int, int, str | None], None]
 

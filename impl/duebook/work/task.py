@@ -1,11 +1,10 @@
-"""Tasks: Python functions that a fire calls, and the register in which workers find them by name."""
+"""Tasks: Python functions that a fire calls."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import os
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from datetime import timedelta
@@ -13,11 +12,18 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import attrs
 
-from duebook.core import values
+from duebook import values
 from duebook.core.plan import Action
 from duebook.errors import Refused, quoted
 from duebook.time.durations import parse_duration
+from duebook.work import encoding
+from duebook.work.annotations import Annotations, signature_of
+from duebook.work.around import Around, listed
 from duebook.work.folder_name import name_of_folder_holding
+from duebook.work.homes import homes_of
+from duebook.work.register import TaskSet as TaskSet
+from duebook.work.register import clash as clash
+from duebook.work.register import define
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -31,12 +37,22 @@ DEFAULT_TIMEOUT_MS = 3_600_000
 class Task(Generic[P, R]):
     """A function with a name and its policies. Calling it calls the function.
 
-    Schedules store `action.target`: the name, after that of its folder if that has one.
+    A fire finds it by `action.address`: `FOLDER/NAME` in a named folder, else its name if it was given one, else its
+    function's name with the module that defines it. `addresses` holds all that it answers to.
     """
 
-    def __init__(self, function: Callable[P, R], action: Action, folder: str | None = None) -> None:
+    def __init__(
+        self,
+        function: Callable[P, R],
+        action: Action,
+        folder: str | None = None,
+        *,
+        named: bool = True,
+        aliases: tuple[str, ...] = (),
+        around: tuple[Around, ...] = (),
+    ) -> None:
         functools.update_wrapper(self, function)
-        self.function = function
+        self.function, self.aliases, self.around = function, aliases, around
         self.name = action.target
         self.variable: str = getattr(function, "__qualname__", self.name)
         inner = inspect.unwrap(function)
@@ -45,14 +61,21 @@ class Task(Generic[P, R]):
         # Two methods, or two functions given one name, differ though they share a file.
         alone = self.variable == self.name or "<locals>" in self.variable
         self.place = self.file if alone else f"{self.variable} in {self.file}"
+        in_class = "" if alone else "".join(f".{part}" for part in self.variable.split(".")[:-1])
+        homes = [home + in_class for home in homes_of(self.file, getattr(inner, "__module__", None) or "")]
         folder = folder or name_of_folder_holding(self.file)
-        self.action = attrs.evolve(action, target=f"{folder}/{self.name}") if folder else action
+        self.action = attrs.evolve(
+            action,
+            target=f"{folder}/{self.name}" if folder else self.name,
+            home="" if folder or named else homes[0],
+        )
+        self.addresses = _addresses(self.name, aliases, folder, homes)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise Refused(
                 "invalid_task", f"Task {self.name} is a generator, whose body a call would not run."
             )
         try:
-            self._signature = inspect.signature(function)
+            self._signature = signature_of(function)
         except ValueError:
             raise Refused("invalid_task", f"Task {self.name} has no signature. Wrap it in a def.") from None
         self._fitting: set[tuple[str, ...]] = set()
@@ -71,7 +94,19 @@ class Task(Generic[P, R]):
 
     def within(self, folder: str) -> Task[P, R]:
         """This task under the name that only that folder's workers answer to."""
-        return Task(self.function, attrs.evolve(self.action, target=self.name), folder)
+        action = attrs.evolve(self.action, target=self.name)
+        return Task(self.function, action, folder, aliases=self.aliases, around=self.around)
+
+    @functools.cached_property
+    def annotations(self) -> Annotations:
+        return Annotations(self.function, self._signature)
+
+    def payload(self, arguments: object, field: str = "arguments") -> str:
+        """The arguments as a schedule stores them, once they are known to fit the function."""
+        given = {} if arguments is None else encoding.require_dict(arguments, field)
+        text = self.annotations.arguments_text(given, field) if given else "{}"
+        self.require_fit(given, field)
+        return text
 
     def redefines(self, other: Task[..., Any]) -> bool:
         """Whether it is the same function, perhaps reloaded, and not another one of the same name."""
@@ -97,6 +132,15 @@ class Task(Generic[P, R]):
                 self._fitting.add(names)
 
 
+def _addresses(name: str, aliases: tuple[str, ...], folder: str | None, homes: list[str]) -> list[str]:
+    """An alias such as `billing.cleanup` also stands for the function `cleanup` of the module `billing`."""
+    names = (name, *aliases)
+    known = [(home, each) for each in names for home in ("", *homes)]
+    known += [alias.rpartition(".")[::2] for alias in aliases]
+    known += [("", f"{folder}/{each}") for each in names if folder]
+    return list(dict.fromkeys(Action("task", each, home=home).address for home, each in known))
+
+
 def _captured(function: Callable[..., Any]) -> list[object]:
     """The plain values that tell apart the functions that one factory makes."""
     found = []
@@ -114,10 +158,12 @@ def task(function: Callable[P, R], /) -> Task[P, R]: ...
 def task(
     *,
     name: str | None = None,
+    aliases: Iterable[str] = ...,
     queue: str = ...,
     max_retries: int = ...,
     backoff: Duration = ...,
     timeout: Duration | None = ...,
+    around: Around | Iterable[Around] | None = ...,
 ) -> Callable[[Callable[P, R]], Task[P, R]]: ...
 
 
@@ -126,14 +172,18 @@ def task(
     /,
     *,
     name: str | None = None,
+    aliases: Iterable[str] = (),
     queue: str = "default",
     max_retries: int = DEFAULT_RETRIES,
     backoff: Duration = 1,
     timeout: Duration | None = DEFAULT_TIMEOUT_MS / 1000,
+    around: Around | Iterable[Around] | None = None,
     **unknown: object,
 ) -> Any:
-    """Make a function, sync or async, a task. It is stored by `name`, which is the function's by default."""
-    refuse_unknown(unknown, ("name", "queue", "max_retries", "backoff", "timeout"))
+    """Make a function, sync or async, a task. `aliases` are former names that it still answers to."""
+    refuse_unknown(unknown, ("name", "aliases", "queue", "max_retries", "backoff", "timeout", "around"))
+    several = isinstance(aliases, Iterable) and not isinstance(aliases, str)
+    former = tuple(values.name(alias, "aliases") for alias in (aliases if several else [aliases]))
 
     def decorate(function: Callable[P, R]) -> Task[P, R]:
         if not callable(function):
@@ -146,10 +196,9 @@ def task(
             backoff_ms=parse_duration(backoff, "backoff"),
             timeout_ms=timeout_ms(timeout, "timeout"),
         )
-        made = Task(function.function if isinstance(function, Task) else function, action)
-        for known_as in {made.name, made.action.target}:
-            _defined.setdefault(known_as, {})[made.place] = made
-            _chosen.pop(known_as, None)
+        inner = function.function if isinstance(function, Task) else function
+        made = Task(inner, action, named=bool(name), aliases=former, around=listed(around))
+        define(made)
         return made
 
     return decorate if function is None else decorate(function)
@@ -173,47 +222,3 @@ def timeout_ms(timeout: object, field: str) -> int | None:
             "invalid_duration", f"{field} {quoted(timeout)} leaves no time to run. Give one such as 30s."
         )
     return limit_ms
-
-
-_defined: dict[str, dict[str, Task[..., Any]]] = {}  # by name, then by place
-_chosen: dict[str, Task[..., Any]] = {}
-
-
-class TaskSet:
-    """The tasks that one book's workers have the code for.
-
-    These are all that the process has defined. Where two files define one name, only the one that has been
-    scheduled or served here counts; to guess would be to run the wrong function.
-    """
-
-    def __init__(self) -> None:
-        self._own: dict[str, Task[..., Any]] = {}
-        self._folders: dict[str, list[Task[..., Any]]] = {}
-        self._of_folders: dict[str, Task[..., Any]] = {}
-
-    def include_folder(self, folder: str, tasks: Collection[Task[..., Any]]) -> None:
-        """Serve each as `FOLDER/NAME`, and by its bare name unless another folder here has that too."""
-        self._folders[folder] = list(tasks)
-        full = {f"{name}/{task.name}": task for name, served in self._folders.items() for task in served}
-        files = Counter(name for name, _ in {(task.name, task.file) for task in full.values()})
-        self._of_folders = full | {task.name: task for task in full.values() if files[task.name] == 1}
-
-    def include(self, task: Task[..., Any]) -> None:
-        name = task.action.target
-        other = self._own.get(name)
-        if other is not None and name == task.name and not task.redefines(other):
-            raise Refused("task_name_conflict", clash(task.name, [other.place, task.place]))
-        self._own[name] = _chosen[name] = task
-
-    def by_name(self) -> dict[str, Task[..., Any]]:
-        sole = {name: next(iter(files.values())) for name, files in list(_defined.items()) if len(files) == 1}
-        return sole | _chosen | self._of_folders | self._own
-
-    def clashes(self) -> list[str]:
-        known = {name for stored, task in self.by_name().items() for name in (stored, task.name)}
-        return [clash(name, list(files)) for name, files in list(_defined.items()) if name not in known]
-
-
-def clash(name: str, files: list[str]) -> str:
-    owners = f"{files[0]} has more than one" if len(set(files)) == 1 else f"{' and '.join(files)} each have a"
-    return f"{owners} task called {name}. Rename one with @duebook.task(name=...)."

@@ -45,7 +45,7 @@ class Executor:
     def offer(self, tasks: Mapping[str, Task[..., Any]]) -> Offer:
         now = monotonic()
         self._tasks = tasks
-        self._costs = {name: self._pool(task.action.queue).cost(name) for name, task in tasks.items()}
+        self._costs = {name: self._pool(task.action.queue).cost(task.name) for name, task in tasks.items()}
         rooms = {queue: pool.room(now) for queue, pool in self._pools.items()}
         return Offer(self._costs, self._machine, BATCH, rooms, self._concurrency * BATCH)
 
@@ -57,7 +57,7 @@ class Executor:
         by_queue: dict[str, list[Attempt]] = {}
         tasks, costs = self._tasks, self._costs
         for fire in fires:
-            name = fire.action.target
+            name = fire.action.address
             attempt = (
                 Attempt(fire, tasks[name], costs[name]) if fire.way == "task" else Attempt(fire, None, BATCH)
             )

@@ -97,7 +97,7 @@ class Worker:
             readings = self._book.store.read(lambda t: (t.wall_ms, t.steady_ms))  # `status` shows steps since
             self.holder.about = json.dumps({**json.loads(self.holder.about), "started": readings})
             for clash in self._tasks.clashes() if self._tasks else ():
-                log.error("%s Neither is served.", clash)
+                log.error("%s Neither answers to that name alone.", clash)
             self._step(self._offer())
         except BaseException:
             self._close()
@@ -168,7 +168,7 @@ class Worker:
         return False
 
     def _offer(self) -> Offer:
-        tasks: dict[str, Task[..., Any]] = self._tasks.by_name() if self._tasks else {}
+        tasks: Mapping[str, Task[..., Any]] = self._tasks.by_name() if self._tasks else {}
         if tasks.keys() != self._task_names:
             self._task_names = set(tasks)
             about = {**json.loads(self.holder.about), "tasks": sorted(tasks), "queues": self._queues}

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from duebook.core import values
+from duebook import values
 from duebook.engine.operations import Operations
 from duebook.errors import Refused, StoreError, quoted
 from duebook.time.durations import parse_duration
