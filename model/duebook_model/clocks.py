@@ -1,8 +1,19 @@
-"""C3 to C6: the mark, and corrections."""
+"""C3 to C9: the mark, corrections, and the age by which history is kept."""
 
+from duebook_model import sessions
 from duebook_model.draft import Draft
-from duebook_model.lifecycle import end_if_finished
-from duebook_model.records import Fire
+from duebook_model.lifecycle import (
+    can_shift,
+    end_if_finished,
+    give_up_occurrence,
+    reopen,
+    shift,
+    watch,
+    watched_until,
+    withdraw,
+)
+from duebook_model.occurrences import span
+from duebook_model.records import Fire, Schedule
 
 
 def read_wall(d: Draft) -> None:
@@ -10,8 +21,14 @@ def read_wall(d: Draft) -> None:
     d.edge("C3 threshold", d.wall - (d.mark - d.limits.correction_ms))
     if d.wall < d.mark - d.limits.correction_ms:
         _correct(d)
-        d.mark = d.wall
-    d.mark = max(d.mark, d.wall)
+        d.peaks = _put(d, d.mark, d.peaks)
+    elif d.wall > d.mark:
+        _take_back_correction(d)
+        _grow_older(d)
+        d.peaks = tuple(peak for peak in d.peaks if peak > d.wall)
+    else:
+        return
+    d.mark, d.steady_mark = d.wall, d.steady
 
 
 def _correct(d: Draft) -> None:
@@ -19,32 +36,131 @@ def _correct(d: Draft) -> None:
     d.reach("C4")
     d.log("corrected", first=d.mark, last=d.wall)
     for schedule in list(d.schedules.values()):
-        fires = d.open_fires(schedule.id)
-        if not fires and (schedule.ended or schedule.cursor <= d.wall):
-            continue
-        if not schedule.ended and not schedule.once:
-            d.change_schedule(schedule.id, cursor=min(schedule.cursor, d.wall))
-        for fire in fires:
-            if fire.occurrence is None or fire.attempt > 0:
-                _lower(d, fire)
-            elif fire.occurrence > d.wall:
-                _withdraw(d, fire)
-        d.log("rewound", schedule.id)
-        end_if_finished(d, schedule.id)
+        revivable = _revivable(d, schedule)
+        ran_ahead = not schedule.ended and (schedule.cursor > d.wall or _resumed_early(d, schedule))
+        if revivable or ran_ahead or d.open_fires(schedule.id):
+            _rewind(d, schedule.id, revivable)
 
 
-def _withdraw(d: Draft, fire: Fire) -> None:
-    """C5."""
-    d.reach("C5")
-    schedule = d.schedules[fire.schedule]
-    cursor = -1 if schedule.once and schedule.anchor == fire.occurrence else schedule.cursor
-    d.change_schedule(schedule.id, cursor=cursor, made=schedule.made - 1)
-    d.log_fire("cancelled", d.change_fire(fire.id, state="cancelled", occurrence=None), "correction")
+def _revivable(d: Draft, schedule: Schedule) -> bool:
+    """C4: a false future ended it."""
+    if schedule.before is None or schedule.created > d.wall or sessions.stopped(d, schedule.plan.action):
+        return False
+    if schedule.state == "expired":
+        return schedule.end is not None and schedule.end > d.wall
+    return schedule.state == "missed" and schedule.anchor > d.wall
+
+
+def _resumed_early(d: Draft, schedule: Schedule) -> bool:
+    return schedule.state == "active" and schedule.resume_at is not None and schedule.resume_at > d.wall
+
+
+def _rewind(d: Draft, id: int, revivable: bool) -> None:
+    """C4, step by step."""
+    if revivable:
+        d.reach("C4 revived")
+        reopen(d, id, str(d.schedules[id].before))
+        watch(d, id, d.wall)
+        for fire in d.waiting_fires(id):
+            if fire.kind == "notice":
+                withdraw(d, fire, "correction")
+    if not d.schedules[id].ended:
+        for fire in d.fires_of(id):
+            if fire.state == "missed" and _untried_and_ahead(d, fire):
+                d.reach("C4 missed fire")
+                give_up_occurrence(d, fire)
+    noted = []
+    for fire in d.open_fires(id):
+        if _untried_and_ahead(d, fire):
+            noted.append(_take_out_of_future(d, fire))
+        else:
+            _lower(d, fire)
+    _rewind_cursor(d, d.schedules[id], noted, revivable)
+    schedule = d.schedules[id]
+    if schedule.alert_at is not None and (until := watched_until(schedule, d.wall)) is not None:
+        d.change_schedule(id, alert_at=min(schedule.alert_at, until))
+    if _resumed_early(d, schedule):
+        d.reach("C4 paused again")
+        d.change_schedule(id, state="paused")
+        d.log("paused", id)
+    d.log("rewound", id)
+    end_if_finished(d, id)
+
+
+def _untried_and_ahead(d: Draft, fire: Fire) -> bool:
+    return fire.attempt == 0 and fire.occurrence is not None and fire.occurrence > d.wall
+
+
+def _rewind_cursor(d: Draft, schedule: Schedule, noted: list[int], revived: bool) -> None:
+    """C4, steps 4 and 5."""
+    if schedule.once:
+        unused = all(fire.occurrence != schedule.anchor for fire in d.fires_of(schedule.id))
+        if revived and unused and schedule.outcome in (None, "missed"):
+            d.reach("C4 one-shot")
+            d.change_schedule(schedule.id, cursor=-1, outcome=None)
+    elif not schedule.ended and schedule.cursor > d.wall:
+        true_cursor = min([schedule.cursor, *(max(instant, schedule.began) for instant in noted)])
+        former = _put(d, true_cursor, schedule.former) if true_cursor > d.wall else schedule.former
+        d.change_schedule(schedule.id, cursor=d.wall, began=min(schedule.began, d.wall), former=former)
+
+
+def _take_out_of_future(d: Draft, fire: Fire) -> int:
+    """C5: returns the instant that it notes, after which the fire's occurrences have no fire."""
+    assert fire.first is not None
+    real = span(d.schedules[fire.schedule], fire.first - 1, d.wall, d.limits.count_cap)
+    if real and can_shift(d, fire, real.last):
+        d.reach("C5 shifted")
+        shift(d, d.change_fire(fire.id, last=real.last, count=min(fire.count, real.count)), real.last)
+        return real.last
+    d.reach("C5 withdrawn")
+    withdraw(d, fire, "correction")
+    return fire.first - 1
 
 
 def _lower(d: Draft, fire: Fire) -> None:
     """C6."""
-    d.reach("C6")
-    start = d.schedules[fire.schedule].plan.start
-    floor = max(d.wall, start) if fire.ordinary and start is not None else d.wall
-    d.change_fire(fire.id, due=min(fire.due, floor), ready=min(fire.ready, floor))
+    if fire.replay:
+        d.reach("C6 replay")
+        d.change_fire(fire.id, ready=min(fire.ready, d.wall))
+    elif fire.kind == "occurrence" and fire.attempt == 0:
+        d.reach("C6 untried")
+        last = fire.occurrence if fire.last is not None and fire.last > d.wall else fire.last
+        d.change_fire(fire.id, ready=min(fire.ready, max(fire.due, d.wall)), last=last)
+    else:
+        d.reach("C6")
+        start = d.schedules[fire.schedule].plan.start
+        floor = max(d.wall, start) if fire.ordinary and start is not None else d.wall
+        d.change_fire(fire.id, due=min(fire.due, floor), ready=min(fire.ready, floor))
+
+
+def _put(d: Draft, instant: int, instants: tuple[int, ...]) -> tuple[int, ...]:
+    """C7."""
+    higher = [each for each in instants if each > instant]
+    d.reach("C7 nested" if higher else "C7")
+    return (*higher, instant)
+
+
+def _take_back_correction(d: Draft) -> None:
+    """C8: a clock that leaps back to where it was shows that the correction was the mistake."""
+    reached = d.wall + d.limits.correction_ms
+    if d.wall <= d.mark + d.limits.correction_ms or all(peak > reached for peak in d.peaks):
+        return
+    d.reach("C8")
+    d.peaks = tuple(peak for peak in d.peaks if peak > reached)
+    d.log("uncorrected", first=d.mark, last=d.wall)
+    for schedule in list(d.schedules.values()):
+        cursor = max((each for each in schedule.former if each <= reached), default=-1)
+        if not schedule.ended and not schedule.once and cursor > schedule.cursor:
+            d.reach("C8 forwarded")
+            former = tuple(each for each in schedule.former if each > cursor)
+            d.change_schedule(schedule.id, cursor=cursor, began=cursor, former=former)
+            if schedule.alert_at is not None:
+                watch(d, schedule.id, d.wall)
+            d.log("forwarded", schedule.id)
+
+
+def _grow_older(d: Draft) -> None:
+    """C9: count only the time that both clocks agree has passed."""
+    passed = max(0, min(d.wall - d.mark, d.steady - d.steady_mark))
+    d.reach("C9 one clock" if d.steady == d.wall else "C9")
+    d.age += min(passed, d.limits.grace_ms) if d.steady == d.wall else passed

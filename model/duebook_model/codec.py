@@ -21,21 +21,33 @@ COMMANDS: dict[str, type[c.Command]] = {
     "report": c.Report,
     "session": c.SetSession,
     "stop": c.Stop,
+    "move": c.Move,
+    "kill": c.Kill,
+    "retry": c.Retry,
+    "dismiss": c.Dismiss,
+    "backfill": c.Backfill,
+    "hold": c.Hold,
+    "limit": c.Limit,
+    "restore": c.Restore,
 }
 _NAMES = {kind: name for name, kind in COMMANDS.items()}
 
 # The record that the objects under each field name stand for.
 _RECORDS: dict[str, type] = {
     "action": r.Action,
+    "begun": c.Begun,
     "events": r.Event,
+    "exclude": r.Exclude,
     "fires": r.Fire,
     "holders": r.Holder,
     "limits": r.Limits,
     "offer": c.Offer,
     "on_failure": r.Action,
     "outcomes": c.Outcome,
+    "patterns": r.Pattern,
     "plan": r.Plan,
     "plans": r.Plan,
+    "queues": r.Queue,
     "rule": r.Rule,
     "schedules": r.Schedule,
     "scope": c.Scope,

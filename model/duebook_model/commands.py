@@ -4,7 +4,7 @@ from typing import Any
 
 from attrs import frozen
 
-from duebook_model.records import Plan
+from duebook_model.records import Pattern, Plan
 
 Reply = dict[str, Any]
 
@@ -17,6 +17,13 @@ class Outcome:
     result: str | None = None
     passed: bool = False
     digest: str = ""
+    after_ms: int = 0
+
+
+@frozen
+class Begun:
+    fire: int
+    attempt: int
 
 
 @frozen
@@ -26,6 +33,7 @@ class Offer:
     command_cost: int = 1
     rooms: tuple[tuple[str, int], ...] = ()
     other_room: int = 0
+    most: int | None = None
 
 
 @frozen
@@ -45,6 +53,9 @@ class Step:
     sweep: int = 0
     offer: Offer | None = None
     boundary: str | None = None
+    patterns: tuple[Pattern, ...] = ()
+    begun: tuple[Begun, ...] = ()
+    busy: tuple[str, ...] = ()
 
 
 @frozen
@@ -53,6 +64,7 @@ class Settle:
     lease_ms: int
     outcomes: tuple[Outcome, ...] = ()
     leave: bool = False
+    begun: tuple[Begun, ...] = ()
 
 
 @frozen
@@ -67,6 +79,7 @@ class Adopt:
 class Add:
     plans: tuple[Plan, ...]
     scope: Scope | None = None
+    deferring: bool = False
 
 
 @frozen
@@ -78,6 +91,7 @@ class Edit:
 @frozen
 class Pause:
     id: int
+    until: int | None = None
 
 
 @frozen
@@ -104,6 +118,7 @@ class Cancel:
 class Report:
     fire: int
     report: str
+    failed: bool = False
 
 
 @frozen
@@ -117,6 +132,53 @@ class SetSession:
 @frozen
 class Stop:
     id: str
+
+
+@frozen
+class Move:
+    id: int
+    session: str
+
+
+@frozen
+class Kill:
+    fire: int
+
+
+@frozen
+class Retry:
+    fires: tuple[int, ...]
+
+
+@frozen
+class Dismiss:
+    fires: tuple[int, ...]
+
+
+@frozen
+class Backfill:
+    id: int
+    start: int
+    until: int
+
+
+@frozen
+class Hold:
+    queue: str
+    held: bool
+
+
+@frozen
+class Limit:
+    queue: str
+    concurrency: int | None = None
+    rate: int | None = None
+    per_ms: int = 1000
+
+
+@frozen
+class Restore:
+    floor: int
 
 
 Command = (
@@ -133,4 +195,12 @@ Command = (
     | Report
     | SetSession
     | Stop
+    | Move
+    | Kill
+    | Retry
+    | Dismiss
+    | Backfill
+    | Hold
+    | Limit
+    | Restore
 )

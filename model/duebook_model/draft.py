@@ -19,6 +19,8 @@ class Draft:
     def __init__(self, state: State, clocks: Clocks, counting: bool = False) -> None:
         self.wall, self.steady = clocks.wall, clocks.steady
         self.limits, self.mark = state.limits, state.mark
+        self.steady_mark, self.age = state.steady_mark, state.age
+        self.peaks, self.retried = state.peaks, state.retried
         self.last_schedule, self.last_fire = state.last_schedule, state.last_fire
         self.last_event = state.last_event
         self.schedules = {schedule.id: schedule for schedule in state.schedules}
@@ -26,6 +28,7 @@ class Draft:
         self.open = {fire.id: fire for fire in state.fires if fire.state in OPEN}
         self.holders = {holder.id: holder for holder in state.holders}
         self.sessions = {session.id: session for session in state.sessions}
+        self.queues = {queue.id: queue for queue in state.queues}
         self.events = list(state.events)
         self.marks: list[str] | None = [] if counting else None
         self.since = self.wall  # W5
@@ -46,7 +49,21 @@ class Draft:
             tuple([self.holders[name] for name in sorted(self.holders)]),
             tuple([self.sessions[name] for name in sorted(self.sessions)]),
             tuple(self.events),
+            tuple([self.queues[name] for name in sorted(self.queues)]),
+            self.steady_mark,
+            self.age,
+            self.peaks,
+            self.retried,
         )
+
+    def fires_of(self, schedule: int) -> list[Fire]:
+        return [fire for fire in self.fires.values() if fire.schedule == schedule]
+
+    def running_fires(self, holder: str | None = None) -> list[Fire]:
+        """Those of one holder, or of all."""
+        return [
+            fire for fire in self.open.values() if fire.state == "running" and holder in (None, fire.holder)
+        ]
 
     def open_fires(self, schedule: int) -> list[Fire]:
         return [fire for fire in self.open.values() if fire.schedule == schedule]

@@ -4,13 +4,21 @@ from attrs import evolve
 
 from duebook_model.draft import Draft
 from duebook_model.lifecycle import end_fire, expire_if_over, wait_again
-from duebook_model.records import COMMAND_WAYS, Fire, Holder
+from duebook_model.queues import stop_metering
+from duebook_model.records import COMMAND_WAYS, Fire, Holder, Pattern
 
 
-def join(d: Draft, id: str, kind: str, session: str | None, lease_ms: int) -> None:
+def join(
+    d: Draft,
+    id: str,
+    kind: str,
+    lease_ms: int,
+    session: str | None = None,
+    patterns: tuple[Pattern, ...] = (),
+) -> None:
     """W4."""
     d.reach(f"W4 {kind}")
-    d.holders[id] = Holder(id, kind, session, d.steady, d.steady + lease_ms)
+    d.holders[id] = Holder(id, kind, session, d.steady, d.steady + lease_ms, patterns=patterns)
     d.log("joined", subject=id, reason=kind)
 
 
@@ -46,31 +54,39 @@ def release(d: Draft, holder: Holder, reason: str) -> None:
     d.reach(f"L4 {reason}")
     del d.holders[holder.id]
     d.log("released", subject=holder.id, reason=reason)
-    for fire in running_fires(d, holder.id):
-        _lose(d, fire, holder, reason)
+    running = d.running_fires(holder.id)
+    for fire in running:
+        stop_metering(d, fire)
+        expire_if_over(d, fire.schedule)
+        not_started = fire.way in COMMAND_WAYS and holder.kind != "runner"
+        if fire.killed:
+            d.reach("L4 killed")
+            end_fire(d, fire.id, "cancelled", "killed")
+        elif not_started or (fire.way == "task" and reason == "left"):
+            d.reach("L4 not started" if not_started else "L4 task left")
+            d.log_fire("lost", fire)
+            wait_again(d, fire)
+        else:
+            count_loss(d, fire, running)
 
 
-def running_fires(d: Draft, holder: str) -> list[Fire]:
-    return [fire for fire in d.open.values() if fire.state == "running" and fire.holder == holder]
-
-
-def _lose(d: Draft, fire: Fire, holder: Holder, reason: str) -> None:
-    """L5."""
-    expire_if_over(d, fire.schedule)
-    if fire.way in COMMAND_WAYS and holder.kind != "runner":
-        d.reach("L5 not started")
-    elif fire.way == "task" and reason == "left":
-        d.reach("L5 left")
-    else:
-        fire = d.change_fire(fire.id, losses=fire.losses + 1)
+def count_loss(d: Draft, fire: Fire, running: list[Fire]) -> None:
+    """L5: a task is blamed only if it was alone. `running` is what its holder was running."""
+    fire = d.change_fire(fire.id, losses=fire.losses + 1)
     d.log_fire("lost", fire)
     d.edge("L5 losses", fire.losses - d.limits.lone_losses)
-    if fire.losses > d.limits.lone_losses:
+    in_company = fire.way == "task" and any(other.way == "task" and other.id != fire.id for other in running)
+    if fire.losses > d.limits.lone_losses and not in_company:
         end_fire(d, fire.id, "failed", "losses")
     else:
         wait_again(d, fire)
 
 
-def suspect(fire: Fire) -> bool:
-    """L6."""
-    return fire.action.kind == "task" and fire.losses > 0
+def suspect(d: Draft, fire: Fire) -> bool:
+    """L6: one loss is usually a crash that no task caused."""
+    return (fire.action.kind == "task" and fire.losses >= 2) or lone_suspect(d, fire)
+
+
+def lone_suspect(d: Draft, fire: Fire) -> bool:
+    """L6: its next loss will fail it, so it must run alone."""
+    return fire.action.kind == "task" and fire.losses >= max(1, d.limits.lone_losses)

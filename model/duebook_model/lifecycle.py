@@ -1,25 +1,38 @@
-"""A1 to A7 and F1 to F7: how schedules make fires, and how both end. Each set of rules calls on the other."""
+"""Rules A and F: how schedules make fires, and how both end. Each set of rules calls on the other."""
+
+from typing import Any
 
 from attrs import evolve
 
 from duebook_model import cron, sessions
 from duebook_model.draft import Draft
-from duebook_model.occurrences import exhausted, newest, next_occurrence, offset_ms, span, used_up
+from duebook_model.occurrences import (
+    exhausted,
+    newest,
+    next_due,
+    next_occurrence,
+    offset_ms,
+    span,
+    used_up,
+)
 from duebook_model.records import Action, Fire, Schedule, Span
 
 
 def advance(d: Draft, id: int) -> None:
-    if d.schedules[id].ended or expire_if_over(d, id):
+    """Account for all that time has brought a schedule."""
+    if d.schedules[id].ended:
+        clear(d, id)
         return
-    for fire in d.waiting_fires(id):
-        if (stale := stale_from(d, fire)) is not None:
-            d.edge("A2 grace", d.wall - stale)
-            if d.wall >= stale:
-                d.reach("A2")
-                end_fire(d, fire.id, "missed", "unreachable")
+    _resume_if_due(d, d.schedules[id])
+    if expire_if_over(d, id):
+        return
+    stale = [(fire, reason) for fire in d.waiting_fires(id) if (reason := stale_reason(d, fire))]
+    for fire, reason in stale[: d.limits.batch]:
+        drop(d, fire, reason)
     schedule = d.schedules[id]
     if (due := next_due(schedule)) is not None and due <= d.wall:
         _give_fires(d, id, _owed(d, schedule))
+    _alert_if_overdue(d, d.schedules[id])
     end_if_finished(d, id)
 
 
@@ -39,45 +52,74 @@ def expire_if_over(d: Draft, id: int) -> bool:
         d.log("skipped", id, rest, reason="window")
         d.change_schedule(id, cursor=rest.last)
     end_schedule(d, id, "expired")
-    for fire in d.waiting_fires(id):
-        if fire.ordinary:
-            end_fire(d, fire.id, "missed", "window")
+    clear(d, id)
     action = schedule.plan.action
-    if action.session is not None and not sessions.stopped(d, action):
+    if action.session is not None and not sessions.stopped(d, action) and not schedule.satisfied:
         d.reach("A1 notice")
-        make_fire(d, id, "notice", evolve(action, delivery="followup", check=None, until_success=False))
+        notice = evolve(action, delivery="followup", check=None, until_success=False, approved=True)
+        make_fire(d, id, "notice", notice)
     return True
+
+
+def late_from(d: Draft, fire: Fire) -> int | None:
+    """A2: from when `max_late_ms` forbids the fire to start."""
+    max_late_ms = d.schedules[fire.schedule].plan.max_late_ms
+    if fire.kind != "occurrence" or fire.news or max_late_ms is None:
+        return None
+    return fire.due + max_late_ms + 1
 
 
 def stale_from(d: Draft, fire: Fire) -> int | None:
     """A2: when a waiting fire turns stale, as things stand."""
-    perishable = fire.kind == "occurrence" and d.schedules[fire.schedule].plan.missed == "skip"
+    if (late := late_from(d, fire)) is not None:
+        return late
+    perishable = (
+        fire.kind == "occurrence" and not fire.news and d.schedules[fire.schedule].plan.missed == "skip"
+    )
     if perishable and fire.action.session is not None and not sessions.reachable(d, fire):
         return fire.due + d.limits.grace_ms + 1
     return None
 
 
-def next_due(schedule: Schedule) -> int | None:
-    occurrence = next_occurrence(schedule)
-    return None if occurrence is None else occurrence + offset_ms(schedule)
+def stale_reason(d: Draft, fire: Fire) -> str | None:
+    """A2: None unless the waiting fire is stale now."""
+    if (stale := stale_from(d, fire)) is None:
+        return None
+    d.edge("A2 grace", d.wall - stale)
+    if d.wall < stale:
+        return None
+    return "unreachable" if late_from(d, fire) is None else "late"
+
+
+def drop(d: Draft, fire: Fire, reason: str) -> None:
+    """A2: end a stale fire, unless it has absorbed an occurrence that may still run."""
+    schedule, last = d.schedules[fire.schedule], fire.last
+    if reason == "late" and fire.attempt == 0 and last is not None and last > (fire.occurrence or 0):
+        in_time = d.wall <= last + offset_ms(schedule) + (schedule.plan.max_late_ms or 0)
+        if in_time and can_shift(d, fire, last):
+            d.reach("A2 shifted")
+            shift(d, fire, last)
+            return
+    d.reach("A2 late" if reason == "late" else "A2 unreachable")
+    end_fire(d, fire.id, "missed", reason)
 
 
 def _owed(d: Draft, schedule: Schedule) -> list[Span]:
-    """A3 to A5: account for the past range. Missed is `(cursor, late]`, and timely is `(late, past]`."""
-    plan, cursor, cap = schedule.plan, schedule.cursor, d.limits.count_cap
-    past = d.wall - offset_ms(schedule)
-    late = max(cursor, d.since - d.limits.grace_ms - 1 - offset_ms(schedule))
+    """A3 to A5. The three parts of the past range end at `lapsed`, `missed` and `past`."""
+    plan, cursor, cap, offset = schedule.plan, schedule.cursor, d.limits.count_cap, offset_ms(schedule)
+    past, beyond_grace = d.wall - offset, d.since - d.limits.grace_ms - 1 - offset
+    if plan.max_late_ms is not None:
+        lapsed = max(cursor, past - plan.max_late_ms - 1)
+    else:
+        lapsed = max(cursor, beyond_grace) if plan.missed == "skip" else cursor
+    missed = lapsed if plan.missed == "skip" else max(lapsed, beyond_grace)
     last = newest(schedule, cursor, past, 1)[0]
     d.change_schedule(schedule.id, cursor=last)
-    d.reach("O2 offset" if past < d.wall else "O2 no offset")
-    d.reach(f"O1 {plan.rule.kind}")
-    if plan.rule.zone is not None:
-        d.reach("O7" if cron.near_clock_change(plan.rule.zone, last) else "O6")
-    d.edge("A3 grace", d.since - d.limits.grace_ms - offset_ms(schedule) - last)
+    _mark_rule(d, schedule, last)
 
     def whole(low: int, high: int) -> list[Span]:
         found = span(schedule, low, high, cap)
-        if found and plan.rule.kind == "cron" and found.count == cap:
+        if found and plan.rule.zone is not None and found.count == cap:
             d.reach("O4 capped")
         return [found] if found else []
 
@@ -88,24 +130,42 @@ def _owed(d: Draft, schedule: Schedule) -> list[Span]:
             d.log("skipped", schedule.id, older, reason="overflow")
         return [Span(occurrence, occurrence, 1) for occurrence in kept]
 
-    if plan.missed == "skip":
-        for missed in whole(cursor, late):
-            d.reach("A4")
-            d.log("skipped", schedule.id, missed, reason="missed")
-            if schedule.once:
-                d.change_schedule(schedule.id, outcome="missed")
-        d.reach("A5 skip")
-        return whole(late, past) if plan.overlap == "coalesce" else singly(late, past)
-    if plan.missed == "latest":
-        d.reach("A5 latest")
-        return whole(cursor, past) if plan.overlap == "coalesce" else whole(cursor, late) + singly(late, past)
-    d.reach("A5 all")
-    return singly(cursor, late) + singly(late, past)
+    for too_late in whole(cursor, lapsed):
+        d.reach("A4" if plan.max_late_ms is None else "A4 max_late")
+        d.log("skipped", schedule.id, too_late, reason="missed")
+        if schedule.once:
+            d.change_schedule(schedule.id, outcome="missed")
+    if plan.overlap == "coalesce":
+        d.reach("A5 coalesce")
+        return whole(lapsed, past)
+    d.reach("A5 all" if plan.missed == "all" else "A5 allow")
+    return (singly if plan.missed == "all" else whole)(lapsed, missed) + singly(missed, past)
+
+
+def _mark_rule(d: Draft, schedule: Schedule, last: int) -> None:
+    """Count which kinds of rule have come due. This changes nothing."""
+    plan, offset = schedule.plan, offset_ms(schedule)
+    d.reach("O2 offset" if offset else "O2 no offset")
+    d.reach(f"O1 {plan.rule.kind}")
+    d.edge("A3 grace", d.since - d.limits.grace_ms - offset - last)
+    if plan.max_late_ms is not None:
+        d.edge("A3 max_late", d.wall - plan.max_late_ms - offset - last)
+    if plan.rule.kind == "calendar":
+        d.reach("O8 days" if plan.rule.days else "O8 months")
+    elif plan.rule.zone is not None:
+        d.reach("O7" if cron.near_clock_change(plan.rule.zone, last) else "O6")
+    if plan.exclude is not None:
+        d.reach("O9")
 
 
 def _give_fires(d: Draft, id: int, owed: list[Span]) -> None:
     """A6."""
-    taken = {fire.occurrence for fire in d.fires.values() if fire.schedule == id}
+    coalescing = d.schedules[id].plan.overlap == "coalesce"
+    head = next((fire for fire in d.open_fires(id) if fire.ordinary), None)
+    if owed and coalescing and head and stranded(head):
+        d.reach("A6 rearmed")
+        d.log_fire("rearmed", d.change_fire(head.id, failures=head.action.retries))
+    taken = {fire.occurrence for fire in d.fires_of(id)}
     for index, each in enumerate(owed):
         schedule = d.schedules[id]
         if used_up(schedule):
@@ -116,11 +176,11 @@ def _give_fires(d: Draft, id: int, owed: list[Span]) -> None:
         if each.last in taken:
             d.reach("A6 repeated")
             d.log("skipped", id, each, reason="repeated")
-        elif schedule.plan.overlap == "coalesce" and (
+        elif coalescing and (
             fresh := [f for f in d.waiting_fires(id) if f.kind == "occurrence" and f.attempt == 0]
         ):
             d.reach("A6 absorbed")
-            d.change_fire(fresh[-1].id, count=fresh[-1].count + each.count)
+            d.change_fire(fresh[-1].id, count=fresh[-1].count + each.count, last=each.last)
             d.log("absorbed", id, each, fire=fresh[-1].id)
         else:
             d.reach("A6 made")
@@ -128,129 +188,114 @@ def _give_fires(d: Draft, id: int, owed: list[Span]) -> None:
             make_fire(d, id, "occurrence", schedule.plan.action, each)
 
 
+def stranded(fire: Fire) -> bool:
+    """T3: a prompt whose delivery has failed too often for a worker to try again."""
+    deliverable = fire.state == "waiting" and fire.action.kind == "prompt" and not fire.checking
+    return deliverable and fire.failures > fire.action.retries
+
+
 def wake(d: Draft, schedule: Schedule) -> int | None:
     """A7."""
     if schedule.ended:
-        return None
+        return 0 if any(cut_off(d, fire) for fire in d.waiting_fires(schedule.id)) else None
     times = [next_due(schedule), schedule.end]
-    if schedule.plan.missed == "skip":
+    times.append(schedule.alert_at if schedule.state == "active" else schedule.resume_at)
+    if schedule.plan.missed == "skip" or schedule.plan.max_late_ms is not None:
         times += [stale_from(d, fire) for fire in d.waiting_fires(schedule.id)]
-    known = [time for time in times if time is not None]
-    return min(known) if known else None
+    return min((time for time in times if time is not None), default=None)
 
 
-def make_fire(
-    d: Draft, id: int, kind: str, action: Action, owed: Span | None = None, cause: int | None = None
-) -> Fire:
-    """F1."""
+def watched_until(schedule: Schedule, instant: int) -> int | None:
+    """A8: when a schedule that is watched from an instant will have been silent for too long."""
+    if (after_ms := schedule.plan.alert_after_ms) is None:
+        return None
+    return max(instant, schedule.plan.start or 0, schedule.anchor if schedule.once else 0) + after_ms
+
+
+def watch(d: Draft, id: int, instant: int) -> None:
+    """A8."""
+    d.change_schedule(id, alert_at=watched_until(d.schedules[id], instant))
+
+
+def _alert_if_overdue(d: Draft, schedule: Schedule) -> None:
+    """A8."""
+    if schedule.state == "active" and schedule.alert_at is not None and d.wall >= schedule.alert_at:
+        d.reach("A8")
+        d.change_schedule(schedule.id, alert_at=None)
+        d.log("overdue", schedule.id)
+
+
+def _resume_if_due(d: Draft, schedule: Schedule) -> None:
+    """A9."""
+    if schedule.state == "paused" and schedule.resume_at is not None and d.wall >= schedule.resume_at:
+        d.reach("A9")
+        resume_as_of(d, schedule.id, schedule.resume_at - 1)
+        d.change_schedule(schedule.id, former=schedule.former)
+
+
+def resume_as_of(d: Draft, id: int, instant: int) -> None:
+    """U6."""
+    schedule = d.change_schedule(id, state="active", streak=0, bad_reports=0)
+    d.put_schedule(afresh(d, schedule, instant - offset_ms(schedule)))
+    watch(d, id, instant)
+    d.log("resumed", id)
+
+
+def afresh(d: Draft, schedule: Schedule, instant: int) -> Schedule:
+    """V3: nobody has asked for its occurrences up to this instant."""
+    if schedule.once:
+        return schedule
+    d.reach("V3 after a correction" if d.peaks else "V3")
+    cursor = max(schedule.cursor, instant)
+    return evolve(schedule, cursor=cursor, began=cursor, former=d.peaks)
+
+
+def make_fire(d: Draft, id: int, kind: str, action: Action, owed: Span | None = None, **fields: Any) -> Fire:
+    """F1. `fields` are what an alarm or a replay has of its own."""
     d.reach(f"F1 {kind}")
     d.last_fire += 1
-    due = owed.last + offset_ms(d.schedules[id]) if owed else d.wall
-    occurrence, count = (owed.last, owed.count) if owed else (None, 0)
     d.log("made", id, owed, fire=d.last_fire, reason=None if owed else kind)
-    checking = action.check is not None
-    return d.put_fire(
-        Fire(
-            d.last_fire,
-            id,
-            action,
-            kind,
-            "waiting",
-            occurrence,
-            count,
-            due,
-            due,
-            checking=checking,
-            cause=cause,
-        )
+    due = owed.last + offset_ms(d.schedules[id]) if owed else d.wall
+    if owed:
+        fields = {"occurrence": owed.last, "first": owed.first, "last": owed.last, "count": owed.count}
+    fire = Fire(
+        d.last_fire, id, action, kind, "waiting", None, 0, due, due, checking=action.check is not None
     )
-
-
-def held(d: Draft, fire: Fire) -> bool:
-    """F2."""
-    schedule = d.schedules[fire.schedule]
-    if not fire.ordinary:
-        return False
-    if schedule.state == "paused":
-        d.reach("F2 paused")
-        return True
-    if schedule.plan.overlap == "coalesce" and any(
-        other.schedule == schedule.id and other.id < fire.id and other.ordinary for other in d.open.values()
-    ):
-        d.reach("F2 behind")
-        return True
-    return False
-
-
-def ready(d: Draft, fire: Fire) -> bool:
-    """F3."""
-    if fire.state != "waiting":
-        return False
-    d.edge("F3 ready", d.wall - fire.ready)
-    return d.wall >= fire.ready and not held(d, fire)
-
-
-def way_in_worker(d: Draft, fire: Fire) -> str | None:
-    """F3."""
-    if fire.action.kind != "prompt":
-        return fire.action.kind
-    if fire.checking:
-        return "check"
-    return "resume" if sessions.resumable(d, fire) else None
-
-
-def start_fire(d: Draft, fire: Fire, holder: str, way: str) -> Fire:
-    """F4."""
-    d.reach(f"F4 {way}")
-    fire = d.change_fire(fire.id, state="running", attempt=fire.attempt + 1, holder=holder, way=way)
-    d.log_fire("started", fire)
-    return fire
+    return d.put_fire(evolve(fire, **fields))
 
 
 def wait_again(d: Draft, fire: Fire) -> None:
     """F5."""
-    schedule = d.schedules[fire.schedule]
     if sessions.stopped(d, fire.action):
         d.reach("F5 stopped")
         end_fire(d, fire.id, "cancelled", "stopped")
-    elif fire.ordinary and schedule.state == "expired":
-        d.reach("F5 window")
-        end_fire(d, fire.id, "missed", "window")
-    elif fire.ordinary and schedule.ended:
-        d.reach("F5 deleted")
-        end_fire(d, fire.id, "cancelled", "deleted")
+    elif ending := cut_off(d, fire):
+        d.reach("F5 cut off")
+        end_fire(d, fire.id, *ending)
     else:
-        d.change_fire(fire.id, state="waiting")
+        take_present_action(d, d.change_fire(fire.id, state="waiting"))
 
 
 def end_fire(d: Draft, id: int, state: str, reason: str | None = None) -> None:
     """F6."""
-    fire = d.change_fire(id, state=state)
+    fire, keep = d.fires[id], None
+    if state == "failed":
+        keep = d.age + d.limits.keep_failures_ms
+    elif fire.result is not None or fire.way not in (None, "task"):
+        keep = d.age + d.limits.keep_results_ms
+    fire = d.change_fire(id, state=state, keep=keep)
     d.log_fire(state, fire, reason)
     if not fire.ordinary:
         return
-    streak = d.schedules[fire.schedule].streak
-    streak = {"failed": streak + 1, "completed": 0, "delivered": 0}.get(state, streak)
-    schedule = d.change_schedule(fire.schedule, outcome=state, streak=streak)
-    if state == "failed":
-        _after_failure(d, schedule, fire)
+    schedule = d.change_schedule(fire.schedule, outcome=state)
+    if state in ("completed", "delivered"):
+        d.reach("F6 success")
+        d.change_schedule(schedule.id, streak=0, succeeded=d.wall)
+        if not schedule.ended:
+            watch(d, schedule.id, d.wall)
+    elif state == "failed":
+        count_failure(d, fire)
     end_if_finished(d, schedule.id)
-
-
-def _after_failure(d: Draft, schedule: Schedule, fire: Fire) -> None:
-    """F6, steps 2 and 3."""
-    alarm, pause_after = schedule.plan.on_failure, schedule.plan.pause_after
-    if alarm and schedule.state != "cancelled" and not sessions.stopped(d, alarm):
-        make_fire(d, schedule.id, "alarm", alarm, cause=fire.id)
-    if pause_after is None or schedule.state != "active" or exhausted(schedule):
-        return
-    d.edge("F6 streak", schedule.streak - pause_after)
-    if schedule.streak >= pause_after:
-        advance(d, schedule.id)
-        if d.schedules[schedule.id].state == "active":
-            d.reach("F6 paused")
-            d.change_schedule(schedule.id, state="paused")
-            d.log("paused", schedule.id, reason="failures")
 
 
 def end_if_finished(d: Draft, id: int) -> None:
@@ -267,5 +312,98 @@ def end_if_finished(d: Draft, id: int) -> None:
 
 
 def end_schedule(d: Draft, id: int, state: str) -> None:
-    d.change_schedule(id, state=state)
+    """F7."""
+    schedule = d.schedules[id]
+    keep = None if schedule.plan.key is None else d.age + d.limits.keep_keys_ms
+    d.change_schedule(id, state=state, before=schedule.state, alert_at=None, keep=keep)
     d.log("ended", id, reason=state)
+
+
+def reopen(d: Draft, id: int, state: str) -> None:
+    """C4, U13: bring an ended schedule back."""
+    d.change_schedule(id, state=state, before=None, keep=None)
+    d.log("reopened", id)
+
+
+def cut_off(d: Draft, fire: Fire) -> tuple[str, str] | None:
+    """F8: the state and the reason with which a fire must end because its schedule has, if it must."""
+    schedule = d.schedules[fire.schedule]
+    if schedule.state == "expired" and fire.bound_by_window:
+        return "missed", "window"
+    return ("cancelled", "deleted") if fire.ordinary and schedule.sealed else None
+
+
+def clear(d: Draft, id: int) -> None:
+    """F8: a batch at a time, so that no command holds the store for long."""
+    waiting = d.waiting_fires(id)
+    doomed = [(fire, ending) for fire in waiting if (ending := cut_off(d, fire))]
+    if len(doomed) < sum(fire.ordinary for fire in waiting):
+        d.reach("F12")
+    if len(doomed) > d.limits.batch:
+        d.reach("F8 some are left")
+    for fire, ending in doomed[: d.limits.batch]:
+        d.reach("F8")
+        end_fire(d, fire.id, *ending)
+
+
+def give_up_occurrence(d: Draft, fire: Fire) -> None:
+    """F10: the occurrence can then get another fire."""
+    d.reach("F10")
+    schedule = d.schedules[fire.schedule]
+    cursor = -1 if schedule.once and schedule.anchor == fire.occurrence else schedule.cursor
+    d.change_schedule(schedule.id, cursor=cursor, made=schedule.made - 1)
+    d.change_fire(fire.id, occurrence=None)
+
+
+def withdraw(d: Draft, fire: Fire, reason: str) -> None:
+    """F10: cancel a fire as if it had never been made, so that it is no outcome of its schedule."""
+    if fire.occurrence is not None:
+        give_up_occurrence(d, fire)
+    d.log_fire("cancelled", d.change_fire(fire.id, state="cancelled"), reason)
+
+
+def can_shift(d: Draft, fire: Fire, occurrence: int) -> bool:
+    """F10."""
+    return all(other.occurrence != occurrence for other in d.fires_of(fire.schedule))
+
+
+def shift(d: Draft, fire: Fire, occurrence: int) -> None:
+    """F10: make another of the occurrences that a fire stands for its own."""
+    due = occurrence + offset_ms(d.schedules[fire.schedule])
+    d.log_fire("shifted", d.change_fire(fire.id, occurrence=occurrence, due=due, ready=due))
+
+
+def take_present_action(d: Draft, fire: Fire) -> None:
+    """F11."""
+    plan = d.schedules[fire.schedule].plan
+    action = plan.action if fire.ordinary else plan.on_failure if fire.kind == "alarm" else None
+    if action is not None and action != fire.action and action.session == fire.action.session:
+        d.reach("F11 attempted" if fire.attempt else "F11")
+        checking = action.check is not None and (fire.checking or fire.action.check is None)
+        d.change_fire(fire.id, action=action, checking=checking)
+
+
+def count_failure(d: Draft, fire: Fire) -> None:
+    """F13."""
+    schedule = d.change_schedule(fire.schedule, streak=d.schedules[fire.schedule].streak + 1)
+    alarm, pause_after = schedule.plan.on_failure, schedule.plan.pause_after
+    if alarm and schedule.state != "cancelled" and not sessions.stopped(d, alarm):
+        if sum(not other.ordinary for other in d.open_fires(schedule.id)) < d.limits.aside_cap:
+            make_fire(d, schedule.id, "alarm", alarm, cause=fire.id)
+        else:
+            d.reach("F13 enough alarms")
+    if pause_after is not None:
+        d.edge("F13 streak", schedule.streak - pause_after)
+        if schedule.streak >= pause_after:
+            halt(d, schedule.id, "failures")
+
+
+def halt(d: Draft, id: int, reason: str) -> None:
+    """F13: pause a schedule that keeps going wrong."""
+    if d.schedules[id].state != "active" or exhausted(d.schedules[id]):
+        return
+    advance(d, id)
+    if d.schedules[id].state == "active":
+        d.reach("F13 halted")
+        d.change_schedule(id, state="paused", resume_at=None)
+        d.log("paused", id, reason=reason)

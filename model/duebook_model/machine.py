@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from duebook_model import commands as c
-from duebook_model import holders, users
+from duebook_model import holders, operators, users
 from duebook_model.clocks import read_wall
 from duebook_model.draft import Draft, Marks, RefusalError
 from duebook_model.records import Clocks, State
@@ -23,6 +23,14 @@ RULES: dict[type, Callable[[Draft, Any], c.Reply]] = {
     c.Report: users.report,
     c.SetSession: users.set_session,
     c.Stop: users.stop,
+    c.Move: operators.move,
+    c.Kill: operators.kill,
+    c.Retry: operators.retry,
+    c.Dismiss: operators.dismiss,
+    c.Backfill: operators.backfill,
+    c.Hold: operators.hold,
+    c.Limit: operators.limit,
+    c.Restore: operators.restore,
 }
 
 

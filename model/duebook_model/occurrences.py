@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from duebook_model import cron
+from duebook_model import calendars, cron
 from duebook_model.records import LAST_INSTANT, Rule, Schedule, Span
 
+Runs = Iterator[Sequence[int]]
+"""Instants as ascending runs that are not empty, so that billions of them need not be listed."""
 
-def _runs(rule: Rule, anchor: int, low: int, high: int, backward: bool = False) -> Iterator[Sequence[int]]:
-    """O1: what a rule yields in a range, as ascending runs that are not empty."""
+
+def yielded(rule: Rule, anchor: int, low: int, high: int, backward: bool = False) -> Runs:
+    """O1: what a rule yields in a range. With `backward`, the last run comes first."""
     if low >= high:
         return
     if rule.kind == "once":
@@ -18,19 +21,32 @@ def _runs(rule: Rule, anchor: int, low: int, high: int, backward: bool = False) 
         first = low + rule.every_ms - (low - anchor) % rule.every_ms
         if first <= high:
             yield range(first, high + 1, rule.every_ms)
+    elif rule.kind == "calendar":
+        yield from calendars.by_step(rule.days, rule.months, str(rule.zone), anchor, low, high, backward)
     elif parsed := cron.parse(rule.cron, rule.zone):
         yield from cron.by_day(parsed, low, high, backward)
 
 
-def _in_window(schedule: Schedule, low: int, high: int) -> tuple[Rule, int, int, int]:
-    start = schedule.plan.start or 0
+def not_excluded(schedule: Schedule, low: int, high: int, backward: bool = False) -> Runs:
+    """O9: what its rule yields in a range on the dates that are not excluded, whatever the window."""
+    runs = yielded(schedule.plan.rule, schedule.anchor, max(low, -1), min(high, LAST_INSTANT), backward)
+    exclude = schedule.plan.exclude
+    return runs if exclude is None else calendars.without(runs, exclude.dates, exclude.zone, backward)
+
+
+def _occurrences(schedule: Schedule, low: int, high: int, backward: bool = False) -> Runs:
     last = LAST_INSTANT if schedule.end is None else schedule.end - 1
-    return schedule.plan.rule, schedule.anchor, max(low, start - 1, -1), min(high, last)
+    return not_excluded(schedule, max(low, (schedule.plan.start or 0) - 1), min(high, last), backward)
+
+
+def scatter(number: int) -> int:
+    """O2: neighbouring numbers give results that are far apart."""
+    return number % 2**20 * 2654435761 % 2**32
 
 
 def offset_ms(schedule: Schedule) -> int:
     """O2."""
-    return (schedule.id % 2**20 * 2654435761 % 2**32) % (schedule.plan.jitter_ms + 1)
+    return scatter(schedule.id) % (schedule.plan.jitter_ms + 1)
 
 
 def used_up(schedule: Schedule) -> bool:
@@ -47,15 +63,20 @@ def next_occurrence(schedule: Schedule) -> int | None:
     return first_after_cursor(schedule) if schedule.state == "active" and not exhausted(schedule) else None
 
 
+def next_due(schedule: Schedule) -> int | None:
+    occurrence = next_occurrence(schedule)
+    return None if occurrence is None else occurrence + offset_ms(schedule)
+
+
 @lru_cache(maxsize=4096)
 def first_after_cursor(schedule: Schedule) -> int | None:
-    return next((run[0] for run in _runs(*_in_window(schedule, schedule.cursor, LAST_INSTANT))), None)
+    return next((run[0] for run in _occurrences(schedule, schedule.cursor, LAST_INSTANT)), None)
 
 
 def newest(schedule: Schedule, low: int, high: int, most: int) -> list[int]:
     """The last `most` occurrences of a range, oldest first."""
     found: list[int] = []
-    for run in _runs(*_in_window(schedule, low, high), backward=True):
+    for run in _occurrences(schedule, low, high, backward=True):
         found[:0] = run[len(found) - most :]
         if len(found) == most:
             break
@@ -65,10 +86,10 @@ def newest(schedule: Schedule, low: int, high: int, most: int) -> list[int]:
 def span(schedule: Schedule, low: int, high: int, count_cap: int) -> Span | None:
     """O4."""
     first, count = None, 0
-    for run in _runs(*_in_window(schedule, low, high)):
+    for run in _occurrences(schedule, low, high):
         first = run[0] if first is None else first
         count += len(run)
-        if schedule.plan.rule.kind == "cron" and count >= count_cap:
+        if schedule.plan.rule.kind in ("cron", "calendar") and count >= count_cap:
             count = count_cap
             break
     return None if first is None else Span(first, newest(schedule, low, high, 1)[0], count)

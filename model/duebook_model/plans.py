@@ -2,10 +2,10 @@
 
 from attrs import evolve
 
-from duebook_model import cron, sessions
+from duebook_model import calendars, cron, sessions
 from duebook_model.draft import Draft
-from duebook_model.lifecycle import end_if_finished
-from duebook_model.occurrences import exhausted, first_after_cursor
+from duebook_model.lifecycle import afresh, end_if_finished, take_present_action, watch, withdraw
+from duebook_model.occurrences import exhausted, first_after_cursor, offset_ms
 from duebook_model.records import LAST_INSTANT, Plan, Schedule
 
 
@@ -13,26 +13,41 @@ def normal(plan: Plan) -> Plan:
     return evolve(plan, overlap="allow") if plan.missed == "all" else plan
 
 
-def check_cron(d: Draft, plan: Plan) -> None:
-    """V1."""
-    if plan.rule.kind == "cron" and cron.parse(plan.rule.cron, plan.rule.zone) is None:
+def check_rule(d: Draft, plan: Plan) -> None:
+    """V1, step 1."""
+    rule, exclude = plan.rule, plan.exclude
+    if rule.kind == "cron" and cron.parse(rule.cron, rule.zone) is None:
+        d.refuse("V1", "invalid_rule")
+    if rule.kind == "calendar" and not calendars.is_interval(rule.days, rule.months, str(rule.zone)):
+        d.refuse("V1", "invalid_rule")
+    if exclude and not (
+        exclude.dates and calendars.is_exclude(exclude.dates) and calendars.is_zone(exclude.zone)
+    ):
         d.refuse("V1", "invalid_rule")
 
 
-def _validate(d: Draft, plan: Plan) -> None:
+def validate(d: Draft, plan: Plan) -> None:
     """V1."""
     rule, alarm = plan.rule, plan.on_failure
-    check_cron(d, plan)
-    if rule.kind == "cron":
-        d.reach("O5")
+    actions = [plan.action, alarm] if alarm else [plan.action]
+    check_rule(d, plan)
+    if rule.cron is not None:
+        d.reach("O5 moving day" if cron.special_forms(rule.cron) else "O5")
     if rule.every_ms is not None and rule.every_ms < 1000:
         d.refuse("V1", "frequency_too_high")
     if plan.end is not None and plan.for_ms is not None:
         d.refuse("V1", "invalid_window")
-    counts = [count for count in (plan.times, plan.pause_after) if count is not None]
-    if any(count < 1 for count in counts) or not 0 <= plan.jitter_ms <= 86_400_000:
+    counts = (plan.times, plan.pause_after, plan.max_late_ms, plan.alert_after_ms)
+    if (
+        any(count is not None and count < 1 for count in counts)
+        or not 0 <= plan.jitter_ms <= 86_400_000
+        or any(abs(action.priority) > 1000 for action in actions)
+        or (rule.kind == "once" and plan.exclude)
+    ):
         d.refuse("V1", "invalid_policy")
     if plan.action.check is not None and plan.action.kind != "prompt":
+        d.refuse("V1", "invalid_action")
+    if any(action.kind == "prompt" and action.lock is not None for action in actions):
         d.refuse("V1", "invalid_action")
     if alarm and (alarm.check is not None or alarm.session not in (None, plan.action.session, plan.creator)):
         d.refuse("V1", "invalid_action")
@@ -44,13 +59,23 @@ def _in_range(d: Draft, instant: int) -> int:
     return instant
 
 
-def _arm(d: Draft, plan: Plan, new: bool) -> int:
-    """V2: the anchor."""
-    if plan.rule.kind == "cron":
+def _arm(d: Draft, plan: Plan, old: Schedule | None) -> int:
+    """V2: the anchor. `old` is the schedule as it was, unless it is new."""
+    rule = plan.rule
+    if rule.kind == "cron":
         return 0
-    if plan.rule.kind == "once":
-        return _in_range(d, d.wall + (plan.rule.after_ms or 0) if plan.rule.at is None else plan.rule.at)
-    return _in_range(d, plan.start if plan.start is not None and (new or plan.start > d.wall) else d.wall)
+    if rule.kind == "once":
+        return _in_range(d, d.wall + (rule.after_ms or 0) if rule.at is None else rule.at)
+    if plan.start is not None and (rule.kind == "calendar" or old is None or plan.start > d.wall):
+        return _in_range(d, plan.start)
+    if rule.kind == "calendar" and old is not None:
+        if old.plan.rule.kind == "calendar":
+            d.reach("V2 keeps its anchor")
+            return old.anchor
+        if (every_ms := old.plan.rule.every_ms) and every_ms % cron.DAY_MS == 0:
+            d.reach("V2 keeps its time of day")
+            return _in_range(d, d.wall + every_ms - (d.wall - old.anchor) % every_ms)
+    return _in_range(d, d.wall)
 
 
 def _set_window(d: Draft, plan: Plan) -> int | None:
@@ -63,46 +88,71 @@ def _set_window(d: Draft, plan: Plan) -> int | None:
     return end
 
 
+def admit(d: Draft, session: str) -> None:
+    """U2: the session may have one more schedule."""
+    sessions.check_may_own(d, session)
+    owned = sum(not other.ended and other.in_scope_of(session) for other in d.schedules.values())
+    if owned >= d.limits.session_cap:
+        d.refuse("U2", "too_many_schedules")
+
+
 def create(d: Draft, plan: Plan) -> int:
     """U2."""
-    _validate(d, plan)
+    validate(d, plan)
     for session in (plan.creator, plan.action.session):
         if session is not None:
-            sessions.check_may_own(d, session)
-            owned = sum(not other.ended and other.in_scope_of(session) for other in d.schedules.values())
-            if owned >= d.limits.session_cap:
-                d.refuse("U2", "too_many_schedules")
-    anchor, end = _arm(d, plan, new=True), _set_window(d, plan)
+            admit(d, session)
+    anchor, end = _arm(d, plan, None), _set_window(d, plan)
     d.last_schedule += 1
-    cursor = -1 if plan.rule.kind == "once" else d.wall
-    schedule = Schedule(d.last_schedule, plan, d.wall, "active", anchor, end, cursor)
+    schedule = afresh(d, Schedule(d.last_schedule, plan, d.wall, "active", anchor, end, -1), d.wall)
     if first_after_cursor(schedule) is None:
         d.refuse("U2", "empty_window")
     d.put_schedule(schedule)
+    watch(d, schedule.id, d.wall)
     d.log("created", schedule.id)
     return schedule.id
 
 
 def revise(d: Draft, old: Schedule, plan: Plan, named: set[str]) -> None:
     """U5: `named` holds the fields that are among the changes."""
-    _validate(d, plan)
+    validate(d, plan)
     if plan.action.session != old.plan.action.session:
         d.refuse("U5", "invalid_action")
-    new = evolve(old, plan=plan, digest=old.digest if plan.action == old.plan.action else None)
     armed = plan.rule != old.plan.rule or ("rule" in named and plan.rule.after_ms is not None)
+    if armed and old.once:
+        for fire in d.waiting_fires(old.id):
+            if fire.kind == "occurrence" and not fire.news:
+                d.reach("U5 rescheduled")
+                withdraw(d, fire, "rescheduled")
+    d.put_schedule(_retimed(d, old, plan, armed, "for_ms" in named))
+    if (plan.action.payload, plan.action.check) != (old.plan.action.payload, old.plan.action.check):
+        d.change_schedule(old.id, digest=None)
+    if armed or plan.alert_after_ms != old.plan.alert_after_ms:
+        watch(d, old.id, d.wall)
+    d.log("edited", old.id)
+    for fire in d.waiting_fires(old.id):
+        take_present_action(d, fire)
+    end_if_finished(d, old.id)
+
+
+def _retimed(d: Draft, old: Schedule, plan: Plan, armed: bool, names_length: bool) -> Schedule:
+    """U5, steps 2 to 6: the schedule with its new plan, anchor, window and cursor."""
+    new = evolve(d.schedules[old.id], plan=plan)
     if armed:
         d.reach("U5 armed")
-        new = evolve(new, anchor=_arm(d, plan, new=False), cursor=min(new.cursor, d.mark))
+        new = evolve(new, anchor=_arm(d, plan, old), cursor=min(new.cursor, d.mark))
     window_differs = (plan.end, plan.for_ms) != (old.plan.end, old.plan.for_ms)
-    if window_differs or ("for_ms" in named and plan.for_ms is not None):
+    if window_differs or (names_length and plan.for_ms is not None):
         d.reach("U5 window")
         new = evolve(new, end=_set_window(d, plan))
     if new.once and armed and new.anchor <= new.cursor:
         d.refuse("U5", "not_future")
-    if not new.once and (armed or exhausted(old)):
-        new = evolve(new, cursor=max(new.cursor, d.wall))
-    if armed and first_after_cursor(new) is None:
+    other_dates = plan.exclude != old.plan.exclude
+    if armed or exhausted(old):
+        new = afresh(d, new, d.wall)
+    elif other_dates:
+        d.reach("U5 exclusions")
+        new = afresh(d, new, d.wall - offset_ms(new))
+    if (armed or other_dates) and first_after_cursor(new) is None:
         d.refuse("U5", "empty_window")
-    d.put_schedule(new)
-    d.log("edited", new.id)
-    end_if_finished(d, new.id)
+    return new

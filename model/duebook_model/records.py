@@ -17,11 +17,23 @@ class Limits:
     correction_ms: int = 10_800_000
     catch_up: int = 1_000
     count_cap: int = 20_000
+    batch: int = 2_000
+    backfill_cap: int = 10_000
+    aside_cap: int = 100
+    cost_chars: int = 2_048
     lone_losses: int = 5
     max_backoff_ms: int = 3_600_000
+    max_postponements: int = 100
     session_cap: int = 50
+    wakes_per_hour: int = 120
+    wakes_per_day: int = 0
+    report_streak: int = 10
     keep_events: int = 1_000_000
     prune_batch: int = 1_000
+    keep_fires: int = 100
+    keep_keys_ms: int = 2_592_000_000
+    keep_failures_ms: int = 2_592_000_000
+    keep_results_ms: int = 86_400_000
 
 
 @frozen
@@ -30,8 +42,16 @@ class Rule:
     at: int | None = None
     after_ms: int | None = None
     every_ms: int | None = None
+    days: int | None = None
+    months: int | None = None
     cron: str | None = None
     zone: str | None = None
+
+
+@frozen(cache_hash=True)
+class Exclude:
+    zone: str
+    dates: tuple[tuple[str, str], ...]
 
 
 @frozen(cache_hash=True)
@@ -40,6 +60,9 @@ class Action:
     target: str = ""
     payload: str = ""
     queue: str = "default"
+    priority: int = 0
+    lock: str | None = None
+    approved: bool = True
     machine: str = ""
     retries: int = 0
     backoff_ms: int = 1_000
@@ -59,11 +82,14 @@ class Plan:
     start: int | None = None
     end: int | None = None
     for_ms: int | None = None
+    exclude: Exclude | None = None
     times: int | None = None
     missed: str = "latest"
     overlap: str = "coalesce"
+    max_late_ms: int | None = None
     jitter_ms: int = 0
     pause_after: int | None = None
+    alert_after_ms: int | None = None
     on_failure: Action | None = None
     key: str | None = None
     owner: str | None = None
@@ -84,10 +110,22 @@ class Schedule:
     outcome: str | None = None
     digest: str | None = None
     satisfied: bool = False
+    before: str | None = None
+    began: int = -1
+    former: tuple[int, ...] = ()
+    bad_reports: int = 0
+    succeeded: int | None = None
+    alert_at: int | None = None
+    resume_at: int | None = None
+    keep: int | None = None
 
     @property
     def ended(self) -> bool:
         return self.state not in ("active", "paused")
+
+    @property
+    def sealed(self) -> bool:
+        return self.ended and self.before is None
 
     @property
     def once(self) -> bool:
@@ -117,10 +155,28 @@ class Fire:
     cause: int | None = None
     result: str | None = None
     report: str | None = None
+    first: int | None = None
+    last: int | None = None
+    postponements: int = 0
+    news: bool = False
+    metered: bool = False
+    killed: bool = False
+    handled: str | None = None
+    keep: int | None = None
+    unlogged: bool = False
 
     @property
     def ordinary(self) -> bool:
-        return self.kind in ("occurrence", "triggered")
+        return self.kind not in ("notice", "alarm")
+
+    @property
+    def replay(self) -> bool:
+        return self.kind in ("rerun", "backfill")
+
+    @property
+    def bound_by_window(self) -> bool:
+        """F12."""
+        return self.kind in ("occurrence", "triggered") and not self.news
 
 
 OPEN = ("waiting", "running")
@@ -134,6 +190,12 @@ class Sweep:
 
 
 @frozen
+class Pattern:
+    prefix: str
+    suffix: str
+
+
+@frozen
 class Holder:
     id: str
     kind: str
@@ -141,6 +203,7 @@ class Holder:
     granted: int
     until: int
     sweep: Sweep | None = None
+    patterns: tuple[Pattern, ...] = ()
 
 
 @frozen
@@ -150,6 +213,18 @@ class Session:
     machine: str = ""
     child: bool = False
     stopped: bool = False
+    wakes: tuple[int, ...] = ()
+    keep: int = 0
+
+
+@frozen
+class Queue:
+    id: str
+    held: bool = False
+    concurrency: int | None = None
+    rate: int | None = None
+    per_ms: int | None = None
+    starts: tuple[int, ...] = ()
 
 
 @frozen(cache_hash=True)
@@ -186,3 +261,8 @@ class State:
     holders: tuple[Holder, ...] = ()
     sessions: tuple[Session, ...] = ()
     events: tuple[Event, ...] = ()
+    queues: tuple[Queue, ...] = ()
+    steady_mark: int = 0
+    age: int = 0
+    peaks: tuple[int, ...] = ()
+    retried: int | None = None

@@ -1,7 +1,11 @@
-"""S1 to S5: whether and how a prompt can get to its session."""
+"""S1 to S6: whether and how a prompt can get to its session."""
 
+from attrs import evolve
+
+from duebook_model.commands import Step
 from duebook_model.draft import Draft
-from duebook_model.records import Action, Fire, Session
+from duebook_model.queues import recent
+from duebook_model.records import Action, Fire, Holder, Schedule, Session
 
 DELIVERIES = {
     "idle": ("followup", "steer", "interrupt"),
@@ -11,9 +15,29 @@ DELIVERIES = {
 }
 
 
+def is_host(c: Step) -> bool:
+    return c.session is not None or bool(c.patterns)
+
+
+def serves(host: Holder | Step, session: str | None) -> bool:
+    """S1."""
+    return session is not None and (
+        session == host.session
+        or any(
+            session.startswith(pattern.prefix) and session[len(pattern.prefix) :].endswith(pattern.suffix)
+            for pattern in host.patterns
+        )
+    )
+
+
+def in_scope(host: Step, schedule: Schedule) -> bool:
+    """S1."""
+    return serves(host, schedule.plan.action.session) or serves(host, schedule.plan.creator)
+
+
 def live(d: Draft, session: str) -> bool:
     """S1."""
-    return any(holder.session == session for holder in d.holders.values())
+    return any(serves(holder, session) for holder in d.holders.values())
 
 
 def stopped(d: Draft, action: Action) -> bool:
@@ -24,8 +48,13 @@ def need(d: Draft, session: str) -> Session:
     """S2."""
     if session not in d.sessions:
         d.reach("S2")
-        d.sessions[session] = Session(session)
+        renew(d, Session(session))
     return d.sessions[session]
+
+
+def renew(d: Draft, session: Session) -> None:
+    """S2: store the record, to be kept for a while even if nothing uses it."""
+    d.sessions[session.id] = evolve(session, keep=d.age + d.limits.keep_keys_ms)
 
 
 def check_may_own(d: Draft, name: str) -> None:
@@ -59,8 +88,30 @@ def resumable(d: Draft, fire: Fire) -> bool:
     )
 
 
-def handed_over(fire: Fire, session: str, boundary: str | None) -> bool:
+def handed_over(d: Draft, c: Step, fire: Fire) -> bool:
     """S5."""
-    return (
-        fire.action.session == session and not fire.checking and fire.action.delivery in DELIVERIES[boundary]
+    session = fire.action.session
+    if not serves(c, session) or fire.checking or fire.action.delivery not in DELIVERIES[c.boundary]:
+        return False
+    d.reach(
+        "S5 busy" if session in c.busy else "S5 own session" if session == c.session else "S5 by a pattern"
     )
+    return session not in c.busy
+
+
+def wake_up(d: Draft, fire: Fire) -> bool:
+    """S6: count a waking of the fire's session. If that is spent, put the fire off instead, and return False."""
+    session = d.sessions[fire.action.target]
+    limits = [(d.limits.wakes_per_hour, 3_600_000), (d.limits.wakes_per_day, 86_400_000)]
+    spent_ms, longest_ms = 0, 0
+    for most, length_ms in limits:
+        if most > 0:
+            longest_ms = length_ms
+            if len(wakes := recent(d, session.wakes, length_ms)) >= most:
+                spent_ms = max(spent_ms, sorted(wakes)[-most] + length_ms - d.steady)
+    if spent_ms:
+        d.reach("S6")
+        d.log_fire("throttled", d.change_fire(fire.id, ready=d.wall + spent_ms))
+        return False
+    d.sessions[session.id] = evolve(session, wakes=tuple(recent(d, (*session.wakes, d.steady), longest_ms)))
+    return True

@@ -17,26 +17,37 @@ from duebook_model.commands import (
     Trigger,
 )
 from duebook_model.draft import Draft
-from duebook_model.lifecycle import advance, end_fire, end_schedule, make_fire
-from duebook_model.occurrences import exhausted, offset_ms, used_up
+from duebook_model.lifecycle import (
+    advance,
+    clear,
+    cut_off,
+    end_fire,
+    end_schedule,
+    halt,
+    make_fire,
+    resume_as_of,
+)
+from duebook_model.occurrences import exhausted, used_up
 from duebook_model.records import Fire, Plan, Schedule, Session
 
+TIMING = ("rule", "start", "end", "for_ms", "times")
 
-def _advanced(d: Draft, id: int) -> Schedule:
+
+def advanced(d: Draft, id: int) -> Schedule:
     if id not in d.schedules:
         d.refuse("G2", "schedule_not_found")
     advance(d, id)
     return d.schedules[id]
 
 
-def _unended(d: Draft, id: int) -> Schedule:
-    schedule = _advanced(d, id)
+def unended(d: Draft, id: int) -> Schedule:
+    schedule = advanced(d, id)
     if schedule.ended:
         d.refuse("U5", "schedule_ended")
     return schedule
 
 
-def _fire(d: Draft, id: int) -> Fire:
+def named_fire(d: Draft, id: int) -> Fire:
     if id not in d.fires:
         d.refuse("G2", "fire_not_found")
     return d.fires[id]
@@ -46,22 +57,23 @@ def add(d: Draft, c: Add) -> Reply:
     """U1, U4."""
     d.reach("U1")
     for plan in c.plans:
-        plans.check_cron(d, plan)
+        plans.check_rule(d, plan)
     names = [(plan.owner, plan.key) for plan in c.plans]
     if c.scope:
         for schedule in list(d.schedules.values()):
             owner, key = schedule.plan.owner, schedule.plan.key
             covered = owner == c.scope.owner and key is not None and key.startswith(c.scope.prefix)
-            if covered and (owner, key) not in names and not schedule.ended:
+            if covered and (owner, key) not in names and not schedule.sealed:
                 d.reach("U4")
                 _delete(d, schedule.id)
     taken = [
-        _take(d, plans.normal(plan), names[index] in names[:index]) for index, plan in enumerate(c.plans)
+        _take(d, plans.normal(plan), names[index] in names[:index], c.deferring)
+        for index, plan in enumerate(c.plans)
     ]
     return {"schedules": [{"id": id, "change": change} for id, change in taken]}
 
 
-def _take(d: Draft, plan: Plan, named_before: bool) -> tuple[int, str]:
+def _take(d: Draft, plan: Plan, named_before: bool, deferring: bool) -> tuple[int, str]:
     """U3."""
     same_name = (s for s in d.schedules.values() if (s.plan.owner, s.plan.key) == (plan.owner, plan.key))
     old = None if plan.key is None else next(same_name, None)
@@ -72,7 +84,16 @@ def _take(d: Draft, plan: Plan, named_before: bool) -> tuple[int, str]:
         return old.id, "unchanged"
     if named_before:
         d.refuse("U3", "duplicate_key")
-    old = _advanced(d, old.id)
+    plans.validate(d, plan)
+    old = advanced(d, old.id)
+    policy_alone = evolve(plan, **{name: getattr(old.plan, name) for name in TIMING})
+    if _has_had_its_run(d, old, plan, same_timing=policy_alone == plan, deferring=deferring):
+        if old.ended or policy_alone == old.plan:
+            d.reach("U3 not run again")
+            return old.id, "unchanged"
+        d.reach("U3 policy alone")
+        plans.revise(d, old, policy_alone, set())
+        return old.id, "edited"
     fixed = [(each.start, each.action.session, each.creator) for each in (old.plan, plan)]
     if not old.ended and fixed[0] == fixed[1] and not _spent(d, old, plan):
         d.reach("U3 edited")
@@ -80,13 +101,24 @@ def _take(d: Draft, plan: Plan, named_before: bool) -> tuple[int, str]:
         return old.id, "edited"
     d.reach("U3 replaced")
     _delete(d, old.id)
-    d.change_schedule(old.id, plan=evolve(old.plan, key=None))
+    d.change_schedule(old.id, plan=evolve(old.plan, key=None), keep=None)
     d.log("replaced", old.id)
     return plans.create(d, plan), "created"
 
 
+def _has_had_its_run(d: Draft, old: Schedule, plan: Plan, same_timing: bool, deferring: bool) -> bool:
+    """U3: the plan asks for the very work that the schedule has done, or has under way."""
+    work = [(p.action.kind, p.action.target, p.action.payload, p.creator) for p in (old.plan, plan)]
+    if work[0] != work[1] or old.state == "cancelled" or not (old.ended or exhausted(old)):
+        return False
+    if not same_timing and deferring and old.once and plan.rule.kind == "once" and old.made > 0:
+        d.reach("U3 deferred to another time")
+        return True
+    return same_timing
+
+
 def _spent(d: Draft, old: Schedule, plan: Plan) -> bool:
-    """U3."""
+    """U3: no edit would get the plan a fire."""
     same_once = old.once and plan.rule == old.plan.rule
     if exhausted(old) and (old.satisfied or same_once or used_up(evolve(old, plan=plan))):
         d.reach("U3 spent")
@@ -96,7 +128,7 @@ def _spent(d: Draft, old: Schedule, plan: Plan) -> bool:
 
 def edit(d: Draft, c: Edit) -> Reply:
     """U5."""
-    schedule, changes = _unended(d, c.id), dict(c.changes)
+    schedule, changes = unended(d, c.id), dict(c.changes)
     if "end" in changes or "for_ms" in changes:
         changes = {"end": None, "for_ms": None} | changes
     plans.revise(d, schedule, plans.normal(evolve(schedule.plan, **changes)), set(changes))
@@ -105,27 +137,28 @@ def edit(d: Draft, c: Edit) -> Reply:
 
 def pause(d: Draft, c: Pause) -> Reply:
     """U6."""
-    if _unended(d, c.id).state == "active":
+    schedule = unended(d, c.id)
+    if c.until is not None and c.until <= d.wall:
+        d.refuse("U6", "not_future")
+    if (schedule.state, schedule.resume_at) != ("paused", c.until):
         d.reach("U6 paused")
-        d.change_schedule(c.id, state="paused")
+        d.change_schedule(c.id, state="paused", resume_at=c.until)
         d.log("paused", c.id)
     return {}
 
 
 def resume(d: Draft, c: Resume) -> Reply:
     """U6."""
-    schedule = _unended(d, c.id)
-    if schedule.state == "paused":
+    if unended(d, c.id).state == "paused":
         d.reach("U6 resumed")
-        cursor = schedule.cursor if schedule.once else max(schedule.cursor, d.wall - offset_ms(schedule))
-        d.change_schedule(c.id, state="active", streak=0, cursor=cursor)
-        d.log("resumed", c.id)
+        d.change_schedule(c.id, resume_at=None)
+        resume_as_of(d, c.id, d.wall)
     return {}
 
 
 def trigger(d: Draft, c: Trigger) -> Reply:
     """U7."""
-    schedule = _unended(d, c.id)
+    schedule = unended(d, c.id)
     if schedule.state == "paused":
         d.refuse("U7", "schedule_paused")
     if schedule.plan.start is not None:
@@ -136,23 +169,41 @@ def trigger(d: Draft, c: Trigger) -> Reply:
 
 
 def delete(d: Draft, c: Delete) -> Reply:
-    return {"deleted": _delete(d, c.id)}
+    """U8: a session that exists for one schedule leaves nothing behind it."""
+    deleted = _delete(d, c.id)
+    creator, session = d.schedules[c.id].plan.creator, d.schedules[c.id].plan.action.session
+    if None not in (creator, session) and creator != session:
+        for id in [each.id for each in d.schedules.values() if each.plan.creator == session]:
+            if not d.schedules[id].ended:
+                d.reach("U8 what its session made")
+                delete(d, Delete(id))
+    return {"deleted": deleted}
 
 
 def _delete(d: Draft, id: int) -> bool:
     """U8."""
-    if _advanced(d, id).ended:
+    schedule = advanced(d, id)
+    if schedule.sealed:
+        return False
+    if schedule.ended:
+        d.reach("U8 sealed")
+        d.change_schedule(id, before=None)
+        d.log("sealed", id)
+        clear(d, id)
         return False
     d.reach("U8")
     end_schedule(d, id, "cancelled")
+    d.change_schedule(id, before=None, keep=None)
+    clear(d, id)
     for fire in d.waiting_fires(id):
-        end_fire(d, fire.id, "cancelled", "deleted")
+        if not fire.ordinary:
+            end_fire(d, fire.id, "cancelled", "deleted")
     return True
 
 
 def cancel(d: Draft, c: Cancel) -> Reply:
     """U9."""
-    if _fire(d, c.fire).state != "waiting":
+    if named_fire(d, c.fire).state != "waiting":
         d.refuse("U9", "fire_not_waiting")
     d.reach("U9")
     end_fire(d, c.fire, "cancelled", "cancelled")
@@ -161,21 +212,30 @@ def cancel(d: Draft, c: Cancel) -> Reply:
 
 def report(d: Draft, c: Report) -> Reply:
     """U10."""
-    if _fire(d, c.fire).way not in ("handover", "resume"):
+    fire = named_fire(d, c.fire)
+    if fire.way not in ("handover", "resume"):
         d.refuse("U10", "not_delivered")
     d.reach("U10")
-    d.log("reported", d.change_fire(c.fire, report=c.report).schedule, fire=c.fire)
+    d.change_fire(fire.id, report=c.report)
+    d.log("reported", fire.schedule, fire=fire.id)
+    if fire.ordinary and fire.report is None:
+        bad_reports = d.schedules[fire.schedule].bad_reports + 1 if c.failed else 0
+        d.change_schedule(fire.schedule, bad_reports=bad_reports)
+        if c.failed and bad_reports >= d.limits.report_streak:
+            d.reach("U10 too many failed")
+            halt(d, fire.schedule, "reports")
     return {}
 
 
 def set_session(d: Draft, c: SetSession) -> Reply:
     """U11."""
-    old, new = d.sessions.get(c.id), Session(c.id, c.resume, c.machine, c.child)
+    old = d.sessions.get(c.id)
     if old and old.stopped:
         d.refuse("U11", "session_stopped")
+    new = evolve(old or Session(c.id), resume=c.resume, machine=c.machine, child=c.child)
+    sessions.renew(d, new)
     if new != old:
         d.reach("U11")
-        d.sessions[c.id] = new
         d.log("session", subject=c.id)
     return {}
 
@@ -186,13 +246,13 @@ def stop(d: Draft, c: Stop) -> Reply:
     if session.stopped:
         return {}
     d.reach("U12")
-    d.sessions[c.id] = evolve(session, stopped=True)
+    sessions.renew(d, evolve(session, stopped=True))
     d.log("stopped", subject=c.id)
     for schedule in [each for each in d.schedules.values() if each.in_scope_of(c.id)]:
-        if schedule.plan.action.session == c.id:
+        if schedule.plan.action.session == c.id and not schedule.ended:
             _delete(d, schedule.id)
         for fire in d.waiting_fires(schedule.id):
-            if fire.action.session == c.id:
+            if fire.action.session == c.id and not cut_off(d, fire):
                 d.reach("U12 aside")
                 end_fire(d, fire.id, "cancelled", "stopped")
     return {}

@@ -1,0 +1,161 @@
+"""U13 to U19: the commands with which an operator steps in."""
+
+from itertools import chain, islice
+
+from attrs import evolve
+
+from duebook_model import plans, sessions, users
+from duebook_model.commands import Backfill, Cancel, Dismiss, Hold, Kill, Limit, Move, Reply, Restore, Retry
+from duebook_model.draft import Draft
+from duebook_model.lifecycle import make_fire, reopen
+from duebook_model.occurrences import not_excluded
+from duebook_model.records import OPEN, Action, Queue
+
+
+def _prepare(d: Draft, id: int) -> str | None:
+    """U13: make a schedule ready for a replay, or return the code that says why it cannot have one."""
+    schedule = users.advanced(d, id)
+    if schedule.sealed:
+        return "schedule_ended"
+    if sessions.stopped(d, schedule.plan.action):
+        return "session_stopped"
+    if schedule.state == "paused":
+        return "schedule_paused"
+    if schedule.ended and schedule.state != "expired":
+        d.reach("U13 reopened")
+        reopen(d, id, "active")
+    return None
+
+
+def retry(d: Draft, c: Retry) -> Reply:
+    """U14."""
+    return {"fires": [_rerun(d, id) for id in c.fires]}
+
+
+def _rerun(d: Draft, id: int) -> int | str:
+    """U14: the new fire's id, or a refusal's code."""
+    if (fire := d.fires.get(id)) is None:
+        return "fire_not_found"
+    if not fire.ordinary or fire.state not in ("failed", "missed", "cancelled"):
+        d.reach("U14 not retriable")
+        return "not_retriable"
+    if fire.handled == "retried":
+        d.reach("U14 already retried")
+        return "already_retried"
+    if refusal := _prepare(d, fire.schedule):
+        d.reach("U14 refused by its schedule")
+        return refusal
+    d.change_fire(id, handled="retried")
+    action = d.schedules[fire.schedule].plan.action
+    return make_fire(d, fire.schedule, "rerun", action, cause=id, due=fire.due, count=fire.count).id
+
+
+def backfill(d: Draft, c: Backfill) -> Reply:
+    """U15."""
+    if refusal := _prepare(d, c.id):
+        d.refuse("U13", refusal)
+    schedule, cap = d.schedules[c.id], d.limits.backfill_cap
+    runs = not_excluded(schedule, c.start - 1, min(c.until - 1, d.wall))
+    instants = list(islice(chain.from_iterable(runs), cap + 1))
+    if not instants:
+        d.refuse("U15", "empty_window")
+    if len(instants) > cap:
+        d.refuse("U15", "too_many_fires")
+    d.reach("U15")
+    action = schedule.plan.action
+    return {
+        "fires": [make_fire(d, c.id, "backfill", action, due=instant, count=1).id for instant in instants]
+    }
+
+
+def kill(d: Draft, c: Kill) -> Reply:
+    """U16: a running fire ends only when its holder has stopped it, so nothing starts beside it."""
+    fire = users.named_fire(d, c.fire)
+    if fire.state not in OPEN:
+        d.refuse("U16", "fire_ended")
+    if fire.state == "waiting":
+        return users.cancel(d, Cancel(c.fire))
+    if not fire.killed:
+        d.reach("U16 killed")
+        d.log_fire("killed", d.change_fire(fire.id, killed=True))
+    return {}
+
+
+def dismiss(d: Draft, c: Dismiss) -> Reply:
+    """U16."""
+    dismissed = 0
+    for id in c.fires:
+        if (fire := d.fires.get(id)) and fire.state == "failed" and fire.handled is None:
+            d.reach("U16 dismissed")
+            d.log("dismissed", d.change_fire(id, handled="dismissed").schedule, fire=id)
+            dismissed += 1
+    return {"dismissed": dismissed}
+
+
+def hold(d: Draft, c: Hold) -> Reply:
+    """U17."""
+    for name in sorted(d.queues) if c.queue == "*" and not c.held else [c.queue]:
+        queue = d.queues.get(name, Queue(name))
+        if queue.held != c.held:
+            d.reach("U17 held" if c.held else "U17 freed")
+            _put_queue(d, evolve(queue, held=c.held))
+            d.log("held" if c.held else "freed", subject=name)
+    return {}
+
+
+def limit(d: Draft, c: Limit) -> Reply:
+    """U17."""
+    counts = [count for count in (c.concurrency, c.rate, c.per_ms) if count is not None]
+    if min(counts) < 1 or (c.rate or 0) > 10_000:
+        d.refuse("U17", "invalid_policy")
+    old = d.queues.get(c.queue, Queue(c.queue))
+    new = evolve(old, concurrency=c.concurrency, rate=c.rate, per_ms=c.per_ms)
+    if c.rate is None:
+        new = evolve(new, per_ms=None, starts=())
+    if new != old:
+        d.reach("U17 limited")
+        _put_queue(d, new)
+        d.log("limited", subject=c.queue)
+    return {}
+
+
+def _put_queue(d: Draft, queue: Queue) -> None:
+    """A queue has a record only while it is held or has a limit."""
+    d.queues[queue.id] = queue
+    if queue == Queue(queue.id):
+        del d.queues[queue.id]
+
+
+def restore(d: Draft, c: Restore) -> Reply:
+    """U18: go on above every id that the store can have given out since its backup."""
+    d.reach("U18")
+    d.last_schedule, d.last_fire = max(d.last_schedule, c.floor), max(d.last_fire, c.floor)
+    return {}
+
+
+def move(d: Draft, c: Move) -> Reply:
+    """U19."""
+    plan = users.unended(d, c.id).plan
+    home = plan.action.session if plan.creator is None else plan.creator
+    if home is None:
+        d.refuse("U19", "invalid_action")
+    if home == c.session:
+        return {}
+    if any(fire.state == "running" for fire in d.open_fires(c.id)):
+        d.refuse("U19", "fire_running")
+    plans.admit(d, c.session)
+
+    def moved(action: Action) -> Action:
+        return evolve(action, target=c.session) if action.session == home else action
+
+    creator = None if plan.creator is None else c.session
+    on_failure = None if plan.on_failure is None else moved(plan.on_failure)
+    d.change_schedule(
+        c.id, plan=evolve(plan, action=moved(plan.action), on_failure=on_failure, creator=creator)
+    )
+    for fire in d.waiting_fires(c.id):
+        if fire.action.session == home:
+            d.reach("U19 fire")
+            d.change_fire(fire.id, action=moved(fire.action), failures=0)
+    d.log("moved", c.id, subject=c.session)
+    return {}

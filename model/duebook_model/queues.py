@@ -1,0 +1,55 @@
+"""Q1 to Q3: the limits that a queue has across all workers."""
+
+from collections.abc import Sequence
+
+from attrs import evolve
+
+from duebook_model.draft import Draft
+from duebook_model.records import Fire
+
+
+def held(d: Draft, queue: str) -> bool:
+    """Q1."""
+    if any(name in d.queues and d.queues[name].held for name in (queue, "*")):
+        d.reach("Q1 held")
+        return True
+    return False
+
+
+def has_rate(d: Draft, queue: str) -> bool:
+    return queue in d.queues and d.queues[queue].rate is not None
+
+
+def full(d: Draft, name: str, chosen: int) -> bool:
+    """Q1. `chosen` counts its fires that this step is about to start."""
+    if (queue := d.queues.get(name)) is None:
+        return False
+    running = [fire for fire in d.running_fires() if fire.action.queue == name and fire.way != "handover"]
+    if queue.concurrency is not None and len(running) + chosen >= queue.concurrency:
+        d.reach("Q1 concurrency")
+        return True
+    if queue.rate is not None and queue.per_ms is not None:
+        metered = sum(fire.metered for fire in running) + chosen
+        if metered + len(recent(d, queue.starts, queue.per_ms)) >= queue.rate:
+            d.reach("Q1 rate")
+            return True
+    return False
+
+
+def stop_metering(d: Draft, fire: Fire, may_have_begun: bool = True) -> None:
+    """Q2: it has begun by now, if it ever will, so its place in the rate counts from now."""
+    if not fire.metered:
+        return
+    d.change_fire(fire.id, metered=False)
+    queue = d.queues.get(fire.action.queue)
+    if may_have_begun and queue is not None and queue.per_ms is not None:
+        d.reach("Q2")
+        d.queues[queue.id] = evolve(queue, starts=(*recent(d, queue.starts, queue.per_ms), d.steady))
+
+
+def recent(d: Draft, readings: Sequence[int], length_ms: int) -> list[int]:
+    """Q3: a reading that is far ahead is from before the clock restarted."""
+    found = [reading for reading in readings if abs(d.steady - reading) < length_ms]
+    if len(found) < len(readings):
+        d.reach("Q3")
+    return found
