@@ -23,8 +23,10 @@ def read_wall(d: Draft) -> None:
         _correct(d)
         d.peaks = _put(d, d.mark, d.peaks)
     elif d.wall > d.mark:
-        _take_back_correction(d)
-        _grow_older(d)
+        passed_ms = _surely_passed_ms(d)
+        if d.wall - d.mark - passed_ms > d.limits.correction_ms:
+            _take_back_correction(d)
+        d.age += passed_ms
         d.peaks = tuple(peak for peak in d.peaks if peak > d.wall)
     else:
         return
@@ -143,7 +145,7 @@ def _put(d: Draft, instant: int, instants: tuple[int, ...]) -> tuple[int, ...]:
 def _take_back_correction(d: Draft) -> None:
     """C8: a clock that leaps back to where it was shows that the correction was the mistake."""
     reached = d.wall + d.limits.correction_ms
-    if d.wall <= d.mark + d.limits.correction_ms or all(peak > reached for peak in d.peaks):
+    if all(peak > reached for peak in d.peaks):
         return
     d.reach("C8")
     d.peaks = tuple(peak for peak in d.peaks if peak > reached)
@@ -159,8 +161,8 @@ def _take_back_correction(d: Draft) -> None:
             d.log("forwarded", schedule.id)
 
 
-def _grow_older(d: Draft) -> None:
+def _surely_passed_ms(d: Draft) -> int:
     """C9: count only the time that both clocks agree has passed."""
     passed = max(0, min(d.wall - d.mark, d.steady - d.steady_mark))
     d.reach("C9 one clock" if d.steady == d.wall else "C9")
-    d.age += min(passed, d.limits.grace_ms) if d.steady == d.wall else passed
+    return min(passed, d.limits.grace_ms) if d.steady == d.wall else passed

@@ -80,7 +80,8 @@ def test_a_full_queue_does_not_hold_up_another():
     story = Story()
     for queue in ("slow", "slow", "mail"):
         story.add(NOW, TASK | {"queue": queue})
-    assert story.step(offer=OFFER | {"rooms": {"slow": 1}}) == [1, 3]
+    started = story.step(offer=OFFER | {"rooms": {"slow": 1}})
+    assert [story.fire(fire).schedule for fire in started] == [1, 3]
 
 
 def test_a_worker_claims_only_tasks_whose_code_it_has():

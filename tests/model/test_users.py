@@ -44,12 +44,12 @@ def test_a_pause_holds_waiting_fires_and_a_resume_goes_on_from_now():
     assert story.fires("count") == [(1,)]
 
 
-def test_an_edit_first_accounts_for_the_past_under_the_old_action():
+def test_an_edit_first_accounts_for_the_past_under_the_old_rule():
     story = Story()
     story.add()
     story.wait(MINUTE)
-    story.send("edit", id=1, changes={"action": JOB})
-    assert story.fire(1).action.kind == "task"
+    story.send("edit", id=1, changes={"rule": {"kind": "every", "every_ms": HOUR}, "action": JOB})
+    assert (story.fire(1).due, story.fire(1).action.kind) == (T0 + MINUTE, "job")
 
 
 def test_editing_another_field_does_not_put_off_a_reminder():
