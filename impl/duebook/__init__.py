@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from duebook.report.upcoming import upcoming as upcoming
     from duebook.report.views import Fire as Fire
     from duebook.report.views import Schedule as Schedule
-    from duebook.sources.folder.declaring import Cron as Cron
+    from duebook.sources.folder.cron import Cron as Cron
     from duebook.time.manual import ManualClock as ManualClock
     from duebook.work.attempt import Attempt as Attempt
     from duebook.work.attempt import current as current
@@ -35,7 +35,7 @@ _HOMES = {
     "agents.inbox": ("Delivery", "Inbox"),
     "agents.tools": ("Tools",),
     "book": ("Book", "open"),
-    "sources.folder.declaring": ("Cron",),
+    "sources.folder.cron": ("Cron",),
     "handle": ("Handle", "NoResult"),
     "plans": ("Plan",),
     "report.upcoming": ("upcoming",),

@@ -16,7 +16,7 @@ from duebook.core.change import by_id, no_fire, no_schedule
 from duebook.engine.group_commit import GroupCommit
 from duebook.engine.operations import Operations
 from duebook.engine.paging import each_schedule
-from duebook.engine.presence import live_holders
+from duebook.engine.presence import live_holders, offered_machine
 from duebook.errors import Refused, StoreError, quoted
 from duebook.handle import Handle
 from duebook.options import RULES, AddOptions, DeferOptions, Duration, EditOptions, takes
@@ -29,7 +29,8 @@ from duebook.time.durations import parse_duration
 from duebook.time.instants import to_datetime
 from duebook.time.manual import ManualClock
 from duebook.work.kinds import Work
-from duebook.work.task import Task, TaskSet
+from duebook.work.register import TaskSet
+from duebook.work.task import Task
 
 if TYPE_CHECKING:
     from duebook.hosting import Hosting
@@ -131,6 +132,11 @@ class Book:
         return self._engine.store.shown
 
     @property
+    def machine(self) -> str:
+        """This machine as the store's jobs know it: `*` if no other can open the store."""
+        return offered_machine(self._engine.store)
+
+    @property
     def owner(self) -> str | None:
         """Whom `for_owner` made this book for."""
         return self._owner
@@ -165,9 +171,9 @@ class Book:
         record, change = self._adding.add(self._admit([plan])[0])
         return Schedule(record, self._engine, change)
 
-    def add_many(self, plans: Iterable[Plan]) -> list[int]:
-        """All or none, in one transaction. Returns their ids."""
-        return self._engine.add_in_bulk(self._admit(_listed(plans)))
+    def add_many(self, plans: Iterable[Plan], *, deleting: Iterable[ScheduleId] = ()) -> list[int]:
+        """All or none, in one transaction, which also deletes the schedules in `deleting`. Returns the plans' ids."""
+        return self._engine.add_in_bulk(self._admit(_listed(plans)), [self._id(each) for each in deleting])
 
     def declare(self, prefix: str, plans: Iterable[Plan]) -> list[Schedule]:
         """Make the schedules whose keys start with `prefix` exactly these, in one transaction."""
@@ -297,7 +303,7 @@ class Book:
         def changes(record: records.Schedule) -> dict[str, Any]:
             options = options_for(self._view(record))
             self._serve([options.get("action"), options.get("on_failure")])
-            return door.changes(record.plan, options, self.tasks.by_name())
+            return door.changes(record.plan, options, self.tasks)
 
         return self._view(self._engine.edit(self._id(schedule), changes))
 
@@ -369,9 +375,16 @@ class Book:
 
     def activate(self, folder: Path) -> list[Schedule]:
         """Load a folder's `tasks/`, and make its schedules those of its `cron/`. Serving a folder does this."""
-        from duebook.sources.folder.declaring import activate
+        from duebook.sources.folder.declaring import PREFIX, Declaration
 
-        return activate(self, folder)
+        new = Declaration(folder, [schedule.record for schedule in self.declared(PREFIX)])
+        schedules = self.declare(new.prefix, new.plans)
+        schedules = [self.pause(s) if s.key in new.paused and s.state == "active" else s for s in schedules]
+        for prefix in new.former:
+            self.declare(prefix, [])
+        new.log_cancelled()
+        self.tasks.include_folder(new.id, new.folder.tasks.values())
+        return schedules
 
     def serving(self, folder: Path | None = None, **options: Any) -> Serving:
         """A worker to use with `with` or `async with`. `Serving` lists the options."""

@@ -280,19 +280,3 @@ def takes(table: Any) -> Callable[[F], F]:
         return function
 
     return spell_out
-
-
-class Options:
-    """The former way to check a `Cron`."""
-
-    zone = None
-
-    def __init__(self, given: Any, known: Any, fields: Any) -> None:
-        from duebook.plans import Plan
-        from duebook.work.task import refuse_unknown
-
-        refuse_unknown(given, known)
-        Plan("task", **({"cron": "@daily"} | given))
-
-    def rule(self, *unused: object) -> None: ...
-    def policies(self) -> None: ...

@@ -4,7 +4,6 @@ An add lays its options over the work's defaults, and an edit lays them over the
 so the two cannot disagree on what an option means or on what is refused.
 """
 
-import json
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -18,9 +17,11 @@ from duebook.core.plan import UNREADABLE, Action, Terms
 from duebook.errors import Refused
 from duebook.options import ADD_OPTIONS, EDIT_OPTIONS, NAME, OPTIONS, RULES, AddOptions, Context, takes
 from duebook.time.instants import from_datetime
+from duebook.work.encoding import arguments_of
 from duebook.work.job import ANY_MACHINE
 from duebook.work.kinds import Work, action_of, job_of, payload_of, stored_work
 from duebook.work.prompt import Prompt
+from duebook.work.register import TaskSet
 from duebook.work.task import Task, refuse_unknown
 
 _CACHEABLE = frozenset((str, int, float, timedelta, type(None)))
@@ -37,8 +38,6 @@ _READING_ORDER = {name: place for place, name in enumerate(OPTIONS)} | {
 _LIMITS = ("retries", "backoff_ms", "timeout_ms")
 _DEFAULTS = {field.name: field.default for field in attrs.fields(Terms)}
 _PLAN_FIELDS = tuple(field.name for field in attrs.fields(core.Plan))
-
-Tasks = Mapping[str, Task[..., Any]]
 
 
 class Plan(core.Plan):
@@ -104,13 +103,13 @@ class Door:
         plan.work, plan.alarm = work, options.get("on_failure")
         return plan
 
-    def changes(self, old: core.Plan, options: Mapping[str, Any], tasks: Tasks) -> dict[str, Any]:
+    def changes(self, old: core.Plan, options: Mapping[str, Any], tasks: TaskSet) -> dict[str, Any]:
         """The fields of the plan and of its terms that an edit changes. `tasks` are those whose code is here."""
         return _Request(self, options, old).changes(old, tasks)
 
     def revised(self, old: core.Plan, /, **options: Any) -> Plan:
         """A stored plan after an edit, to be added again under its key."""
-        new = old.changed(self.changes(old, options, {})) if options else old
+        new = old.changed(self.changes(old, options, TaskSet())) if options else old
         if self.surface is not None:
             new = new.changed({"notes": new.terms.notes | {"surface": self.surface}})
         return _copied(new, options.get("action"), options.get("on_failure"))
@@ -160,7 +159,7 @@ class _Request:
         }
         return self._checked(Terms(**fields)), own
 
-    def changes(self, old: core.Plan, tasks: Tasks) -> dict[str, Any]:
+    def changes(self, old: core.Plan, tasks: TaskSet) -> dict[str, Any]:
         action, defaults, payload = self._edited_work(old, tasks)
         changes = self.lay(old.terms, action, defaults) | {"payload": payload}
         if changes.get("kind") == "once" and old.terms.kind != "once":  # the window was the old rule's
@@ -237,15 +236,14 @@ class _Request:
             return attrs.evolve(action, machine=ANY_MACHINE)
         return action
 
-    def _edited_work(self, old: core.Plan, tasks: Tasks) -> tuple[Action, Action, str]:
+    def _edited_work(self, old: core.Plan, tasks: TaskSet) -> tuple[Action, Action, str]:
         """The action after the edit, the same with nothing overridden, and the payload."""
         given, action = self.given, old.terms.action
         work: Work | None = given.get("action")
         if work is None:
             if not any(name in _OF_PROMPTS or name == "arguments" or given[name] is None for name in given):
                 return action, action, old.payload
-            work = stored_work(action, old.payload)
-            work = tasks.get(work, work) if isinstance(work, str) else work
+            work = tasks.find(action) or stored_work(action, old.payload)
         kind = action_of(work).kind
         for name in (*_OF_PROMPTS, "arguments"):
             if self._has(name) and kind != ("task" if name == "arguments" else "prompt"):
@@ -264,7 +262,7 @@ class _Request:
 
 def _arguments(plan: core.Plan) -> object:
     try:
-        return json.loads(plan.payload)
+        return arguments_of(plan.payload)
     except (ValueError, RecursionError):
         raise Refused(UNREADABLE, "The stored arguments are unreadable. Give new ones.") from None
 

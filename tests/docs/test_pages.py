@@ -7,8 +7,8 @@ import sys
 import pytest
 
 import duebook
-from duebook.core import values
-from duebook.work import command
+from duebook import values
+from duebook.work import command, encoding
 from support.docs import ROOT, run_examples
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "model/SPEC.md"]
@@ -44,7 +44,7 @@ def nested(depth):
     ("stated", "limit", "plan"),
     [
         ("32,000 characters", values.MAX_PROMPT, lambda n: duebook.Prompt("s", "x" * n)),
-        ("nested 64 deep", values.MAX_NESTING, lambda n: duebook.Plan("t", after=1, arguments=nested(n))),
+        ("nested 64 deep", encoding.MAX_NESTING, lambda n: duebook.Plan("t", after=1, arguments=nested(n))),
         ("1 MiB as JSON", 2**20, lambda n: duebook.Plan("t", after=1, arguments={"a": "x" * (n - 8)})),
         ("500 characters", values.MAX_NAME, lambda n: duebook.Plan("t", after=1, key="k" * n)),
         ("input | 256 KiB", command.MAX_STDIN_BYTES, lambda n: duebook.Job("cat", stdin="x" * n)),

@@ -5,6 +5,7 @@ from typing import Any
 from duebook import values
 from duebook.core.plan import UNREADABLE, Action
 from duebook.errors import Refused, quoted
+from duebook.work.encoding import arguments_text
 from duebook.work.job import Job as Job
 from duebook.work.prompt import DELIVERIES as DELIVERIES
 from duebook.work.prompt import Prompt as Prompt
@@ -37,10 +38,9 @@ def payload_of(work: Work, arguments: object, field: str = "arguments") -> str:
         if arguments:
             raise Refused("invalid_arguments", f"Only a task takes {field}.")
         return work.payload
-    text = "{}" if arguments is None else values.arguments_text(arguments, field)
-    if not isinstance(work, str):
-        work.require_fit(arguments if isinstance(arguments, dict) else (), field)
-    return text
+    if isinstance(work, str):
+        return "{}" if arguments is None else arguments_text(arguments, field)
+    return work.payload(arguments, field)
 
 
 def stored_work(action: Action, payload: str) -> Job | Prompt | str:
