@@ -6,7 +6,7 @@ import pytest
 
 import duebook
 from duebook.report import search
-from duebook.store import browsing, output
+from duebook.store import browsing
 from duebook.web.terminal import as_shown
 from support.watching import broken, fine, idle_worker
 
@@ -133,8 +133,8 @@ def test_pruned_output_is_told_from_none(page):
         lambda t: t.query("UPDATE fires SET state = 'completed', attempt = 1, ended = 1")
     )
     assert "It wrote nothing" in page.text("/fires/1")
-    for fire in range(2, 102):
-        book._engine.store.write(lambda t, fire=fire: output.append(t, 1, fire, output.Chunk(1, 0, b"x")))
+    fill = "INSERT INTO output (fire_id, attempt, position, schedule_id, data) SELECT id, 1, 0, 1, ?1"
+    book._engine.store.write(lambda t: t.query(f"{fill} FROM fires WHERE id > 1", b"x"))
     assert "has been pruned" in page.text("/fires/1")
 
 

@@ -82,7 +82,9 @@ class Coverage:
             return NO_WORKER
         kind, queue, where = lane_parts(lane)
         if kind == "task":
-            remedy = Remedy("Serve the code that defines it", ("serve", "FOLDER", "--queue", queue))
+            name = where.partition(" in ")[0]
+            words = f"If it was renamed, give it @task(aliases=[{name!r}]). Otherwise serve the code that defines it"
+            remedy = Remedy(words, ("serve", "FOLDER", "--queue", queue))
             return Gap("unserved", f"No running worker has task {where} on queue {queue}.", remedy)
         place = f" on {where}" if where and not self._single_machine else ""
         remedy = Remedy("Start one there" if place else "Start one", ("serve", "--queue", queue))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from duebook.core import records
@@ -13,10 +14,12 @@ from duebook.errors import Refused, quoted
 from duebook.report.views import Event, Fire, Schedule
 from duebook.store import browsing, lookups
 from duebook.store.transaction import Transaction
+from duebook.work.kinds import job_of, stored_work
 
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from duebook.notify.targets import Targets
     from duebook.report.explain import Answer
     from duebook.report.metrics import Meter
     from duebook.report.status import Status
@@ -63,11 +66,21 @@ class Reader:
 
         return Meter(self._whole(), kept_in)
 
-    def uses_sandbox(self) -> bool:
-        from duebook.report.status import CAP
-        from duebook.store.health import uses_sandbox
+    def targets(self) -> Targets:
+        from duebook.notify.targets import Targets
 
-        return self._whole().store.read(lambda transaction: uses_sandbox(transaction, CAP))
+        return Targets(self._whole().store)
+
+    def uses_sandbox(self) -> bool:
+        """Whether one of the soonest schedules asks for it."""
+        from duebook.report.status import CAP
+        from duebook.store.health import soonest_not_tasks
+
+        for record in self._whole().store.read(lambda transaction: soonest_not_tasks(transaction, CAP)):
+            with suppress(Refused):
+                if (job := job_of(stored_work(record.terms.action, record.payload))) and job.command.sandbox:
+                    return True
+        return False
 
     @property
     def file(self) -> str | None:

@@ -15,7 +15,7 @@ SEARCHED_IDS = 120_000
 """One search passes over at most this many ids, and the next goes on from there."""
 WORDED = 10_000
 """Nor does it put more schedules than this into words, which takes longer."""
-_BATCH = 200
+_BATCH = 100
 # A run this long is in a schedule's words only if it is in its stored text too: times and `None` have none.
 _TELLING = re.compile(r"[a-z0-9]{5,}")
 
@@ -48,8 +48,7 @@ def search(transaction: Transaction, view: browsing.View, text: str, top: int, s
         possible = [
             each.id
             for each in browsing.sketches(transaction, view, top, floor)
-            if len(each.text) >= browsing.PAYLOAD_HEAD
-            or all(map(each.text.lower().__contains__, beyond(each.terms)))
+            if each.text is None or all(map(each.text.lower().__contains__, beyond(each.terms)))
         ]
         for start in range(0, len(possible), _BATCH):
             shown = {

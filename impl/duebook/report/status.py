@@ -288,7 +288,8 @@ def _worker(transaction: Transaction, holder: Holder, cap: int) -> Worker:
         wall_then, steady_then = said["started"]
         started = transaction.wall_ms - (transaction.steady_ms - steady_then)
         step_ms = started - wall_then
-    tasks = dict.fromkeys(said.get("tasks", ()))  # a folder's task is there twice, also as FOLDER/NAME
+    # A task is also listed by its longer addresses: NAME in MODULE, and FOLDER/NAME.
+    tasks = dict.fromkeys(address.partition(" in ")[0] for address in said.get("tasks", ()))
     return Worker(
         holder,
         said.get("pid"),

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from duebook import options
 from duebook.core import records
 from duebook.core.plan import UNREADABLE, Action, Terms
+from duebook.core.words import AddResult, FireEnd, FireKind, FireState, RuleKind, ScheduleState, Way
 from duebook.errors import Refused
 from duebook.report.times import coming
-from duebook.time.durations import format_duration
 from duebook.time.instants import format_human, format_instant, to_datetime
 from duebook.values import session_name
 from duebook.work.kinds import stored_work
@@ -69,13 +69,11 @@ def action_words(action: Action, payload: str) -> str:
 
 
 def rule_words(terms: Terms, anchor: int) -> str:
-    if terms.rule is not None:
-        from duebook.time.describe import describe_cron
+    if terms.kind == "once" or terms.kind == UNREADABLE:
+        return f"once at {format_human(anchor, terms.zone)}" if terms.kind == "once" else UNREADABLE
+    from duebook.time.describe import describe_rule
 
-        return f"{describe_cron(terms.rule)} ({terms.zone})"
-    if terms.kind == "every":
-        return f"every {format_duration(terms.every_ms)}"
-    return f"once at {format_human(anchor, terms.zone)}" if terms.kind == "once" else UNREADABLE
+    return describe_rule(terms.zone, anchor, cron=terms.cron, every_ms=terms.every_ms)
 
 
 class Schedule:
@@ -83,18 +81,17 @@ class Schedule:
 
     __slots__ = ("_engine", "change", "record")
 
-    def __init__(self, record: records.Schedule, engine: Any = None, change: str | None = None) -> None:
+    def __init__(self, record: records.Schedule, engine: Any = None, change: AddResult | None = None) -> None:
         self.record = record
         self.change = change
-        # Until every caller passes the engine itself.
-        self._engine: Reading | None = getattr(engine, "args", [engine])[0]
+        self._engine: Reading | None = engine
 
     @property
     def id(self) -> int:
         return self.record.id
 
     @property
-    def state(self) -> str:
+    def state(self) -> ScheduleState:
         return self.record.state
 
     @property
@@ -114,8 +111,7 @@ class Schedule:
         return self.record.ended
 
     @property
-    def kind(self) -> str:
-        """`once`, `every` or `cron`."""
+    def kind(self) -> RuleKind:
         return self.record.terms.kind
 
     @property
@@ -169,7 +165,7 @@ class Schedule:
         return _moment(self.record.end)
 
     @property
-    def last_outcome(self) -> str | None:
+    def last_outcome(self) -> FireEnd | None:
         return self.record.outcome
 
     @property
@@ -285,11 +281,11 @@ class Fire:
         return self.record.schedule.id
 
     @property
-    def state(self) -> str:
+    def state(self) -> FireState:
         return self.record.state
 
     @property
-    def kind(self) -> str:
+    def kind(self) -> FireKind:
         return self.record.kind
 
     @property
@@ -316,7 +312,7 @@ class Fire:
         return self.record.action.queue
 
     @property
-    def way(self) -> str | None:
+    def way(self) -> Way | None:
         """How its latest attempt was made."""
         return self.record.way
 

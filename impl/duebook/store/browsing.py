@@ -16,7 +16,6 @@ VIEWS: tuple[View, ...] = get_args(View)
 
 NEARBY_IDS = 2000
 """How many ids are read in order before an index is asked for the rest of a page."""
-PAYLOAD_HEAD = 4000
 
 _CURRENT = "state IN ('active', 'paused')"
 # What selects a view's rows, and what lets an index find them.
@@ -30,11 +29,11 @@ _SHOWN: dict[View, tuple[str, str]] = {
 
 
 class Sketch(NamedTuple):
-    """As much of a schedule as tells a search to pass it by. `text` has the start of its payload."""
+    """As much of a schedule as tells a search to pass it by. `text` is None if its payload is long."""
 
     id: int
     terms: str
-    text: str
+    text: str | None
 
 
 def last_schedule(transaction: Transaction, top: int | None = None) -> int:
@@ -65,7 +64,7 @@ def newest(transaction: Transaction, view: View, top: int, limit: int) -> list[i
 def sketches(transaction: Transaction, view: View, top: int, floor: int) -> list[Sketch]:
     """Of the view's schedules from `top` down to just above `floor`."""
     sql = f"""SELECT id, terms, coalesce(key, '') || ' ' || coalesce(owner, '') || ' ' || state || ' '
-            || coalesce(outcome, '') || ' ' || substr(payload, 1, {PAYLOAD_HEAD})
+            || coalesce(outcome, '') || ' ' || CASE WHEN payload NOT LIKE '#%' THEN payload END
         FROM schedules WHERE id <= ?1 AND id > ?2 AND (CASE WHEN {_SHOWN[view][0]} THEN 1 END) = 1 ORDER BY id DESC"""
     return list(map(Sketch._make, transaction.query(sql, top, floor)))
 

@@ -87,7 +87,7 @@ def waiting_prompts(transaction: Transaction, cap: int) -> list[tuple[str, int, 
 
 def one_of_each_sort(transaction: Transaction, cap: int) -> list[tuple[Schedule, int]]:
     """Among the soonest active schedules, one for each pair of terms and creator, with how many share the pair."""
-    counts = dict(
+    counts = dict[int, int](
         transaction.query(
             """SELECT min(id), count(*) FROM (
                 SELECT id, terms, creator, state FROM schedules WHERE wake IS NOT NULL ORDER BY wake LIMIT ?1
@@ -134,11 +134,12 @@ def undelivered(transaction: Transaction, cap: int, limit: int) -> list[Fire]:
     return sorted(transaction.fires([fire for (fire,) in found], {}), key=by_id)
 
 
-def uses_sandbox(transaction: Transaction, cap: int) -> bool:
-    """Whether one of the soonest schedules asks for it."""
-    sql = """SELECT 1 FROM (SELECT payload FROM schedules WHERE wake IS NOT NULL ORDER BY wake LIMIT ?1) AS soonest
-        WHERE payload LIKE '%"sandbox": true%' LIMIT 1"""
-    return bool(transaction.query(sql, cap))
+def soonest_not_tasks(transaction: Transaction, cap: int) -> list[Schedule]:
+    """The jobs and prompts among the soonest schedules."""
+    found = transaction.query(
+        "SELECT id, terms FROM schedules WHERE wake IS NOT NULL ORDER BY wake LIMIT ?1", cap
+    )
+    return transaction.schedules([each for each, terms in found if read_terms(terms).action.kind != "task"])
 
 
 def failing(transaction: Transaction, state: str, limit: int) -> list[Schedule]:

@@ -1,0 +1,137 @@
+"""The courier is driven by hand on a manual clock; its senders, Apprise and the servers are real."""
+
+import json
+import logging
+
+import pytest
+
+import duebook
+from duebook.notify import targets
+from duebook.notify.courier import Courier
+from duebook.notify.heartbeat import Heartbeat
+from support.cli import Cli
+from support.receivers import SECRET, Mailbox, Webhook
+from support.watching import broken, until
+
+
+@pytest.fixture
+def clock():
+    return duebook.ManualClock()
+
+
+@pytest.fixture
+def book(location, clock, monkeypatch):
+    monkeypatch.setattr(Courier, "start", lambda courier: None)  # so that its workers send nothing
+    with duebook.open(location, clock=clock) as book:
+        yield book
+
+
+@pytest.fixture
+def cli(tmp_path):
+    with Cli(tmp_path / "duebook.db", tmp_path) as cli:
+        yield cli
+
+
+@pytest.fixture
+def hook():
+    with Webhook() as hook:
+        yield hook
+
+
+def look(book, hurry=False):
+    """One round of a new courier, as after a restart, until its senders have recorded how it went."""
+    Courier(book._engine.store).look(hurry)
+    until(lambda: all(target.sender is None for target in book.reader.targets().all()))
+    return book.reader.targets().all()
+
+
+def gathered(book):
+    Courier(book._engine.store).look()
+    return book.reader.targets().all()[0].gathered
+
+
+def test_a_burst_of_failures_is_one_message_which_outlasts_a_refusal(book, clock):
+    with Webhook(503) as hook, Mailbox() as mailbox:
+        for url in (hook.url, mailbox.url):
+            book.reader.targets().add(url)
+        for _ in range(2):
+            book.add_many(duebook.Plan(broken, after=0, arguments={"text": "no <b>"}) for _ in range(260))
+            book.run_due()
+            clock.advance(3)
+            assert [target.tried for target in look(book)] == [0, 0]
+        clock.advance(5)
+        first, second = look(book)
+        assert (first.waiting, "503" in first.error, second.waiting) == (520, True, 0)
+        assert look(book)[0].failures == 1  # it is not tried again at once
+        clock.advance(2)
+        assert [target.waiting for target in look(book)] == [0, 0]
+        clock.advance("1h")
+        look(book)
+    ((posted,), (mail,)) = hook.messages, mailbox.messages
+    assert posted["title"] == mail["Subject"] == "Duebook: 520 fires failed"
+    assert "(watched_broken) failed in fire" in posted["message"]
+    assert "ValueError: no <b> (and 519 more like it)" in posted["message"]
+    assert "ValueError: no <b>" in mail.get_body(("plain",)).get_content()
+
+
+def test_a_message_whose_sender_died_is_sent_again(book, clock, monkeypatch):
+    with Webhook() as hook:
+        book.reader.targets().add(hook.url)
+        book.defer(broken)
+        book.run_due()
+        with monkeypatch.context() as patch:
+            patch.setattr(Courier, "_spawn", lambda courier, sender: None)
+            Courier(book._engine.store).look(hurry=True)
+        clock.advance_ms(targets.SENDING_MS)
+        assert look(book)[0].sent == len(hook.messages) == 1
+
+
+def test_a_message_is_bounded_and_names_each_kind_of_trouble(book, hook):
+    book.reader.targets().add(hook.url)
+    book.add(broken, every=60, pause_after=1, label="Nightly")
+    book.add_many(duebook.Plan(broken, after=60, arguments={"text": f"account {n}"}) for n in range(100))
+    book.advance(60)
+    digest = gathered(book)
+    assert digest.title() == "Duebook: 101 fires failed, 1 schedule paused itself"
+    assert "And 81 more fires failed." in digest.body() and len(digest.body()) < 3000
+    assert "Schedule 1 (Nightly, watched_broken) paused itself" in digest.body()
+
+
+def test_only_findings_that_ask_for_it_are_told(book, hook):
+    book.reader.targets().add(hook.url)
+    for notify in (True, False, False):
+        book.add(duebook.Prompt("s1", "Look.", notify=notify), after=0)
+    with duebook.Inbox(book, "s1") as inbox:
+        inbox.acknowledge(inbox.take())
+    for fire, report in enumerate(
+        ({"summary": "One"}, {"summary": "Two", "notify": True}, {"summary": "Three"}), 1
+    ):
+        book._engine.report(fire, json.dumps(report))
+    assert [line.rpartition(" ")[2] for line in gathered(book).body().split("\n\n")] == ["One", "Two"]
+
+
+def test_the_commands_never_show_a_secret(cli):
+    with Webhook(500) as hook:
+        said = [cli.run("notify", "add", "-", input=hook.url + "\r\n"), cli.run("notify", "add", hook.url)]
+        said += [cli.run("notify", "test"), cli.run("notify", "test", "1", "--json")]
+        said += [cli.run("notify", "add", f"slack://T000/B000/{SECRET.replace('-', '')}")]
+        said += [cli.run("notify", "list"), cli.run("notify", "list", "--json")]
+        said += [
+            cli.run("notify", "add", f"nosuch://{SECRET}"),
+            cli.run("notify", "remove", f"json://{SECRET}"),
+        ]
+        said += [cli.run("notify", "remove", name) for name in (hook.url, "2", "2")]
+    assert [result.code for result in said] == [0, 0, 1, 0, 0, 0, 0, 2, 2, 0, 0, 2]
+    assert "s3cr3t" not in repr(said) and "500" in said[2].out and "already" in said[1].out
+    assert (hook.paths, len(hook.messages), cli.json("notify", "list")) == ([f"/hook/{SECRET}"] * 2, 1, [])
+
+
+def test_a_heartbeat_is_sent_once_a_minute_and_its_failure_is_logged_without_its_url(caplog):
+    with Webhook(503) as hook, caplog.at_level(logging.WARNING):
+        heartbeat = Heartbeat(hook.url.replace("json:", "http:"))
+        for _ in range(100):
+            heartbeat.beat()
+        until(lambda: caplog.text)
+    assert hook.paths == [f"/hook/{SECRET}"] and SECRET not in caplog.text
+    with pytest.raises(duebook.Refused, match="must be a URL"):
+        Heartbeat("monitor.example/ping")
