@@ -11,17 +11,10 @@ def enlisted(operations: Operations, connection: object) -> Operations:
             f"within() needs a PostgreSQL store, and {operations.store.shown} is a SQLite file. "
             "Add after your commit, with a key, so that it is safe to repeat.",
         )
-    import psycopg
-
+    from duebook.store.postgres.borrowing import lender_of
     from duebook.store.postgres.enlisted import EnlistedStore
     from duebook.store.postgres.store import PostgresStore
 
-    if not isinstance(connection, psycopg.Connection | psycopg.AsyncConnection):
-        kind = type(connection)  # its repr could hold a password
-        raise Refused(
-            "invalid_connection",
-            f"within() was given a {kind.__module__}.{kind.__name__}. Give a psycopg 3 Connection or AsyncConnection.",
-        )
     store = operations.store.store if isinstance(operations.store, EnlistedStore) else operations.store
     assert isinstance(store, PostgresStore)
-    return Operations(EnlistedStore(store, connection))
+    return Operations(EnlistedStore(store, lender_of(connection)))

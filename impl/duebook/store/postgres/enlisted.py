@@ -1,17 +1,16 @@
 """Writes that are part of an application's own transaction, so that both commit or neither does."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import psycopg
 from psycopg.pq import PipelineStatus, TransactionStatus
 
 from duebook.core.change import Change
 from duebook.core.records import Holder
 from duebook.errors import Refused, StoreError
 from duebook.store.doorbell import Doorbell
+from duebook.store.postgres.borrowing import Connection, Lender, unfit
 from duebook.store.postgres.connections import IDENTITY
 from duebook.store.postgres.hints import hint_for
 from duebook.store.postgres.store import PostgresStore
@@ -20,7 +19,6 @@ from duebook.store.postgres.wire import Conflict, Wire
 from duebook.store.transaction import Transaction
 
 T = TypeVar("T")
-Connection = psycopg.Connection[Any] | psycopg.AsyncConnection[Any]
 
 TRIES = 4
 MARK_SLACK_MS = 60_000
@@ -41,12 +39,10 @@ class EnlistedStore:
 
     single_machine = False
 
-    def __init__(self, store: PostgresStore, connection: Connection) -> None:
-        self.store, self._connection = store, connection
+    def __init__(self, store: PostgresStore, lender: Lender) -> None:
+        self.store, self._lender = store, lender
         self.location, self.shown, self.lock_folder = store.location, store.shown, store.lock_folder
         self.clock = store.clock
-        # An asynchronous connection's lock belongs to its event loop.
-        self._lock = connection.lock if isinstance(connection, psycopg.Connection) else threading.Lock()
 
     def write(self, work: Callable[[Transaction], T], holder: str | None = None, beside: bool = False) -> T:
         locks, tries = Locks(holder), TRIES
@@ -90,12 +86,11 @@ class EnlistedStore:
         if identity != connections.identity:
             connections.identity = self.store.read(lambda transaction: transaction.query(IDENTITY))
         if identity != connections.identity:
-            raise _unfit(f"is to another server or database than the store {self.shown}")
+            raise unfit(f"is to another server or database than the store {self.shown}")
 
     @contextmanager
     def _pipeline(self) -> Iterator[Wire]:
-        connection = self._connection
-        with self._lock:
+        with self._lender() as connection:
             begin = _begin(connection)
             wire = Wire(connection.pgconn, self.shown)
             try:
@@ -131,22 +126,18 @@ class EnlistedStore:
 def _begin(connection: Connection) -> str | None:
     """The statement that psycopg would send before its next, if any."""
     if connection.closed:
-        raise _unfit("is closed")
+        raise unfit("is closed")
     if connection.info.encoding != "utf-8":
-        raise _unfit(f"has the encoding {connection.info.encoding}, not UTF8")
+        raise unfit(f"has the encoding {connection.info.encoding}, not UTF8")
     status = connection.pgconn.transaction_status
     if status == TransactionStatus.ACTIVE or connection.pgconn.pipeline_status != PipelineStatus.OFF:
-        raise _unfit("is busy with a statement or a pipeline")
+        raise unfit("is busy with a statement or a pipeline")
     if status == TransactionStatus.INERROR:
-        raise _unfit("is in a transaction that has failed")
+        raise unfit("is in a transaction that has failed")
     if status == TransactionStatus.INTRANS:
         return None
     if connection.autocommit:
-        raise _unfit("has autocommit on and is outside `with connection.transaction()`")
+        raise unfit("has autocommit on and is outside a transaction")
     level = connection.isolation_level
     isolation = "" if level is None else f" ISOLATION LEVEL {level.name.replace('_', ' ')}"
     return f"BEGIN{isolation}{' READ ONLY' if connection.read_only else ''}"
-
-
-def _unfit(how: str) -> Refused:
-    return Refused("invalid_connection", f"The connection given to within() {how}. Nothing was stored.")

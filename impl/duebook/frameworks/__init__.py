@@ -1,0 +1,1 @@
+"""Duebook inside other frameworks: an event loop, and pytest."""
