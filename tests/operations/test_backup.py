@@ -39,10 +39,10 @@ def test_a_restored_backup_has_no_ghost_worker_and_reruns_what_was_running(book,
     schedule = book.add(fine, after=0)
     with idle_worker(book) as sweep:
         sweep(offer=Offer({fine.name: 1}, None, 1, {}, 1))
-        back_up(book.operations.store, tmp_path / "copy.db")
-        assert len(read_status(book.operations).workers) == 1
+        back_up(book._engine.store, tmp_path / "copy.db")
+        assert len(read_status(book._engine).workers) == 1
     with duebook.open(tmp_path / "copy.db", clock=clock) as copy:
-        assert read_status(copy.operations).workers == []
+        assert read_status(copy._engine).workers == []
         copy.tasks.include(fine)
         copy.run_due()
         assert [(fire.state, fire.attempt) for fire in copy.fires(schedule.id)] == [("completed", 2)]
@@ -51,7 +51,7 @@ def test_a_restored_backup_has_no_ghost_worker_and_reruns_what_was_running(book,
 def test_a_backup_is_one_private_file(book, tmp_path):
     (folder := tmp_path / "backups").mkdir()
     book.add(fine, after=60)
-    back_up(book.operations.store, folder / "copy's ?#.db")
+    back_up(book._engine.store, folder / "copy's ?#.db")
     assert [(file.name, file.stat().st_mode & 0o777) for file in folder.iterdir()] == [
         ("copy's ?#.db", 0o600)
     ]
@@ -104,7 +104,7 @@ def test_a_failed_backup_leaves_the_old_one_and_no_litter(book, tmp_path, monkey
 
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(duebook.StoreError, match="No space left"):
-        back_up(book.operations.store, folder / "copy.db", replace=True)
+        back_up(book._engine.store, folder / "copy.db", replace=True)
     assert [(file.name, file.read_text()) for file in folder.iterdir()] == [("copy.db", "precious")]
 
 
@@ -119,5 +119,8 @@ def test_what_is_no_store_is_neither_copied_nor_made_one(cli, tmp_path, source):
     (tmp_path / "emptied.db").touch()
     for words in (["backup", "copy.db", "--store", source], ["copy", source, "copy.db"]):
         refusal = cli.refused(*words)
-        assert ("There is no store" in refusal, "hunter2" in refusal) == (True, False)
+        assert ("Give the path or" in refusal or "Give a file's path" in refusal, "hunter2" in refusal) == (
+            True,
+            False,
+        )
     assert ((tmp_path / "emptied.db").read_bytes(), (tmp_path / "copy.db").exists()) == (b"", False)

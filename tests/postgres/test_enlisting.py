@@ -93,7 +93,7 @@ def test_an_open_transaction_holds_up_no_worker_and_no_worker_spoils_it(book, co
 
 def test_workers_are_woken_by_the_commit(book, connection):
     with closing(Doorbell()) as doorbell:
-        stop = book.operations.store.listen(doorbell, None)
+        stop = book._engine.store.listen(doorbell, None)
         assert doorbell.wait(60)
         place_order(book, connection)
         assert not doorbell.wait(0.1)

@@ -1,5 +1,7 @@
 """Lost connections, lost commits and restarts."""
 
+import os
+import signal
 import time
 from contextlib import closing
 
@@ -9,6 +11,7 @@ import duebook
 from duebook.core.records import Holder
 from duebook.engine.presence import Prober
 from duebook.store.doorbell import Doorbell
+from duebook.store.postgres import connections, wire
 from duebook.store.postgres import store as postgres_store
 from support.postgres import in_new_schema
 from support.relay import Relay
@@ -88,7 +91,7 @@ def test_a_commit_that_cannot_be_traced_is_not_called_safe_to_repeat(relayed, re
 
 def test_a_worker_and_its_hints_come_back_after_a_restart(own_server):
     with duebook.open(in_new_schema(own_server.url)) as book, book.serving(), closing(Doorbell()) as doorbell:
-        stop = book.operations.store.listen(doorbell, None)
+        stop = book._engine.store.listen(doorbell, None)
         assert doorbell.wait(60)
         own_server.stop()
         own_server.start()
@@ -131,3 +134,89 @@ def test_a_job_that_runs_through_an_outage_longer_than_its_lease_runs_once(own_s
         handle.result(60)
         [fire] = book.fires(handle.id)
         assert ((tmp_path / "runs").read_text(), book.output(fire)) == ("run\n", b"done\n")
+
+
+def test_writes_resume_after_a_read_only_spell(own_server):
+    def read_only(state):
+        own_server.sql(f"ALTER SYSTEM SET default_transaction_read_only = {state}")
+        own_server.sql("SELECT pg_reload_conf()")
+        eventually(lambda: own_server.sql("SHOW transaction_read_only") == [(state,)])
+
+    with duebook.open(in_new_schema(own_server.url)) as book:
+        try:
+            read_only("on")
+            own_server.drop_connections()
+            assert book.schedules() == []
+            with pytest.raises(duebook.StoreUnavailable, match="read-only"):
+                book.add("work", after=60)
+        finally:
+            read_only("off")
+        assert book.add("work", after=60)
+
+
+def test_among_several_hosts_the_one_that_takes_writes_is_chosen(own_server, postgres_server):
+    role = f"CREATE ROLE twice SUPERUSER LOGIN PASSWORD '{own_server.password}'"
+    own_server.sql(role)
+    postgres_server.sql(role)
+    own_server.sql("ALTER ROLE twice SET default_transaction_read_only = on")
+    hosts = f"127.0.0.1:{own_server.port},127.0.0.1:{postgres_server.port}"
+    with duebook.open(in_new_schema(f"postgresql://twice:{own_server.password}@{hosts}/postgres")) as book:
+        assert book.add("work", after=60).id == 1
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGSTOP")
+@pytest.mark.parametrize("call", [lambda book: book.schedules(), lambda book: book.add("work", after=60)])
+def test_a_stopped_backend_is_left_for_a_new_one(postgres_url, postgres_server, monkeypatch, call):
+    monkeypatch.setattr(wire, "QUIET_S", 0.2)
+    with duebook.open(postgres_url + "&application_name=stopped") as book:
+        book.add("work", after=60)
+        pids = postgres_server.sql("SELECT pid FROM pg_stat_activity WHERE application_name = 'stopped'")
+        try:
+            for (pid,) in pids:
+                os.kill(pid, signal.SIGSTOP)
+            began = time.monotonic()
+            assert call(book)
+            assert time.monotonic() - began < postgres_store.SILENCE_S
+        finally:
+            for (pid,) in pids:
+                os.kill(pid, signal.SIGCONT)
+
+
+def test_a_slow_statement_is_not_taken_for_silence(postgres_url, monkeypatch):
+    monkeypatch.setattr(wire, "QUIET_S", 0.2)
+    tries = []
+    with closing(operations(postgres_url)) as book:
+        book.store.read(
+            lambda transaction: (tries.append(1), transaction.query("SELECT 1 FROM pg_sleep(0.7)"))
+        )
+    assert tries == [1]
+
+
+def test_a_publication_of_all_tables_stops_no_write(own_server):
+    own_server.sql("CREATE PUBLICATION everything FOR ALL TABLES")
+    try:
+        with duebook.open(in_new_schema(own_server.url)) as book:
+            handle = book.defer(after_the_outage)
+            book.keep_history(1000)
+            book.run_due()
+            assert handle.result(0) == "ran"
+    finally:
+        own_server.sql("DROP PUBLICATION everything")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
+def test_a_worker_needs_no_writable_home(postgres_url, tmp_path, monkeypatch):
+    (tmp_path / "home").touch()  # not even root can make a folder in it
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
+    with duebook.open(postgres_url) as book:
+        handle = book.defer(after_the_outage)
+        book.run_due()
+        assert handle.result(0) == "ran"
+
+
+def test_a_server_that_is_too_old_is_refused_by_name(postgres_url, monkeypatch):
+    monkeypatch.setattr(connections, "OLDEST_SERVER", 99)
+    with pytest.raises(duebook.StoreError, match=r"is PostgreSQL \d+\. Duebook needs 99 or newer"):
+        duebook.open(postgres_url)

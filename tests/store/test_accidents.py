@@ -38,8 +38,9 @@ def alter(path, sql):
         "DELETE FROM schedules WHERE id = 1",
         "UPDATE events SET rare = '{' WHERE id = 1",
         """UPDATE events SET rare = '{"z": 1}' WHERE id = 1""",
-        "INSERT INTO sessions VALUES ('s', '{', '', 0, 0, 0)",
-        f"INSERT INTO holders VALUES ('h', 'worker', NULL, '', 99999999, 0, {HUGE}, NULL, NULL, NULL, '{{')",
+        "INSERT INTO sessions (id, resume, machine, child, stopped, hosts) VALUES ('s', '{', '', 0, 0, 0)",
+        "INSERT INTO holders (id, kind, session, machine, port, granted, until, about)"
+        f" VALUES ('h', 'worker', NULL, '', 99999999, 0, {HUGE}, '{{')",
     ],
 )
 def test_one_damaged_row_stops_neither_the_other_schedules_nor_the_listings(tmp_path, damage):

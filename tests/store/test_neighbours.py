@@ -123,8 +123,8 @@ def test_a_file_with_an_applications_tables_is_read_but_not_written(path):
         assert book.add("work", after=60).id == 2
 
 
-def test_the_last_to_close_leaves_one_file(path):
+def test_the_last_to_close_folds_the_log(path):
     with duebook.open(path) as first, duebook.open(path) as second:
         first.add("work", after=60)
         second.add("work", after=60)
-    assert os.listdir(os.path.dirname(path)) == ["duebook.db"]
+    assert sorted(os.listdir(os.path.dirname(path))) == ["duebook.db", "duebook.db-ids"]

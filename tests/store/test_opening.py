@@ -98,7 +98,9 @@ def test_another_programs_tables_are_refused_untouched(location, table):
     assert_refused_untouched(location, "not_a_store")
 
 
-@pytest.mark.parametrize("sql", ["DELETE FROM store", "UPDATE store SET limits = '{'", "DROP TABLE holders"])
+@pytest.mark.parametrize(
+    "sql", ["DELETE FROM store", "UPDATE store SET settings = '{'", "DROP TABLE holders"]
+)
 def test_a_damaged_store_is_refused_untouched(used, sql):
     tamper(used, sqlite=sql, postgres=sql)
     assert_refused_untouched(used, "store_damaged")
@@ -128,7 +130,7 @@ def test_a_new_stores_files_are_private_whatever_the_umask(tmp_path):
             modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*")}
     finally:
         os.umask(before)
-    assert modes == {"new": 0o700, "duebook.db": 0o600, "duebook.db-wal": 0o600, "duebook.db-shm": 0o600}
+    assert modes == {"new": 0o700} | {f"duebook.db{side}": 0o600 for side in ("", "-wal", "-shm", "-ids")}
 
 
 def test_a_closed_store_says_so(book):
@@ -194,3 +196,38 @@ def test_without_create_a_missing_store_is_refused_and_not_made(location):
         assert refusal.value.code == "store_not_found"
     open_store(location).close()
     open_store(location, create=False).close()
+
+
+@pytest.fixture
+def format_1(location, request):
+    formats = Path(__file__).parent / "formats"
+    if "://" in location:
+        dump = (formats / "1.postgres.sql").read_text(encoding="utf-8")
+        request.getfixturevalue("postgres_server").sql(dump.replace("SCHEMA_NAME", location.split("=")[-1]))
+    else:
+        Path(location).write_bytes((formats / "1.sqlite").read_bytes())
+        tamper(location, sqlite="PRAGMA journal_mode = wal", postgres=None)
+    return location
+
+
+def test_an_upgrade_that_is_killed_is_undone_and_many_then_make_it_together(format_1):
+    kind = "postgres" if "://" in format_1 else "sqlite"
+    killed = f"""if True:
+        import os, sys, duebook, duebook.store.{kind}.upgrade as module
+        whole = module.upgrade
+        def upgrade(connection, *rest):
+            whole(connection, *rest)
+            rest and connection.collect()
+            os._exit(9)
+        module.upgrade = upgrade
+        duebook.open(sys.argv[1])"""
+    before = fingerprint(format_1)
+    assert subprocess.run([sys.executable, "-c", killed, format_1]).returncode == 9
+    assert fingerprint(format_1) == before
+
+    def start(_):
+        with closing(operations(format_1)) as book:
+            return add(book, once()).id
+
+    ids = sorted(together(6, start))
+    assert ids == list(range(ids[0], ids[0] + 6)) and ids[0] < 100

@@ -2,17 +2,19 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 import apsw
 
 from duebook.core.records import Holder
 from duebook.errors import Refused, StoreError, quoted
-from duebook.store import open_store
+from duebook.store import fresh_id, open_store
 from duebook.store.base import Store
 from duebook.store.copying import Progress, copy_store
 from duebook.store.location import Location
+from duebook.store.sqlite import origin
 from duebook.store.sqlite.file import translated
 from duebook.store.sqlite.store import SqliteStore
 
@@ -34,6 +36,8 @@ def back_up(store: Store, file: str | os.PathLike[str], *, replace: bool = False
             _end_leases(draft)
             _sync(draft)
             _require_free(store, target, replace)  # a large copy takes a while
+            with suppress(FileNotFoundError):
+                os.unlink(target + origin.SUFFIX)  # of a store that was here before
             os.replace(draft, target)
         if os.name == "posix":
             _sync(folder, os.O_RDONLY)
@@ -61,12 +65,19 @@ def copy_to(
             "in the copy. Stop its workers and sessions and let its jobs end, or give --live.",
         )
     with closing(open_store(location)) as new:
-        return copy_store(store, new, progress or (lambda done, total: None))
+        # The original may have been used since a backup was made, or may yet be.
+        last = max(store.read(lambda transaction: transaction.last_ids()[:2]))
+        floor = fresh_id(last, time.time_ns() // 1_000_000)
+        return copy_store(store, new, progress or (lambda done, total: None), floor)
 
 
 def _require_free(store: Store, target: str, replace: bool) -> None:
     named, exists = f"FILE {quoted(target, 300)}", os.path.exists(target)
-    own = [store.location + suffix for suffix in ("", *_SIDE_FILES)] if store.single_machine else []
+    own = (
+        [store.location + suffix for suffix in ("", origin.SUFFIX, *_SIDE_FILES)]
+        if store.single_machine
+        else []
+    )
     if any(
         target == path or (exists and os.path.exists(path) and os.path.samefile(target, path)) for path in own
     ):

@@ -14,6 +14,7 @@ from psycopg.pq import TransactionStatus
 
 from duebook.errors import Refused, StoreError
 from duebook.store.base import FORMAT_VERSION
+from duebook.store.postgres import origin
 from duebook.store.postgres.url import Address
 from duebook.store.postgres.wire import ReadOnly, Wire, unreachable
 
@@ -133,12 +134,16 @@ def open_schema(wire: Wire, address: Address, create: bool) -> ColumnTypes:
         )
     if version is not None and version < FORMAT_VERSION:
         _upgrade(wire, address)
+    if _missing(types):  # they were read before an upgrade, by this process or another
         types = {(table, column): oid for table, column, oid in wire.query(_COLUMNS, address.schema)}
-    if missing := set(re.findall(r"CREATE (?:UNLOGGED )?TABLE (\w+)", _schema())) - {
-        table for table, _ in types
-    }:
+    if missing := _missing(types):
         raise damaged(address.shown, f"the table {min(missing)} is missing")
+    origin.skip_ids_if_restored(wire, address)
     return types
+
+
+def _missing(types: ColumnTypes) -> set[str]:
+    return set(re.findall(r"CREATE (?:UNLOGGED )?TABLE (\w+)", _schema())) - {table for table, _ in types}
 
 
 def _format(wire: Wire, address: Address) -> int | None:
@@ -148,7 +153,7 @@ def _format(wire: Wire, address: Address) -> int | None:
 
 def _upgrade(wire: Wire, address: Address) -> None:
     """In one transaction, so a kill leaves the old format whole. Of many that try at once, the first does it."""
-    from duebook.store.postgres.upgrade import upgrade  # type: ignore
+    from duebook.store.postgres.upgrade import upgrade
 
     wire.patience_s = UPGRADE_S
     wire.send("BEGIN ISOLATION LEVEL READ COMMITTED")
@@ -157,6 +162,7 @@ def _upgrade(wire: Wire, address: Address) -> None:
     wire.send("SELECT set_config('search_path', ?1, true)", address.search_path)
     if _format(wire, address) != FORMAT_VERSION:
         upgrade(wire, address)
+        origin.adopt(wire, address)
     wire.query("COMMIT")
 
 
@@ -171,6 +177,7 @@ def _initialise(wire: Wire, address: Address) -> None:
     wire.send("SELECT set_config('search_path', ?1, true)", address.search_path)
     for statement in _schema().split(";\n")[:-1]:
         wire.send(statement)
+    origin.adopt(wire, address)
 
 
 @cache

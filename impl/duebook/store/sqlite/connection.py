@@ -18,6 +18,7 @@ from duebook.store.sqlite.file import (
     upgrade_if_old,
 )
 from duebook.store.sqlite.guard import Guard
+from duebook.store.sqlite.origin import Origin
 
 UPGRADE_S = 900.0
 """How long opening waits for another process to upgrade the store."""
@@ -50,6 +51,7 @@ class Connection(apsw.Connection):
         self._log: tuple[int, int] | None = None
         self._schema_seen: int | None = None
         self._guard: Guard | None = None
+        self._origin: Origin | None = None
         try:
             configure(self, path)
             self._guard = Guard(path) if guarded else None
@@ -72,6 +74,11 @@ class Connection(apsw.Connection):
     def is_current(self) -> bool:
         """Whether the log that this connection has open is still the one that other processes would find."""
         return self._log is not None and self._log == file_identity(self.path + "-wal")
+
+    @property
+    def origin(self) -> Origin:
+        self._origin = self._origin or Origin(self.path)
+        return self._origin
 
     def enter(self, writing: bool) -> None:
         if self._guard:
@@ -123,6 +130,8 @@ class Connection(apsw.Connection):
             self._log = None
             if held:
                 held.close()
+            if self._origin:
+                self._origin.close()
 
 
 def connect(path: str) -> Connection:
@@ -152,7 +161,7 @@ class RestingConnection(apsw.Connection):
             super().__init__("")  # SQLite's name for a private file that goes when it is closed
             with self.backup("main", original, "main") as copying:
                 copying.step()
-        upgrade_if_old(self, path)
+        upgrade_if_old(self, path, in_place=False)
 
     def is_current(self) -> bool:
         return self._seen == _state(self.path)

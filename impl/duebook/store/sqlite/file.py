@@ -12,6 +12,7 @@ import apsw
 
 from duebook.errors import StoreError, StoreUnavailable
 from duebook.store.base import FORMAT_VERSION
+from duebook.store.sqlite import origin
 from duebook.store.sqlite.guard import BUSY_TIMEOUT_S, Patience, can_guard
 
 APPLICATION_ID = 0x44554542  # "DUEB"
@@ -80,11 +81,13 @@ def _prepare(path: str) -> None:
     """Make a store of an empty file, or bring a backup into use. Either needs the file to itself for a moment."""
     with closing(apsw.Connection(path, flags=apsw.SQLITE_OPEN_READWRITE)) as connection:
         configure(connection, path)
-        empty = not format_of(connection, path)
+        version = format_of(connection, path)
         make_durable(connection)
-        if empty:
+        if not version:
             os.chmod(path, 0o600)
             _initialise(connection, path)
+        elif version == 1 and connection.pragma("journal_mode") != "wal":
+            origin.disown(path)  # a backup, which the upgrade would otherwise take for the original
         _use_wal(connection)
 
 
@@ -146,12 +149,14 @@ def format_of(connection: apsw.Connection, path: str) -> int:
     return int(version)
 
 
-def upgrade_if_old(connection: apsw.Connection, path: str) -> None:
+def upgrade_if_old(connection: apsw.Connection, path: str, in_place: bool = True) -> None:
     """In one transaction, so a kill leaves the old format whole. Of many that try at once, the first does it."""
-    from duebook.store.sqlite.upgrade import upgrade  # type: ignore
+    from duebook.store.sqlite.upgrade import upgrade
 
     connection.execute("BEGIN IMMEDIATE")
     if format_of(connection, path) < FORMAT_VERSION:
+        if in_place and not os.path.exists(path + origin.SUFFIX):  # format 1 had no such file
+            origin.adopt(path)
         upgrade(connection)
     connection.execute("COMMIT")
 
@@ -183,6 +188,7 @@ def own_tables() -> set[str]:
 def _initialise(connection: apsw.Connection, path: str) -> None:
     connection.execute("BEGIN IMMEDIATE")
     if not format_of(connection, path):
+        origin.adopt(path)
         connection.execute(_schema())
         connection.execute(
             f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}"

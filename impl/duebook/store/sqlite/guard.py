@@ -15,6 +15,7 @@ import struct
 import sys
 import time
 from contextlib import suppress
+from io import FileIO
 from typing import NamedTuple
 
 import apsw
@@ -82,16 +83,10 @@ class Guard:
     """One connection's locks. Take them before SQLite first reads a file that has a log, and close them last."""
 
     def __init__(self, path: str) -> None:
-        database = os.stat(path)
-        self._file = open(path, "r+b", buffering=0)  # noqa: SIM115
+        self._file = FileIO(path, "r+")
         try:
             _take(self._file.fileno(), _SHARED, _IN_USE)
-            self._index = open(  # noqa: SIM115
-                path + "-shm",
-                "r+b",
-                buffering=0,
-                opener=lambda name, flags: _create_like(name, flags, database),
-            )
+            self._index = open_beside(path, "-shm")
         except BaseException:
             self._file.close()
             raise
@@ -127,14 +122,20 @@ class Guard:
         self._file.close()
 
 
-def _create_like(name: str, flags: int, database: os.stat_result) -> int:
-    """Whoever may use the database must be able to use its index, also when root made it."""
-    descriptor = os.open(name, flags | os.O_CREAT, 0o600)
-    if sys.platform == "linux" and os.fstat(descriptor).st_size == 0:
-        with suppress(PermissionError):
+def open_beside(path: str, suffix: str) -> FileIO:
+    """Open or make one of a store's side files. Whoever may use the store may use it, also when root made it."""
+    try:
+        descriptor = os.open(
+            path + suffix, os.O_RDWR | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), 0o600
+        )
+    except FileExistsError:
+        return FileIO(path + suffix, "r+")
+    if sys.platform != "win32":
+        with suppress(OSError):
+            database = os.stat(path)
             os.fchmod(descriptor, database.st_mode & 0o777)
             os.fchown(descriptor, database.st_uid, database.st_gid)
-    return descriptor
+    return FileIO(descriptor, "r+")
 
 
 def can_guard(path: str) -> bool:

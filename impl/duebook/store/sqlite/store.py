@@ -12,6 +12,7 @@ from duebook.core.change import Change
 from duebook.core.records import Holder
 from duebook.errors import StoreError, StoreUnavailable
 from duebook.process.locks import NO_ROOM
+from duebook.store import fresh_id
 from duebook.store.doorbell import Doorbell, ring_ports
 from duebook.store.location import not_found
 from duebook.store.sqlite.connection import Connection, RestingConnection, connect
@@ -79,8 +80,15 @@ class SqliteStore:
             assert isinstance(connection, Connection)
             connection.begin_writing()
             transaction = SqliteTransaction(connection, self.clock or SystemClock())
+            last = transaction.last_ids()[:2]
+            if connection.origin.is_restored(*last):
+                now_ms = SystemClock().read()[0]
+                transaction.take_ids(
+                    fresh_id(last[0], now_ms) - last[0], fresh_id(last[1], now_ms) - last[1], 0
+                )
             result = work(transaction)
             transaction.commit()
+            connection.origin.note(*transaction.last_ids()[:2])
             if not connection.is_current():
                 raise _log_lost(self.shown)
             return result
