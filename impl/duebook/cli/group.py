@@ -51,6 +51,7 @@ SECTIONS = {
     "The store": {
         "status": ("status:status", "Say whether all is well, and what to do if not."),
         "ui": ("ui:ui", "Open the page."),
+        "notify": ("notify:notify", "Be told of failures by mail, chat, phone or webhook."),
         "metrics": ("metrics:metrics", "Print or serve Prometheus metrics."),
         "check": ("upkeep:check", "Audit the store against the invariants."),
         "history": ("upkeep:history", "Show or set how much history is kept."),
