@@ -16,7 +16,7 @@ import duebook
 from duebook.core.records import Holder, Offer, Outcome
 from duebook.report.audit.whole import audit
 from duebook.store.sqlite import store as sqlite
-from duebook.store.sqlite.file import connect
+from duebook.store.sqlite.connection import connect
 from duebook_fuzz.faults.disk import CUTS, Disk
 
 STORE = "duebook.db"
