@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from duebook.errors import Refused as Refused
     from duebook.errors import StoreError as StoreError
     from duebook.errors import StoreUnavailable as StoreUnavailable
+    from duebook.frameworks.async_book import AsyncBook as AsyncBook
+    from duebook.frameworks.async_book import AsyncHandle as AsyncHandle
+    from duebook.frameworks.async_book import open_async as open_async
     from duebook.handle import Handle as Handle
     from duebook.handle import NoResult as NoResult
     from duebook.plans import Plan as Plan
@@ -36,6 +39,7 @@ _HOMES = {
     "agents.tools": ("Tools",),
     "book": ("Book", "open"),
     "sources.folder.cron": ("Cron",),
+    "frameworks.async_book": ("AsyncBook", "AsyncHandle", "open_async"),
     "handle": ("Handle", "NoResult"),
     "plans": ("Plan",),
     "report.upcoming": ("upcoming",),
