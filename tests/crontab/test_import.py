@@ -1,11 +1,13 @@
 """`duebook import`."""
 
 import os
+import time
 
 import pytest
 
 import duebook
-from duebook.sources.crontab.importing import current_user
+from duebook.sources.crontab.boot import PREFIX, boot_lines
+from duebook.sources.crontab.formats import current_user
 from support.cli import Cli
 
 BACKUP, REPORT, SWEEP = "0 2 * * * backup\n", "30 9 * * 1-5 report\n", "*/5 * * * * sweep\n"
@@ -73,14 +75,14 @@ def test_a_dry_run_gives_the_entries_however_the_file_was_saved(cli, saved):
     assert cli.json("import", "tab", "--dry-run") == [
         entry | {"zone": None, "user": None, "id": None, "change": "created"}
     ]
-    assert stored(cli) == []
+    assert not os.path.exists(cli.store)
 
 
 def test_every_bad_line_is_reported_and_nothing_changes(cli):
     load(cli, BACKUP)
     result = load(cli, f"{REPORT}0 25 * * * x\n@reboot y\nexport A=b\nHOME=rel\n{SWEEP}")
     assert (result.code, result.out) == (2, "")
-    assert [number for number in range(1, 7) if f"line {number}:" in result.err] == [2, 3, 4, 6]
+    assert [number for number in range(1, 7) if f"line {number}:" in result.err] == [2, 4, 6]
     assert stored(cli) == [(1, "0 2 * * *", "backup")]
 
 
@@ -106,11 +108,11 @@ def test_an_edited_line_replaces_its_old_self(cli, file):
     load(cli, BACKUP + REPORT + SWEEP, file=file)
     with duebook.open(cli.store) as book:
         book.pause(1)
-        edited = f"A=b\n0 3 * * * backup\n{REPORT}*/5 * * * * sweep --all\n"
+        edited = f"A=b\n0 3 * * * backup\n{REPORT}*/6 * * * * sweep --all\n"
         assert "Would cancel schedule 3" in load(cli, edited, "--dry-run", file=file).err
         assert "Cancelled schedule 3" in load(cli, edited, file=file).err
         assert book.schedule(1).state == "paused"
-    now = [(1, "0 3 * * *", "backup"), (2, "30 9 * * 1-5", "report"), (4, "*/5 * * * *", "sweep --all")]
+    now = [(1, "0 3 * * *", "backup"), (2, "30 9 * * 1-5", "report"), (4, "*/6 * * * *", "sweep --all")]
     assert stored(cli) == now
     load(cli, edited + BACKUP, file=file)
     assert stored(cli)[:3] == now
@@ -186,3 +188,61 @@ def test_a_line_in_two_files_runs_until_it_has_left_both(cli, order):
 def test_the_list_shows_an_imported_lines_command(cli):
     load(cli, BACKUP)
     assert "backup" in cli.ok("list")
+
+
+@pytest.mark.parametrize("file", ["tab", "-"])
+def test_a_changed_command_keeps_its_schedules_options_and_pause(cli, file):
+    load(cli, f"0 2 * * * /opt/rotate logs\n0 2 * * * /opt/backup /home\n{REPORT}", file=file)
+    with duebook.open(cli.store) as book:
+        book.pause(book.edit(2, max_retries=4, label="nightly"))
+        remarks = load(cli, f"0 2 * * * /opt/backup --fast /home\n{REPORT}", file=file).err
+        assert ("Cancelled schedule 1" in remarks, "duebook resume 2" in remarks) == (True, True)
+        kept = [book.schedule(2).to_json()[name] for name in ("state", "retries", "label")]
+    assert kept == ["paused", 4, "nightly"]
+    assert stored(cli)[0] == (2, "0 2 * * *", "/opt/backup --fast /home")
+
+
+def test_what_a_line_leaves_running_lives_on(cli, tmp_path):
+    os.mkfifo(tmp_path / "gate")
+    load(cli, "@daily nohup sh -c 'read word <gate; echo $word >heard' >/dev/null 2>&1 &\n")
+    with duebook.open(cli.store) as book:
+        fire = book.trigger(1)
+        book.run_due()
+        assert book.fire(fire).state == "completed"
+    gate = os.open(tmp_path / "gate", os.O_WRONLY | os.O_NONBLOCK)  # fails if nobody is left to read it
+    os.write(gate, b"alive\n")
+    os.close(gate)
+    while not (tmp_path / "heard").exists():
+        time.sleep(0.02)
+
+
+def test_reboot_lines_wait_for_a_boot_of_their_own_machine(cli):
+    load(cli, f"@REBOOT serve\n@reboot other\n{BACKUP}")
+    assert load(cli, f"@reboot serve --fast\n@reboot other\n{BACKUP}").out.count("unchanged") == 2
+    with duebook.open(cli.store) as book:
+        book.pause(2)
+        imported = [schedule.record for schedule in book.declared(PREFIX)]
+        assert book.schedule(1).to_json()["timeout_seconds"] is None
+    assert ([s.id for s in boot_lines(imported, "*")], boot_lines(imported, "elsewhere")) == ([1], [])
+
+
+@pytest.mark.parametrize(
+    ("line", "options", "code", "advice"),
+    [
+        ("root /usr/local/bin/rotate", (), 2, "add --system"),
+        ("nobody cd /srv && make", (), 2, "add --system"),
+        ("deploy-7 /srv/app/bin/sync", (), 0, "add --system"),
+        ("cd /srv && make", ("--system",), 2, "leave out --system"),
+        ("/bin/ls /srv", ("--system",), 2, "leave out --system"),
+        ("ls -l", ("--system",), 2, "leave out --system"),
+        ("not-installed job.py", ("--system",), 0, "leave out --system"),
+    ],
+)
+def test_a_file_in_the_other_format_is_noticed(cli, line, options, code, advice):
+    result = load(cli, f"0 2 * * * {line}\n", "--dry-run", *options)
+    assert (result.code, advice in result.err) == (code, True)
+
+
+def test_ordinary_commands_are_not_taken_for_users(cli):
+    lines = ["sh /srv/job.sh", "cd /srv && make", "nice sh job", "report --all", "A=b /bin/ls"]
+    assert "--system" not in load(cli, "".join(f"@daily {line}\n" for line in lines), "--dry-run").err

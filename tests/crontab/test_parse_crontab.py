@@ -38,9 +38,10 @@ def test_entries_carry_the_settings_above_them():
     assert crontab.entries == [
         Entry(2, "15 6 * * 1-5", "water --bed  roses # front", None, {}, None, None),
         Entry(5, "0 0 * * *", "prune", "Europe/Madrid", madrid, None, None),
+        Entry(6, "@reboot", "open-valves", "Europe/Madrid", madrid, None, None),
         Entry(9, "0 20 * * *", "log", None, {"HOSE": "$SHORT # spare", "CRON_TZ": ""}, None, "dry%\nwet\n"),
     ]
-    assert (lines(crontab.skipped), crontab.errors, crontab.warnings) == ([6], [], [])
+    assert (crontab.skipped, crontab.errors, lines(crontab.warnings)) == ([], [], [4])
 
 
 @pytest.mark.parametrize(
@@ -96,6 +97,8 @@ def test_command_reaches_the_shell_as_cron_hands_it_over(text, command, stdin):
         ("0 12 * * * 2030 x", "sixth"),
         ("export A=1", "neither a setting nor a job"),
         ("A='open", "quote"),
+        ("cron_tz=Asia/Seoul", "Write CRON_TZ"),
+        ("0~30 4 * * * x", "'0 4 * * *', with jitter"),
         ("@daily", "no command"),
         ("@daily %input", "no command"),
         ("@often x", "macro"),
@@ -124,8 +127,14 @@ def test_line_under_a_bad_zone_is_not_read_in_another():
         ("@daily fetch http://example.org/a%20b", "bare %"),
         ("@daily warn --over 90%", "bare %"),
         ("@daily first \\", "does not join"),
-        ("@daily root rotate", "--system"),
-        ("MAILTO=me@example.org", "no effect"),
+        (r"@daily find . -exec rm {} \\;", "Debian's and Ubuntu's cron turns it into"),
+        ("CRON_TZ=Asia/Seoul", "Debian's and Ubuntu's cron ignores it"),
+        ("*/90 * * * * poll", "ran this line as '0 * * * *'"),
+        ("Path=/opt/bin", "only in capitals"),
+        (
+            "MAILTO=me+cron@example.org, root",
+            "from=duebook@localhost&to=me%2Bcron@example.org,root@localhost'",
+        ),
         ("TZ=Asia/Seoul", "CRON_TZ"),
     ],
 )

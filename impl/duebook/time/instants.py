@@ -12,6 +12,8 @@ from duebook.time.zones import parse_zone, zone_info
 
 # The end of 9998, which leaves datetime a year for offsets and look-ahead.
 MAX_INSTANT_MS = 253_370_764_799_999
+# The time of a one-shot that stands for a crontab's @reboot line. It never comes.
+AT_BOOT_MS = MAX_INSTANT_MS - 999
 
 _MAX_CHARS = 200
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

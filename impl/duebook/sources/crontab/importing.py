@@ -1,150 +1,141 @@
-"""Turns a crontab's lines into jobs, and matches them with what earlier imports stored."""
+"""Turns a crontab's lines into plans, under the keys of the schedules that earlier imports made of them.
 
-import getpass
-import json
+A schedule's `surface` lists its *sources*: the crontabs that have its line.
+"""
+
 import os
-import sys
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Iterable
 from itertools import count
-from typing import Any
 
 import attrs
 
-from duebook.book import Book
 from duebook.core import plan as core
-from duebook.engine.presence import offered_machine
+from duebook.core.records import Schedule
 from duebook.errors import Refused, quoted
-from duebook.plans import Plan
-from duebook.report.views import Schedule, action_json
-from duebook.sources.crontab.parsing import Crontab, Entry, Remark
+from duebook.plans import Door, Plan
+from duebook.sources.crontab.boot import PREFIX
+from duebook.sources.crontab.formats import PATH, current_user, why_skipped
+from duebook.sources.crontab.pairing import Traits, pair
+from duebook.sources.crontab.parsing import REBOOT, Crontab, Entry, Remark
 from duebook.sources.digest import digest
+from duebook.time.cron.rule import parse_cron
 from duebook.time.describe import cron_warnings
-from duebook.work.kinds import Job
+from duebook.time.instants import AT_BOOT_MS, to_datetime
+from duebook.work.job import Job
 
 PIPE = "piped crontab"
 MAX_STORED_SETTINGS_CHARS = 20_000_000
 MAX_SOURCES = 16  # a script that imports from a new temporary file each time would add one for ever
 
-# Cron's own path comes first, so that a line finds the programs that it found under cron.
-PATH = "/usr/bin:/bin:/usr/local/bin:/usr/sbin:/sbin:/usr/local/sbin"
+
+def key_prefix(machine: str) -> str:
+    """What the keys of this user's lines on this machine start with."""
+    return f"{PREFIX}{digest(f'{current_user()}@{machine}')}/"
 
 
 @attrs.define
 class Line:
-    """`change` is `created`, `edited`, `unchanged` or `skipped`. `schedule` is None until there is one."""
+    """`change` is `created`, `edited`, `unchanged` or `skipped`. `old` is the schedule that it already has."""
 
     entry: Entry
     plan: Plan | None
     change: str = "skipped"
-    schedule: Schedule | None = None
+    old: Schedule | None = None
 
 
 class Import:
-    """What importing a crontab would do. Its remarks are added to `crontab`, and only `store` changes anything.
+    """What importing a crontab comes to: `plans` to add, and `cancelled` to delete. Remarks are added to `crontab`.
 
-    `source` is the file's path, or None for a pipe. A schedule's `surface` lists the sources that have it.
+    `path` is None for a pipe. `stored` holds the schedules under `prefix` that have not ended.
     """
 
-    def __init__(self, book: Book, crontab: Crontab, source: str | None, zone: Callable[[], str]) -> None:
-        self._book, self._crontab, self._zone, self._user = book, crontab, zone, current_user()
-        self._prefix = f"crontab:{digest(f'{self._user}@{offered_machine(book.operations.store)}')}/"
+    def __init__(
+        self, crontab: Crontab, path: str | None, zone: Callable[[], str], prefix: str, stored: list[Schedule]
+    ) -> None:
         settings = (len(name) + len(value) for entry in crontab.entries for name, value in entry.env.items())
         if sum(settings) > MAX_STORED_SETTINGS_CHARS:
             limit = f"Each line keeps its settings, and together they pass {MAX_STORED_SETTINGS_CHARS:,} characters."
             raise Refused("invalid_crontab", f"The crontab is too large. {limit} Move long ones into a file.")
-        stored = book.declared(self._prefix)
-        self._keys = {schedule.key for schedule in stored}
+        self._crontab, self._zone, self._user = crontab, zone, current_user()
+        self._prefix, self._keys = prefix, {schedule.key for schedule in stored}
+        traits = {schedule: _traits(schedule.plan) for schedule in stored}
         commands = {entry.command for entry in crontab.entries}
-        related = Counter(name for s in stored if _command(s.record.plan) in commands for name in sources(s))
-        self._source = _pipe_name(commands, related) if source is None else _file_name(source)
+        related = Counter(name for s in stored if traits[s].command in commands for name in sources(s))
+        self._source = source = _source_name(path, commands, related)
+
         self.lines = [Line(entry, self._plan(entry)) for entry in crontab.entries]
-        wanted = [line for line in self.lines if line.plan is not None]
-        stored.sort(key=lambda schedule: self._source not in sources(schedule))
-        left = _match(wanted, stored, _definition, "unchanged")
-        own = [schedule for schedule in left if sources(schedule) == [self._source]]
-        others = [schedule for schedule in left if sources(schedule) != [self._source]]
-        own = _match(wanted, own, lambda plan: (plan.terms.cron, _command(plan)), "edited")
-        self.cancelled = _match(wanted, own, _command, "edited")
-        self._given_up = [schedule for schedule in others if self._source in sources(schedule)]
+        wanted = [(line, line.plan) for line in self.lines if line.plan is not None]
+        own = [schedule for schedule in stored if sources(schedule) == [source]]
+        others = sorted(traits.keys() - own, key=lambda s: (source not in sources(s), s.id))
+        olds = pair([_traits(plan) for _, plan in wanted], own, others, traits)
+        self.plans: list[Plan] = []
+        for (line, plan), old in zip(wanted, olds, strict=True):
+            line.plan = self._new(line, plan) if old is None else self._revised(line, plan, old)
+            if old is None or not line.plan.same_as(old.plan):
+                self.plans.append(line.plan)
 
-        def doubtful(name: str) -> bool:
-            return name in related or name == self._source or (source is None and name.startswith(PIPE))
+        paired = set(olds)
+        own, others = ([s for s in each if s not in paired] for each in (own, others))
+        piped = (name for s in others for name in sources(s) if path is None and name.startswith(PIPE))
+        doubtful = {source, *related, *piped}
+        self.left_running = [schedule for schedule in others if doubtful.intersection(sources(schedule))]
+        self.cancelled = own if wanted else []
+        if wanted:
+            given_up = [schedule for schedule in others if source in sources(schedule)]
+            self.plans += [_from(s.plan, (name for name in sources(s) if name != source)) for s in given_up]
+        else:  # more likely a failed export than a wish to cancel everything
+            self.left_running += own
 
-        self.left_running = [schedule for schedule in others if any(map(doubtful, sources(schedule)))]
-        if not wanted:  # more likely a failed export than a wish to cancel everything
-            self.cancelled, self._given_up, self.left_running = [], [], self.cancelled + self.left_running
-        for line in wanted:
-            line.change = line.change if line.schedule else "created"
-
-    def store(self) -> None:
-        if self._crontab.errors:
-            raise refusal(self._crontab)
-        changed = [
-            (line, line.plan) for line in self.lines if line.plan and line.change in ("created", "edited")
-        ]
-        plans = [
-            _updated(line.schedule, plan) if line.schedule else self._keyed(plan) for line, plan in changed
-        ]
-        plans += [_from(s, [name for name in sources(s) if name != self._source]) for s in self._given_up]
-        if not self._source.startswith(PIPE):  # from now on the file answers for what a pipe brought
-            kept = [line.schedule for line in self.lines if line.schedule and line.change == "unchanged"]
-            plans += [
-                _from(s, [*(name for name in sources(s) if not name.startswith(PIPE)), self._source])
-                for s in kept
-                if self._source not in sources(s)
-            ]
-        ids = self._book.operations.add_in_bulk(plans, [schedule.id for schedule in self.cancelled])
-        for (line, _), schedule_id in zip(changed, ids, strict=False):
-            line.schedule = self._book.schedule(schedule_id)
-
-    def _keyed(self, plan: Plan) -> core.Plan:
+    def _new(self, line: Line, plan: Plan) -> Plan:
         """The key comes from the line itself, so that two imports at once make one schedule."""
-        stem = self._prefix + digest(ascii(_definition(plan)))
+        stem = self._prefix + digest(ascii(_traits(plan)))
         plan.key = next(key for number in count(1) if (key := f"{stem}-{number}") not in self._keys)
         self._keys.add(plan.key)
+        line.change = "created"
         return plan
 
+    def _revised(self, line: Line, plan: Plan, old: Schedule) -> Plan:
+        """Only what a crontab can say changes. The rest is the user's to edit."""
+        was, job = _job(old.plan), Job.stored(plan.terms.action, plan.payload)
+        if was is not None and was.command.sandbox:
+            job = job.replace(sandbox=True, leave_running=False)
+        rule = {"kind": plan.terms.kind, "cron": plan.terms.cron, "at": plan.at, "zone": plan.terms.zone}
+        new = old.plan.changed(rule | {"payload": job.payload})
+        line.old, line.change = old, "unchanged" if new.same_as(old.plan) else "edited"
+        names = sources(old)
+        if self._source not in names and not self._source.startswith(PIPE):
+            # From now on the file answers for what a pipe brought.
+            names = [*(name for name in names if not name.startswith(PIPE)), self._source]
+        return _from(new, names)
+
     def _plan(self, entry: Entry) -> Plan | None:
-        if entry.user not in (None, self._user):
-            why = f"It is for the user {quoted(entry.user)}. Import the file as that user too, into their store."
-            self._crontab.skipped.append(Remark(entry.line, why))
+        if entry.user is not None and entry.user != self._user:
+            self._crontab.skipped.append(Remark(entry.line, why_skipped(entry.user)))
             return None
         shell, home = entry.env.get("SHELL") or "/bin/sh", entry.env.get("HOME") or os.path.expanduser("~")
-        env = {
-            "PATH": PATH,
-            "USER": self._user,
-            **entry.env,
-            "SHELL": shell,
-            "HOME": home,
-            "LOGNAME": self._user,
-        }
-        zone = entry.zone or self._zone()
+        env = (
+            {"PATH": PATH, "USER": self._user}
+            | entry.env
+            | {"SHELL": shell, "HOME": home, "LOGNAME": self._user}
+        )
+        door, zone = Door(surface=self._source), entry.zone or self._zone()
         try:
             if not os.path.isabs(home):
                 raise Refused(
                     "invalid_crontab", f"HOME {quoted(home)} must be a full path, such as /srv/app."
                 )
-            job = Job([shell, "-c", entry.command], cwd=home, env=env, stdin=entry.stdin)
-            plan = Plan(job, cron=entry.cron, tz=zone, surface=self._source)
+            job = Job([shell, "-c", entry.command], cwd=home, env=env, stdin=entry.stdin, leave_running=True)
+            if entry.cron == REBOOT:  # such a command is often a server, which no time limit should end
+                return door.revised(door.plan(job, at=to_datetime(AT_BOOT_MS), tz=zone), timeout=None)
+            plan = door.plan(job, cron=entry.cron, tz=zone)
         except Refused as problem:
             self._crontab.errors.append(Remark(entry.line, problem.message))
             return None
-        assert plan.terms.rule is not None
-        self._crontab.warnings.extend(Remark(entry.line, why) for why in cron_warnings(plan.terms.rule))
+        self._crontab.warnings.extend(
+            Remark(entry.line, why) for why in cron_warnings(parse_cron(entry.cron, zone))
+        )
         return plan
-
-
-def current_user() -> str:
-    """By the process's id, since USER and LOGNAME can say anything."""
-    if sys.platform == "win32":
-        return getpass.getuser()
-    import pwd
-
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:  # a container's user often has no name
-        return str(os.geteuid())
 
 
 def refusal(crontab: Crontab) -> Refused:
@@ -153,59 +144,34 @@ def refusal(crontab: Crontab) -> Refused:
     return Refused("invalid_crontab", f"The crontab has {bad}, so nothing was imported.{listed}")
 
 
-def _match(
-    lines: list[Line], stored: list[Schedule], by: Callable[[core.Plan], Hashable], change: str
-) -> list[Schedule]:
-    """Give each line that has no schedule one that is alike. Returns the schedules left over."""
-    alike: dict[Hashable, list[Schedule]] = {}
-    for schedule in reversed(stored):
-        alike.setdefault(by(schedule.record.plan), []).append(schedule)
-    for line in lines:
-        if line.schedule is None and line.plan is not None and (found := alike.get(by(line.plan))):
-            line.schedule, line.change = found.pop(), change
-    return sorted((schedule for found in alike.values() for schedule in found), key=lambda s: s.id)
+def sources(schedule: Schedule) -> list[str]:
+    return (schedule.terms.surface or "crontab").split("\n")
 
 
-def _definition(plan: core.Plan) -> Hashable:
-    """What a crontab can say. The rest is the user's to edit, and no import changes it."""
-    return plan.terms.cron, plan.terms.zone, _sandboxed(plan, False)
+def _from(plan: core.Plan, names: Iterable[str]) -> Plan:
+    return Door(surface="\n".join(list(names)[-MAX_SOURCES:])).revised(plan)
 
 
-def _sandboxed(plan: core.Plan, sandbox: bool) -> str:
-    if _shown(plan, "sandbox") in (None, sandbox):
-        return plan.payload
-    return json.dumps(json.loads(plan.payload) | {"sandbox": sandbox})
-
-
-def _updated(schedule: Schedule, line: core.Plan) -> core.Plan:
-    old = schedule.record.plan
-    payload = _sandboxed(line, bool(_shown(old, "sandbox")))
-    return old.changed({"kind": "cron", "cron": line.terms.cron, "zone": line.terms.zone, "payload": payload})
-
-
-def _shown(plan: core.Plan, field: str) -> Any:
-    return action_json(plan.terms.action, plan.payload).get(field)
-
-
-def _command(plan: core.Plan) -> str | None:
-    words = _shown(plan, "command")
-    return words[-1] if words else None
-
-
-def _file_name(path: str) -> str:
-    return f"crontab {path if path.isprintable() else ascii(path)}"
-
-
-def _pipe_name(commands: set[str], related: Counter[str]) -> str:
+def _source_name(path: str | None, commands: set[str], related: Counter[str]) -> str:
     """A pipe has no name, so it is taken for the earlier one with which it shares the most commands."""
+    if path is not None:
+        return f"crontab {path if path.isprintable() else ascii(path)}"
     earlier = [name for name, _ in related.most_common() if name.startswith(PIPE)]
     return earlier[0] if earlier else f"{PIPE} {digest(ascii(sorted(commands)))[:6]}"
 
 
-def sources(schedule: Schedule) -> list[str]:
-    """The crontabs that have this schedule's line."""
-    return (schedule.record.terms.surface or "crontab").split("\n")
+def _job(plan: core.Plan) -> Job | None:
+    """None if an edit has made it other work, or it is damaged."""
+    try:
+        return Job.stored(plan.terms.action, plan.payload)
+    except Refused:
+        return None
 
 
-def _from(schedule: Schedule, names: list[str]) -> core.Plan:
-    return schedule.record.plan.changed({"surface": "\n".join(names[-MAX_SOURCES:])})
+def _traits(plan: core.Plan) -> Traits:
+    time = (plan.terms.cron or REBOOT).lower()
+    if (job := _job(plan)) is None:
+        return Traits(time, "", ())
+    command = job.command
+    rest = plan.terms.zone, command.argv[:-1], command.cwd, tuple(sorted(command.env.items())), command.stdin
+    return Traits(time, command.argv[-1], rest)

@@ -1,16 +1,23 @@
 """Reads a crontab as cron does, and accounts for every line. Nothing is run or stored."""
 
 import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from urllib.parse import quote
 
 import attrs
 
 from duebook.errors import Refused, quoted
-from duebook.time.cron.rule import parse_cron
+from duebook.time.cron.dialects import beyond_field
+from duebook.time.misspelled import Misspelled
+from duebook.time.written import parse_rule
 from duebook.time.zones import parse_zone
 
 MAX_CRONTAB_CHARS = 1_000_000
 MAX_CRONTAB_LINES = 10_000
 MAX_CRONTAB_SETTINGS = 200
+REBOOT = "@reboot"
 
 _BLANKS = " \t\N{NO-BREAK SPACE}"
 _GAP = re.compile(f"[{_BLANKS}]+")
@@ -21,10 +28,12 @@ _USER = re.compile(r"\w[\w.@$-]*")
 _DAY_NAME = "(?:SUN|MON|TUE|WED|THU|FRI|SAT)"
 _TIME_FIELD = re.compile(rf"[*?].*|[0-9][0-9,/-]*|{_DAY_NAME}|(?i:{_DAY_NAME}(?:[,-]{_DAY_NAME})+)")
 _ESCAPE_OR_PERCENT = re.compile(r"(\\.|%)")
-_NO_MAIL = "has no effect: output is kept with the fire, not mailed. Read it with duebook logs."
+_NO_USERS = "the file has no user column, leave out --system."
+_CRONS_OWN = ("CRON_TZ", "HOME", "MAILTO", "PATH", "SHELL")
 _SETTING_WARNINGS = {
-    "MAILTO": f"MAILTO {_NO_MAIL}",
-    "MAILFROM": f"MAILFROM {_NO_MAIL}",
+    "CRON_TZ": "CRON_TZ moves the times below to that zone, as cronie does. Debian's and Ubuntu's cron ignores it: "
+    "if the file is from there, remove the setting to keep the times that the lines had.",
+    "MAILFROM": "MAILFROM has no effect. Give the sender as from= in the URL of duebook notify add.",
     "RANDOM_DELAY": "RANDOM_DELAY has no effect. Give the schedule a jitter instead.",
     "TZ": "TZ reaches the command only. To move the times to that zone, set CRON_TZ.",
 }
@@ -32,7 +41,7 @@ _SETTING_WARNINGS = {
 
 @attrs.frozen
 class Entry:
-    """A line that schedules a command. `zone` is the CRON_TZ in force, and `env` every setting above it."""
+    """A command, and its rule or REBOOT. `zone` is the CRON_TZ in force, and `env` every setting above it."""
 
     line: int
     cron: str
@@ -100,6 +109,15 @@ class _Reader:
         if self.settings > MAX_CRONTAB_SETTINGS:
             raise _bad(f"A crontab can have at most {MAX_CRONTAB_SETTINGS} settings. Split the file.")
         self.env[name] = value
+        if name not in _CRONS_OWN and name.upper() in _CRONS_OWN:
+            why = f"Cron reads {name.upper()} only in capitals, so {name} is an ordinary variable."
+            if (
+                name.upper() == "CRON_TZ"
+            ):  # no command has a use for it, and the lines below would be hours out
+                raise _bad(f"{why} Write CRON_TZ, or remove the line.")
+            self.crontab.warnings.append(Remark(number, why))
+        if name == "MAILTO" and value:
+            self.crontab.warnings.append(Remark(number, _how_to_get_mail(value)))
         if value and name in _SETTING_WARNINGS and not (name == "TZ" and self.zone):
             self.crontab.warnings.append(Remark(number, _SETTING_WARNINGS[name]))
         if name == "CRON_TZ":
@@ -111,23 +129,33 @@ class _Reader:
     def _schedule(self, number: int, line: str) -> None:
         time_fields = 1 if line.startswith("@") else 5
         words = _GAP.split(line, maxsplit=time_fields)
-        if words[0].lower() == "@reboot":
-            why = "@reboot has no time. Start this command from the system's service manager instead."
-            self.crontab.skipped.append(Remark(number, why))
-            return
         if len(words) > 4 and words[4].startswith(("/", "~", "$", ".")):
             raise _bad("The line has four time fields. Write minute, hour, day of month, month and weekday.")
-        cron = parse_cron(" ".join(words[:time_fields]), "UTC", "The rule").expression
+        cron = self._rule(number, words[:time_fields])
         user, rest = self._user_and_rest("".join(words[time_fields:]))
         command, stdin = _command_and_stdin(rest)
         if not command.strip(_BLANKS):
             raise _bad(f"The line has no command. Write one after the {'user' if self.system else 'time'}.")
+        if command.startswith("-") and self.system:
+            raise _bad(f"The command {quoted(command)} starts with an option. Remove it, or if {_NO_USERS}")
         if command.startswith("-"):
             raise _bad(f"The command {quoted(command)} starts with an option for cron itself. Remove it.")
-        if doubt := _doubt(rest, command, stdin, self.system):
-            self.crontab.warnings.append(Remark(number, doubt))
+        self.crontab.warnings.extend(Remark(number, doubt) for doubt in _doubts(rest, command, stdin))
         if not self.zone_is_bad:
             self.crontab.entries.append(Entry(number, cron, command, self.zone, dict(self.env), user, stdin))
+
+    def _rule(self, number: int, fields: list[str]) -> str:
+        if fields[0].lower() == REBOOT:
+            return REBOOT
+        with suppress(Misspelled):
+            if len(fields) == 5 and (readings := beyond_field(fields)):
+                why = (
+                    f"A step is longer than its field, so cron ran this line as '{readings[0]}', and so will Duebook. "
+                    f"For even spacing, add it with --every {readings[1]} instead."
+                )
+                self.crontab.warnings.append(Remark(number, why))
+                return readings[0]
+        return parse_rule(" ".join(fields), "The rule").cron or ""
 
     def _user_and_rest(self, text: str) -> tuple[str | None, str]:
         word, *rest = _GAP.split(text, maxsplit=1)
@@ -141,7 +169,7 @@ class _Reader:
         if not _USER.fullmatch(word) or not rest:
             raise _bad(
                 f"A system crontab needs a user and then a command after the time, not {quoted(text)}. "
-                "Write it like: 0 9 * * * root /usr/bin/report."
+                f"Write it like 0 9 * * * root /usr/bin/report, or if {_NO_USERS}"
             )
         return word, rest[0]
 
@@ -183,20 +211,33 @@ def _command_and_stdin(text: str) -> tuple[str, str | None]:
     return command, (stdin.removesuffix("\n") + "\n" if stdin else None)
 
 
-def _doubt(written: str, command: str, stdin: str | None, system: bool) -> str | None:
-    """Why cron would not run this line as its writer meant."""
+def _doubts(written: str, command: str, stdin: str | None) -> Iterator[str]:
+    """Why cron may not have run this line as its writer meant, or as it will run here."""
     if "%" in _ESCAPE_OR_PERCENT.findall(written) and (stdin is None or _looks_cut(command, stdin)):
-        return (
+        yield (
             f"A bare % ends the command at {quoted(command[-40:])}, and the rest becomes its input. "
             "Write \\% for a percent sign."
         )
     if stdin is None and (len(command) - len(command.rstrip("\\"))) % 2:
-        return "The line ends in a backslash, but cron does not join lines. Write the command on one line."
+        yield "The line ends in a backslash, but cron does not join lines. Write the command on one line."
+    if "\\\\" in command:
+        yield (
+            "The command has \\\\, which the shell will get as it is written, as under cronie. Debian's and Ubuntu's "
+            "cron turns it into \\ first: if the file is from there, write one backslash for each pair."
+        )
     if "\N{NO-BREAK SPACE}" in command:
-        return "The command holds a no-break space, at which the shell does not split. Type a plain space."
-    if not system and _GAP.split(command, maxsplit=1)[0] == "root":
-        return "The command starts with root, which looks like a user. For a system crontab, add --system."
-    return None
+        yield "The command holds a no-break space, at which the shell does not split. Type a plain space."
+
+
+def _how_to_get_mail(addresses: str) -> str:
+    to = ",".join(
+        each if "@" in each else f"{each}@localhost" for each in addresses.replace(",", " ").split()
+    )
+    url = f"mailto://localhost?from=duebook@localhost&to={quote(to[:500], safe='@,', errors='replace')}"
+    return (
+        "MAILTO sends nothing by itself. To be mailed when a command fails, through this machine's mail server, run: "
+        f"duebook notify add {shlex.quote(url)}. What a command prints is kept, not mailed: see duebook logs."
+    )
 
 
 def _looks_cut(command: str, stdin: str) -> bool:
