@@ -29,9 +29,10 @@ def changes(exp02):
 
 def test_rules_agree_with_a_minute_by_minute_reading(exp02, changes):
     rng = random.Random(5)
-    tally = exp02.run(exp02.choose_changes(changes, 60, rng), 6, rng)
+    moments = exp02.choose_changes(changes, 50, rng) + exp02.month_ends(zone_names(), 25, rng)
+    tally = exp02.run(moments, 10, rng)
     assert tally.wrong == []
-    assert tally.control_wrong > 0
+    assert tally.holds()
 
 
 def test_comparison_notices_a_gap_that_is_not_made_up(exp02, changes, monkeypatch):
