@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from duebook.sources.folder import imports as folder_imports
-from duebook.work import task
+from duebook.work import register
 
 
 @pytest.fixture(autouse=True)
@@ -12,7 +12,7 @@ def fresh_imports(monkeypatch, tmp_path):
     """Each test starts as a new process would, with no folder imported."""
     for owner, name in ((sys, "path"), (sys, "meta_path")):
         monkeypatch.setattr(owner, name, list(getattr(owner, name)))
-    for owner, name in ((task, "_defined"), (task, "_chosen"), (folder_imports, "_importers")):
+    for owner, name in ((register, "_defined"), (register, "_chosen"), (folder_imports, "_importers")):
         monkeypatch.setattr(owner, name, {})
     before = set(sys.modules)
     yield

@@ -15,7 +15,8 @@ from duebook.plans import Plan
 from duebook.sources.folder.cron import Cron
 from duebook.sources.folder.imports import PARTS, importer_for
 from duebook.work.folder_name import SETTINGS, folder_name
-from duebook.work.task import Task, clash
+from duebook.work.register import clash
+from duebook.work.task import Task
 
 _importing = threading.RLock()
 
