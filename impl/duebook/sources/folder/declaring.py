@@ -4,26 +4,21 @@ A folder's schedules have the keys `folder:ID/FILE` and call the tasks `ID/TASK`
 or run them. ID is the name in its duebook.toml, and otherwise comes from its path.
 """
 
-from __future__ import annotations
-
 import logging
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from duebook.core import plan as core
 from duebook.core.records import Schedule
 from duebook.errors import Refused
 from duebook.plans import Door, Plan
 from duebook.sources.digest import digest
-from duebook.sources.folder.cron import Cron as Cron
+from duebook.sources.folder.cron import Cron
 from duebook.sources.folder.reading import Folder
 from duebook.work.folder_name import SETTINGS
-
-if TYPE_CHECKING:
-    from duebook.book import Book
 
 PREFIX = "folder:"
 
@@ -103,14 +98,3 @@ def _likeness(plan: core.Plan) -> tuple[object, ...]:
 
 def _path_id(path: Path) -> str:
     return f"{re.sub('[^A-Za-z0-9_.-]', '_', path.name)[:60]}-{digest(str(path))[:8]}"
-
-
-def activate(book: Book, given: object) -> list[Any]:
-    declared = Declaration(given, [schedule.record for schedule in book.declared(PREFIX)])
-    schedules = book.declare(declared.prefix, declared.plans)
-    schedules = [book.pause(s) if s.key in declared.paused and s.state == "active" else s for s in schedules]
-    for prefix in declared.former:
-        book.declare(prefix, [])
-    declared.log_cancelled()
-    book.tasks.include_folder(declared.id, declared.folder.tasks.values())
-    return schedules
