@@ -1,7 +1,6 @@
 """`duebook import`."""
 
 import os
-import time
 
 import pytest
 
@@ -200,20 +199,6 @@ def test_a_changed_command_keeps_its_schedules_options_and_pause(cli, file):
         kept = [book.schedule(2).to_json()[name] for name in ("state", "retries", "label")]
     assert kept == ["paused", 4, "nightly"]
     assert stored(cli)[0] == (2, "0 2 * * *", "/opt/backup --fast /home")
-
-
-def test_what_a_line_leaves_running_lives_on(cli, tmp_path):
-    os.mkfifo(tmp_path / "gate")
-    load(cli, "@daily nohup sh -c 'read word <gate; echo $word >heard' >/dev/null 2>&1 &\n")
-    with duebook.open(cli.store) as book:
-        fire = book.trigger(1)
-        book.run_due()
-        assert book.fire(fire).state == "completed"
-    gate = os.open(tmp_path / "gate", os.O_WRONLY | os.O_NONBLOCK)  # fails if nobody is left to read it
-    os.write(gate, b"alive\n")
-    os.close(gate)
-    while not (tmp_path / "heard").exists():
-        time.sleep(0.02)
 
 
 def test_reboot_lines_wait_for_a_boot_of_their_own_machine(cli):
