@@ -1,15 +1,20 @@
 """Whatever a parser is given, it returns a sound value or raises Refused with a short, printable message."""
 
 import random
+import re
 from functools import reduce
 
 import pytest
 
 from duebook.errors import Refused
+from duebook.time.cron.fields import cron_fields
 from duebook.time.cron.rule import parse_cron
+from duebook.time.dates import parse_exclusions
 from duebook.time.describe import cron_warnings, describe_cron
 from duebook.time.durations import MAX_DURATION_MS, parse_duration
-from duebook.time.instants import MAX_INSTANT_MS, from_datetime, parse_instant
+from duebook.time.instants import MAX_INSTANT_MS, from_datetime, parse_end, parse_instant
+from duebook.time.recurrence import recurrence
+from duebook.time.written import parse_every, parse_rule
 from duebook.time.zones import parse_zone, zone_info
 
 STRANGE = {
@@ -33,10 +38,14 @@ PARSERS = {
     "instant's zone": lambda value: parse_instant("2030-01-01", value, "f"),
     "datetime": lambda value: from_datetime(value, "f"),
     "cron": lambda value: parse_cron(value, "UTC"),
+    "rule": parse_rule,
+    "interval": parse_every,
+    "end": lambda value: parse_end(value, "UTC", "f", 0),
+    "exclusion": lambda value: parse_exclusions([("2030-01-01", value)]),
     "cron's zone": lambda value: parse_cron("@daily", value),
 }
 PIECES = [
-    *"0123456789*/-+,:. TZmh[]()@#",
+    *"0123456789*/-+,:. TZmh[]()@#LWH?~",
     "",
     "\0",
     "\x1b",
@@ -62,6 +71,20 @@ def sound_cron(text, rng):
     return describe_cron(rule) and all(cron_warnings(rule)) and rule.after(0) > 0
 
 
+def sound_rule(parse):
+    def sound(text, rng):
+        try:
+            rule = parse(text)
+        except Refused as error:
+            for offered in re.findall(r"(?:[Ww]rite|, or|cron rule) '([^']*)'", error.message):
+                cron_fields(offered)  # what is offered must itself be sound
+            raise
+        fields = {name: getattr(rule, name) for name in ("cron", "every_ms", "days", "months")}
+        return recurrence(rule.zone or "UTC", **fields).after(0, 0) > 0
+
+    return sound
+
+
 def sound_instant(text, rng):
     zone = rng.choice([None, "Pacific/Kiritimati", "America/Adak"])
     return 0 <= parse_instant(text, zone, "f", rng.choice([None, 0, MAX_INSTANT_MS])) <= MAX_INSTANT_MS
@@ -70,7 +93,31 @@ def sound_instant(text, rng):
 @pytest.mark.parametrize(
     ("sound", "seeds"),
     [
-        (sound_cron, ["*/5 1-3,7 29 jan-mar 5-0", "0 9 * * mon", "1/7 */5 */2 2/5 */3"]),
+        (
+            sound_cron,
+            ["*/5 1-3,7 29 jan-mar 5-0", "0 9 * * mon", "1/7 */5 */2 2/5 */3", "0 0 L-3,15W,LW 2 5L,1#2"],
+        ),
+        (
+            sound_rule(parse_rule),
+            [
+                "cron(0 22-2 ? * 2-6/2 *)",
+                "TZ=UTC 0 9 ? * fri-mon",
+                "0/5 0 9 ? * 6L 2030",
+                "H(0-9)/3 */72 * * 1",
+                "rate(5 days)",
+            ],
+        ),
+        (sound_rule(parse_every), ["1y6mo", "2 weeks", "last fri at 9:30pm", "mon-fri at 8", "P1M"]),
+        (
+            lambda text, _: recurrence("Asia/Tokyo", days=1, exclude=parse_exclusions(text)),
+            ["2030-12-24..2030-12-26, 1970-01-01", "Dec 31, 9998"],
+        ),
+        (
+            lambda text, rng: (
+                0 <= parse_end(text, "America/Adak", "f", rng.choice([None, 0])) <= MAX_INSTANT_MS
+            ),
+            ["9998-12-31", "friday", "Feb 29 UTC", "2030-03-01+09:00"],
+        ),
         (
             sound_instant,
             ["9998-12-31T23:59:59.5+09:00[Asia/Tokyo]", "Jan 1, 1970 9am EST", "tomorrow 24:00", "fri 9:00"],
