@@ -138,10 +138,12 @@ class Server:
     def log(self):
         return (self.folder / "log").read_text(errors="replace")
 
-    def sql(self, statement, parameters=None):
+    def sql(self, statement, parameters=None, *, writing=False):
+        """`writing` overrides a database that has been made read-only."""
         import psycopg
 
-        with psycopg.connect(self.url, autocommit=True) as connection:
+        options = "-c default_transaction_read_only=off" if writing else None
+        with psycopg.connect(self.url, autocommit=True, options=options) as connection:
             cursor = connection.execute(statement, parameters)
             return cursor.fetchall() if cursor.description else None
 

@@ -1,4 +1,4 @@
-"""A relay in front of a test's own PostgreSQL server, which can lose a commit or its reply."""
+"""A relay in front of a test's own PostgreSQL server, which can lose a commit or its reply, or fall silent."""
 
 import socket
 import threading
@@ -19,7 +19,16 @@ class Relay:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self._sockets = [self._listener]
+        self._silenced, self._all_silent = set(), False
         threading.Thread(target=self._accept, daemon=True).start()
+
+    def silence(self, for_good=False):
+        """Swallow all that is sent on the connections that are open, and `for_good` on later ones too."""
+        self._silenced, self._all_silent = set(self._sockets), for_good
+
+    def _pass_on(self, data, end):
+        if not self._all_silent and end not in self._silenced:
+            end.sendall(data)
 
     def close(self):
         _cut(*self._sockets)
@@ -47,7 +56,7 @@ class Relay:
                 # Only a connection's first COMMIT is spelled out; later ones go by a prepared name.
                 if self.fault in ("dropped", "stranded") and b"COMMIT\0" in data:
                     return self._strike(client, *[server] * (self.fault == "dropped"))
-                server.sendall(data)
+                self._pass_on(data, server)
         return _cut(server)
 
     def _replies(self, client, server):
@@ -55,7 +64,7 @@ class Relay:
             while data := server.recv(1 << 16):
                 if self.fault == "unanswered" and b"COMMIT\0" in data:
                     return self._strike(client, server)
-                client.sendall(data)
+                self._pass_on(data, client)
         with self._striking:  # the client learns nothing until `on_fault` has finished
             return _cut(client)
 

@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -24,6 +25,8 @@ SHARED_CONNECTIONS = 4
 OLDEST_SERVER = 14
 GREETING_S = 10.0
 UPGRADE_S = 3600.0
+AFTER_TIMEOUT_S = 2.0
+"""For this long after a server has not answered, calls fail at once, so that their waits do not add up."""
 
 # Keepalives notice a silent network under an idle connection in about 20 s. The URL may say otherwise.
 _DEFAULTS = {
@@ -46,6 +49,8 @@ IDENTITY = "SELECT current_database()::text, extract(epoch FROM pg_postmaster_st
 """Equal on two connections only if they are to the same database of the same server."""
 
 ColumnTypes = dict[tuple[str, str], int]
+
+_silent_until: dict[Address, float] = {}
 
 
 class _OwnWire(Wire):
@@ -81,6 +86,8 @@ def connect(address: Address) -> Wire:
 
 
 def _dial(address: Address, **overrides: str) -> Wire:
+    if time.monotonic() < _silent_until.get(address, 0):
+        raise unreachable(address.shown, "the server does not answer")
     given = conninfo_to_dict(address.conninfo)
     # Among several hosts, find the one that takes writes. A lone one that is read-only for now can still be read.
     several = "," in str(given.get("host") or given.get("hostaddr") or os.environ.get("PGHOST"))
@@ -89,6 +96,8 @@ def _dial(address: Address, **overrides: str) -> Wire:
     try:
         return _OwnWire(psycopg.connect(make_conninfo("", **options), autocommit=True), address.shown)
     except psycopg.Error as problem:
+        if isinstance(problem, psycopg.errors.ConnectionTimeout):
+            _silent_until[address] = time.monotonic() + AFTER_TIMEOUT_S
         raise unreachable(address.shown, problem) from None
 
 
