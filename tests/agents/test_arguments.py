@@ -30,8 +30,7 @@ REMINDER = {"prompt": "look"}
 )
 def test_untidy_arguments_make_the_same_task(book, tools, changes):
     clean, untidy = tools.cron_create(**MONITOR), tools.call("cron_create", MONITOR | changes)
-    assert untidy == clean | {"id": 2}
-    assert book.schedule(2).record.plan.same_as(book.schedule(1).record.plan)
+    assert untidy.items() > clean.items() and untidy["duplicate"]
 
 
 @pytest.mark.parametrize(
@@ -70,6 +69,7 @@ CRON_REFUSALS = [
         "invalid_window",
         "after the start",
     ),
+    ({"max_duration_seconds": 0, "every_seconds": 86_400, "max_fires": 400}, "invalid_window", "365 times"),
     ({"max_duration_seconds": 900}, "empty_window", "never fire"),
     ({"recurring": "false"}, "invalid_window", "Leave max_duration_seconds out"),
     ({"recurring": "sometimes"}, "invalid_arguments", "true or false"),
@@ -85,6 +85,12 @@ SCHEDULE_REFUSALS = [
     ({"after_seconds": 5, "every_seconds": 300}, "invalid_selector", "together"),
     ({"every_seconds": 299}, "frequency_too_high", "300 or more"),
     ({"after_seconds": "9" * 30}, "time_out_of_range", "after_seconds"),
+    ({"after_seconds": 1_893_456_300}, "time_out_of_range", "Unix time"),
+    ({"at": "2029-12-31T23:59:57Z"}, "not_future", "after_seconds"),
+    ({"cron": "0,2 9 * * *"}, "frequency_too_high", "300 or more"),
+    ({"cron": "@every 20s"}, "frequency_too_high", "300 or more"),
+    ({"after_seconds": 5, "max_fires": 3}, "invalid_window", "Leave max_fires out"),
+    ({"cron": "@daily", "max_fires": "many"}, "invalid_policy", "max_fires"),
     ({"after_seconds": float("nan")}, "invalid_rule", "after_seconds"),
     ({"at": "2031-05-02T08:15"}, "invalid_time_zone", "no zone"),
     ({"at": "2031-03-30T02:30", "time_zone": "Europe/Paris"}, "nonexistent_time", "02:30+01:00"),
@@ -174,7 +180,9 @@ def test_no_argument_makes_a_tool_fail(book, tmp_path):
         names = list(tool.schema["properties"])
         own_ids = [schedule.id for schedule in book.schedules(limit=1)]
         arguments = good.get(tool.name) or ({"id": own_ids[0]} if own_ids and "id" in names else {})
-        arguments = arguments | {rng.choice(names): rng.choice(values) for _ in range(rng.randrange(3))}
+        arguments = arguments | {
+            rng.choice(names or ["id"]): rng.choice(values) for _ in range(rng.randrange(3))
+        }
         reply = tools.call(tool.name, rng.choice(values) if rng.random() < 0.02 else arguments)
         assert reply.get("code") != "internal_error", (tool.name, arguments)
         seen.add((tool.name, reply["ok"]))

@@ -55,7 +55,8 @@ def test_expiry_leaves_one_notice_that_does_not_ask_for_the_work(book, tools, cl
     with duebook.Inbox(book, "s1") as inbox:
         with inbox.receive(0) as (notice,):
             assert "has ended" in notice.text
-            assert "look" not in notice.text
+            assert {'was_about: "look"', "fires_made: 0"} < set(notice.text.splitlines())
+            assert "prompt:" not in notice.text
             assert "cron_report" not in notice.text
         clock.advance("1d")
         assert inbox.take() == []
@@ -69,3 +70,21 @@ def test_a_job_that_keeps_failing_is_paused_and_its_session_is_told(book, clock,
         alarms = inbox.take()
     assert len(alarms) == 10
     assert alarms[-1].text.endswith("call schedule_resume with id 1.")
+
+
+def test_a_notice_says_how_the_last_fire_went(tools, inbox, clock):
+    tools.cron_create(**MONITOR | {"max_duration_seconds": 900})
+    clock.advance("10m")
+    inbox.acknowledge(inbox.take())
+    tools.cron_report(task_id=1, fire_id=1, status="failed", error="still red")
+    clock.advance("10m")
+    text = inbox.take()[0].text
+    assert "fires_made: 1\nlast_outcome: delivered" in text and "still red" in text
+
+
+def test_a_late_prompt_gives_the_present_time_and_its_lateness(book, clock):
+    duebook.Tools(book, "s1", time_zone="Asia/Tokyo").schedule_create(prompt="p", after_seconds=60)
+    clock.advance("2d3h1m")
+    with duebook.Inbox(book, "s1") as inbox:
+        lines = inbox.take()[0].text.splitlines()
+    assert lines[3:5] == ["now: 2030-01-03T03:01:00Z (2030-01-03T12:01:00+09:00)", "late_by: 2d3h"]

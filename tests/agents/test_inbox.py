@@ -100,7 +100,7 @@ def test_a_killed_hosts_fire_comes_again_without_waiting_out_its_lease(location)
 
 @pytest.mark.parametrize("operation", ["step", "settle"])
 def test_a_commit_whose_reply_is_lost_strands_no_prompt(book, inbox, monkeypatch, operation):
-    real, caller = getattr(book.operations, operation), threading.current_thread()
+    real, caller = getattr(book._engine, operation), threading.current_thread()
 
     def unanswered(*arguments, **options):
         if threading.current_thread() is not caller:
@@ -111,7 +111,7 @@ def test_a_commit_whose_reply_is_lost_strands_no_prompt(book, inbox, monkeypatch
 
     remind(book)
     with monkeypatch.context() as patch, pytest.raises(StoreUnavailable):
-        patch.setattr(book.operations, operation, unanswered)
+        patch.setattr(book._engine, operation, unanswered)
         inbox.acknowledge(inbox.take())
     inbox.acknowledge(inbox.take())
     assert book.fire(1).state == "delivered"
@@ -155,7 +155,7 @@ def test_a_wait_is_woken_by_a_commit_and_not_by_polling(location, monkeypatch):
 def test_asking_when_nothing_is_due_writes_nothing(book, tools, inbox, monkeypatch):
     tools.cron_create(**MONITOR)
     writes = []
-    monkeypatch.setattr(book.operations.store, "write", writes.append)
+    monkeypatch.setattr(book._engine.store, "write", writes.append)
     assert inbox.take() == inbox.wait(0.05) == writes == []
     monkeypatch.undo()
 
@@ -164,7 +164,7 @@ def test_a_stop_cancels_prompts_and_ends_a_wait(book, tools, inbox):
     tools.cron_create(**MONITOR)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(inbox.wait, PATIENCE_S)
-        book.operations.stop_session("s1")
+        book._engine.stop_session("s1")
         assert waiting.exception().code == "session_stopped"
     assert book.schedule(1).state == "cancelled"
     assert tools.cron_create(**MONITOR)["code"] == "session_stopped"
@@ -178,7 +178,7 @@ def test_closing_ends_a_wait_and_leaves_the_session_cold(book, inbox):
         assert waiting.result(PATIENCE_S) == []
     with pytest.raises(duebook.Error, match="not open"):
         inbox.take()
-    assert book.operations.holders() == []
+    assert book._engine.holders() == []
 
 
 def test_an_async_wait_gets_what_is_added_meanwhile(real_book):

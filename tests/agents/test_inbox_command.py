@@ -24,9 +24,9 @@ def test_inbox_prints_each_prompt_once_and_step_leaves_follow_ups(real_book, cli
 def test_inbox_with_nothing_due_writes_nothing(real_book, cli):
     real_book.add(duebook.Prompt("s1", "later"), after="1h")
     real_book.add(duebook.Prompt("s2", "another's"), after=0)
-    before = real_book.operations.dump()
+    before = real_book._engine.dump()
     assert cli("inbox", "--session", "s1") == cli("inbox", "--session", "new") == ""
-    after = real_book.operations.dump()
+    after = real_book._engine.dump()
     assert (after.mark, after.events, len(after.sessions)) == (before.mark, before.events, 2)
 
 

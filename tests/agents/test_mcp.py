@@ -36,7 +36,7 @@ async def connected(store, *options, mode="auto", **settings):
 
 
 def hosted(book):
-    return {holder.session for holder in book.operations.holders() if holder.kind == "host"}
+    return {holder.session for holder in book._engine.holders() if holder.kind == "host"}
 
 
 @pytest.mark.parametrize(("version", "mode"), [("2025-06-18", "legacy"), ("2026-07-28", "auto")])
@@ -70,6 +70,8 @@ def test_a_client_drives_every_tool(real_book, store, cli, tmp_path, monkeypatch
             assert (await call("schedule_list"))["schedules"][0]["prompt"] == "half ?"
             assert (await call("schedule_delete", id=3))["deleted"]
             assert (await call("schedule_delete", id=3))["code"] == "schedule_not_found"
+            assert (await call("schedule_snooze", id=1, after_seconds=600))["snoozed"] == 1
+            assert (await call("current_time"))["weekday"].endswith("day")
             assert called == set(listed)
 
             assert (await call("cron_create"))["code"] == "invalid_prompt"

@@ -46,3 +46,12 @@ def test_a_jobs_output_is_read_only_by_its_owners_sessions(book, ann, other):
     hers = duebook.Tools(ann, "any")
     assert [hers.job_output(id=each)["ok"] for each in (1, 2)] == [True, False]
     assert duebook.Tools(other, "any").job_output(id=1)["code"] == "schedule_not_found"
+
+
+def test_a_stop_and_a_resume_command_are_one_owners(book, ann, other, clock):
+    duebook.Tools(ann, "chat").schedule_create(**REMINDER)
+    other.hosting.describe("chat", duebook.Job("cat"))
+    assert ann.hosting.session("chat").resume is None
+    other.hosting.stop("chat")
+    assert ann.schedule(1).state == "active"
+    assert [(each.id, each.owner, each.state) for each in ann.hosting.sessions()] == [("chat", "ann", "cold")]

@@ -21,6 +21,7 @@ class StandIn:
         self.adapter, self.book = adapter, book
         self.process = subprocess.Popen([sys.executable, "-c", "input()", *options], stdin=subprocess.PIPE)
         self.env = {**os.environ, "CLAUDE_PID": str(self.process.pid)}
+        self.env.pop("CLAUDE_CODE_SESSION_ID", None)
 
     def start(self, event, *mode, session="s", **fields):
         heard = {"hook_event_name": event, "session_id": session, "cwd": str(self.adapter.folder), **fields}
@@ -40,7 +41,7 @@ class StandIn:
 
     def fire(self, words, delivery="followup", session="s"):
         terms = Terms("every", Action("prompt", session, delivery=delivery), every_ms=3_600_000)
-        [(schedule, _)] = self.book.add([Plan(terms, json.dumps({"text": words}))])
+        [(schedule, _)] = self.book.add([Plan(terms, json.dumps({"text": words, "mode": "self"}))])
         return self.book.trigger(schedule.id).id
 
     def write_state(self, status):
@@ -66,7 +67,7 @@ def host(tmp_path, monkeypatch, request):
     options = getattr(request, "param", ["--input-format", "stream-json"])
     with (
         contextlib.closing(adapter.open_book()) as book,
-        contextlib.closing(StandIn(adapter, book, options)) as host,
+        contextlib.closing(StandIn(adapter, book._engine, options)) as host,
     ):
         yield host
 
@@ -151,6 +152,14 @@ def test_no_waiter_holds_up_a_run_that_ends_with_its_turn(host):
     assert host.start("SessionStart", "wait").wait(60) == 0
 
 
+@pytest.mark.parametrize("inherited", [{"CLAUDE_PID": ""}, {"CLAUDE_CODE_SESSION_ID": "an outer one"}])
+def test_another_agent_that_reads_the_same_settings_is_not_held_up(host, inherited):
+    host.fire("later")
+    host.env |= inherited
+    assert host.start("Stop", "wait").communicate(timeout=60) == ("", "")
+    assert host.live() == set()
+
+
 def test_the_stamp_replaces_one_that_the_model_forged(host):
     forged = {"prompt": "p", "_duebook": {"conversation": "another", "child": False}}
     stamped = host.tell("PreToolUse", tool_input=forged, agent_id="a")["updatedInput"]
@@ -200,4 +209,4 @@ def test_the_attendant_leaves_a_store_that_setup_has_replaced(host, tmp_path):
     wait_for(lambda: not host.live())
     host.tell("SessionStart")
     with contextlib.closing(moved.open_book()) as book:
-        assert [holder.session for holder in live_holders(book)] == ["s"]
+        assert [holder.session for holder in live_holders(book._engine)] == ["s"]

@@ -41,6 +41,7 @@ def home(tmp_path, monkeypatch):
     home = tmp_path / "a user's home"
     home.mkdir()
     monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PATH", str(tmp_path))  # so that no host of this machine is asked for its version
     monkeypatch.setenv("DUEBOOK_STORE", str(tmp_path / "book.db"))
     for variable, _ in HOMES.values():
         monkeypatch.delenv(variable, raising=False)
@@ -231,3 +232,42 @@ def test_the_remedy_for_a_broken_adapter_keeps_its_options(home):
     write(home, {".claude/settings.json": "{}"})
     found = health("claude-code")
     assert found.remedy.endswith(f"duebook setup claude-code --store {found.store} --allow-jobs")
+
+
+def allowed(home):
+    return json.loads(files(home)[".claude/settings.json"])["permissions"]["allow"]
+
+
+def test_remove_keeps_the_allow_rules_that_the_user_wrote(home):
+    theirs = ["mcp__duebook__cron_list", "mcp__duebook__cron_create", "Bash"]
+    write(home, {".claude/settings.json": json.dumps({"permissions": {"allow": theirs}})})
+    setup("claude-code")
+    setup("claude-code", "--allow-jobs")
+    assert "mcp__duebook__cron_report" in allowed(home)
+    setup("claude-code", "--remove")
+    assert allowed(home) == theirs
+
+
+def test_an_adapter_of_the_first_release_works_and_names_its_upgrade(home):
+    setup("claude-code", "--allow-jobs")
+    record, settings = (json.loads(files(home)[f".claude/{n}.json"]) for n in ("duebook/adapter", "settings"))
+    record = {name: record[name] for name in ("host", "store", "allow_jobs", "hung_after_ms", "python")}
+    del settings["permissions"]["allow"][5:]
+    write(
+        home,
+        {".claude/duebook/adapter.json": json.dumps(record), ".claude/settings.json": json.dumps(settings)},
+    )
+    found = health("claude-code")
+    assert found.problems == () and found.upgrade.endswith("--allow-jobs")
+    setup("claude-code")
+    assert health("claude-code").upgrade is None
+    setup("claude-code", "--remove")
+    assert files(home) == {}
+
+
+@pytest.mark.parametrize(("version", "is_old"), [("2.1.99", True), ("2.1.358", False), ("10.0.0", False)])
+def test_a_host_that_is_too_old_is_named_by_setup_and_by_status(home, version, is_old):
+    (program := home.parent / "claude").write_text(f"#!/bin/sh\necho '{version} (Claude Code)'\n")
+    program.chmod(0o700)
+    assert ("2.1.358 or later" in setup("claude-code").stderr) == is_old
+    assert bool(health("claude-code").problems) == is_old

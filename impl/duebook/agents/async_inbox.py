@@ -8,12 +8,10 @@ from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from duebook.agents.inbox import Delivery, Inbox
-from duebook.engine.presence import DEFAULT_LEASE_MS
 
 if TYPE_CHECKING:
     from duebook.book import Book
-    from duebook.engine.operations import Operations
-    from duebook.work.task import Duration
+    from duebook.options import Duration
 
 T = TypeVar("T")
 
@@ -21,9 +19,7 @@ T = TypeVar("T")
 class AsyncInbox:
     """`Inbox` with `async with` and `await`. A call that is cancelled loses no prompt."""
 
-    def __init__(
-        self, book: Book | Operations, session: str, *, lease: Duration = DEFAULT_LEASE_MS / 1000
-    ) -> None:
+    def __init__(self, book: Book, session: str, *, lease: Duration | None = None) -> None:
         self._inbox = Inbox(book, session, lease=lease)
         self.session = self._inbox.session
 

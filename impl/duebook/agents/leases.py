@@ -8,7 +8,7 @@ import attrs
 
 from duebook.agents.inbox import Inbox
 from duebook.agents.tools import Caller
-from duebook.engine.operations import Operations
+from duebook.book import Book
 from duebook.errors import Refused
 
 MAX_SESSIONS = 100
@@ -17,7 +17,7 @@ MAX_SESSIONS = 100
 class Leases:
     """`template` has the operator's choices. If its session is blank, each call's `_meta` must name one."""
 
-    def __init__(self, book: Operations, template: Caller) -> None:
+    def __init__(self, book: Book, template: Caller) -> None:
         self._book, self._template = book, template
         self._held: dict[str, Inbox] = {}  # the one used longest ago comes first
         self._lock = threading.Lock()

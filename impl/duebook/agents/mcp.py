@@ -17,7 +17,7 @@ from mcp.server.stdio import stdio_server
 
 from duebook.agents import tools
 from duebook.agents.tools.arguments import as_object
-from duebook.engine.operations import Operations
+from duebook.book import Book
 from duebook.errors import Refused
 
 CallerOf = Callable[[dict[str, Any], dict[str, Any]], tools.Caller]
@@ -29,7 +29,7 @@ INSTRUCTIONS = (
 )
 
 
-def serve(book: Operations, caller_of: CallerOf) -> None:
+def serve(book: Book, caller_of: CallerOf, offered: list[tools.Tool]) -> None:
     """Answer until standard input ends. It holds no lease."""
     listed = [
         types.Tool(
@@ -38,7 +38,7 @@ def serve(book: Operations, caller_of: CallerOf) -> None:
             input_schema=tool.schema,
             annotations=types.ToolAnnotations(read_only_hint=tool.read_only),
         )
-        for tool in tools.TOOLS
+        for tool in offered
     ]
 
     def answer(name: str, arguments: dict[str, Any], meta: dict[str, Any]) -> tools.Reply:

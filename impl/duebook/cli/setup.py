@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import os
 import re
 import sys
 
@@ -10,21 +9,16 @@ import click
 
 from duebook.agents.hosts import install
 from duebook.agents.hosts.adapter import HOMES, HUNG_AFTER_MS, Adapter, folder_of
-from duebook.agents.hosts.health import shown_store
+from duebook.agents.hosts.health import too_old
+from duebook.agents.hosts.host import host_of
 from duebook.agents.hosts.settings_files import Change
-from duebook.cli.options import open_book, store_option, wants_json
-from duebook.cli.printing import print_json, say
+from duebook.cli.options import store_option, wants_json
+from duebook.cli.printing import print_json, say, warn
 from duebook.errors import Refused, quoted
-from duebook.store import default_location
 from duebook.time.durations import parse_duration
-from duebook.work.environment import is_postgres
+from duebook.work.environment import resolved_store, shown_store
 
 _SPELLINGS = {"claude": "claude-code", "claudecode": "claude-code", "deepseekharness": "dsh"}
-_NEXT = {
-    "dsh": "Restart dsh.",
-    "claude-code": "Restart Claude Code.",
-    "codex": "Restart Codex, and trust the new hooks when it asks.",
-}
 
 
 @click.command()
@@ -48,6 +42,8 @@ def setup(host: str, allow_jobs: bool, hung_after: str | None, dry_run: bool, re
         if not remove:
             adapter.open_book().close()  # A store that is of no use is refused now, not inside the host.
         install.apply(adapter, changes, remove=remove)
+    if not remove and (old := too_old(host_of(adapter))):
+        warn([f"The adapter may not work. {' '.join(old)}"])
     if wants_json():
         listed = [{"path": str(c.path), "action": c.verb, "lines": _lines(c)} for c in changes]
         shown = None if remove else shown_store(store)
@@ -64,7 +60,7 @@ def setup(host: str, allow_jobs: bool, hung_after: str | None, dry_run: bool, re
     elif remove:
         say(f"Removed the {host} adapter. Its sessions' schedules are kept: see duebook list.")
     else:
-        say(f"Installed the {host} adapter for {shown_store(store)}. {_NEXT[host]}")
+        say(f"Installed the {host} adapter for {shown_store(store)}. {host_of(adapter).next_step}")
         say("Closed sessions are resumed by a worker: run duebook serve, or duebook service --install.")
 
 
@@ -94,15 +90,7 @@ def _hung_after_ms(host: str, typed: str | None) -> int:
 
 def lasting_location() -> str:
     """The chosen store, as it is named from any folder. What could name no store is refused, and none is opened."""
-    location = (store_option() or "").strip() or default_location()
-    if is_postgres(location):
-        from duebook.store.postgres.url import parse_url
-
-        parse_url(location)  # a password could be anywhere in a malformed URL
-        return location
-    if re.search("://|password=|^:memory:$", location):
-        open_book()  # which refuses it without echoing it
-    return os.path.realpath(os.path.expanduser(location))
+    return resolved_store(store_option())
 
 
 def _lines(change: Change) -> list[str]:

@@ -42,6 +42,7 @@ def start_for(book: Reading, fire: Fire) -> Start:
         None if command.stdin is None else command.stdin.encode(errors="surrogateescape"),
         fire.action.timeout_ms,
         guarded_paths(book.store) if command.sandbox else None,
+        leaves=command.leaves and not command.sandbox,
     )
 
 

@@ -1,6 +1,7 @@
 """A command: what a job, a check or a session's resume runs."""
 
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,12 @@ ORIGIN = "DUEBOOK_ORIGIN"
 MAX_WORD_BYTES = 128 * 1024 - 1
 MAX_TOTAL_BYTES = 256 * 1024
 MAX_STDIN_BYTES = 256 * 1024
+
+
+def typed(argv: Sequence[str]) -> str:
+    """A command as its user gave it."""
+    is_line = len(argv) == 3 and argv[1] in ("-c", "/c") and argv[0] in ("/bin/sh", "bash", "cmd")
+    return argv[2] if is_line else shlex.join(argv)
 
 
 def _refuse(message: str) -> Refused:
@@ -58,6 +65,7 @@ class Command:
     env: dict[str, str] = attrs.field(factory=dict, converter=_settings, hash=False)
     stdin: str | None = None
     sandbox: bool = False
+    leaves: bool = False  # what it leaves running when it exits lives on
 
     def __attrs_post_init__(self) -> None:
         total = sum(_size("command", word) + 1 for word in self.argv)
@@ -86,12 +94,10 @@ class Command:
             "env": dict(sorted(self.env.items())),
             "stdin": self.stdin,
             "sandbox": self.sandbox,
-        }
+        } | ({"leaves": True} if self.leaves else {})
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Command":
         if not isinstance(data, Mapping) or not {"argv", "cwd"} <= data.keys():
             raise _refuse(f"command {quoted(data)} must be an object with argv and cwd.")
-        return cls(
-            data["argv"], data["cwd"], data.get("env", {}), data.get("stdin"), data.get("sandbox", False)
-        )
+        return cls(**{name: data[name] for name in attrs.fields_dict(cls) if name in data})

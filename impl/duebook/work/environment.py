@@ -1,19 +1,16 @@
-"""Keep a PostgreSQL store's password out of the environment of runners and commands."""
+"""How a store is named to runners, commands and hosts, with a PostgreSQL password kept out of their environment."""
 
 import re
 from collections.abc import Mapping
 from urllib.parse import quote, unquote
 
-# libpq ends the user part at the first "@", if that comes before any "/".
-_IN_USER = re.compile(r"^([^:/]+://[^:@/]*):([^@/]*)(?=@)")
-_IN_QUERY = re.compile(r"(?<=[?&])(?:ssl)?password=([^&]*)&?")
+from duebook.store.location import is_postgres as is_postgres
+from duebook.store.location import less_password, passwords, resolved, shown
+
+resolved_store, shown_store = resolved, shown
 
 _SHORT_PASSWORD = 12
 _NEEDED = {"PATH", "HOME", "PWD", "USER", "LOGNAME", "PGHOST", "PGUSER", "PGDATABASE"}
-
-
-def is_postgres(location: str) -> bool:
-    return location.strip().lower().startswith(("postgresql://", "postgres://"))
 
 
 def without_password(env: Mapping[str, str], location: str, worker_env: Mapping[str, str]) -> dict[str, str]:
@@ -22,8 +19,8 @@ def without_password(env: Mapping[str, str], location: str, worker_env: Mapping[
     DUEBOOK_STORE only loses the password. Without it, a command would silently use the default store.
     """
     kept = dict(env)
-    if is_postgres(kept.get("DUEBOOK_STORE", "")):
-        kept["DUEBOOK_STORE"] = _IN_QUERY.sub("", _IN_USER.sub(r"\1", kept["DUEBOOK_STORE"])).rstrip("?&")
+    if "DUEBOOK_STORE" in kept:
+        kept["DUEBOOK_STORE"] = less_password(kept["DUEBOOK_STORE"])
     for password in _passwords(location, worker_env):
         kept = {name: value for name, value in kept.items() if not _holds(name, value, password)}
     return kept
@@ -32,8 +29,7 @@ def without_password(env: Mapping[str, str], location: str, worker_env: Mapping[
 def _passwords(location: str, worker_env: Mapping[str, str]) -> set[str]:
     if not is_postgres(location):
         return set()
-    written = {password for _, password in _IN_USER.findall(location)} - {""}
-    written.update(_IN_QUERY.findall(location))
+    written = passwords(location)
     plain = {unquote(password) for password in written} or {worker_env.get("PGPASSWORD", "")}
     return {*written, *plain, *(quote(password, safe="") for password in plain)} - {""}
 

@@ -4,13 +4,20 @@ Every line is Duebook's own. Whatever a user or a command wrote stands inside on
 """
 
 import json
+from contextlib import suppress
 
+from duebook.core.plan import Action
 from duebook.core.records import Fire, Schedule
 from duebook.engine.reading import Reading
 from duebook.errors import Refused
-from duebook.time.instants import format_instant
+from duebook.time.durations import format_duration
+from duebook.time.instants import format_instant, format_local
+from duebook.work.prompt import Prompt
 
 ERROR_CHARACTERS = 1000
+SUBJECT_CHARACTERS = 200
+SEARCHED_FIRES = 20
+LATE_MS = 60_000
 
 _TOOL_SURFACES = ("cron_create", "schedule_create")
 
@@ -31,45 +38,50 @@ def json_string(text: str) -> str:
     return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in encoded)
 
 
-def prompt_body(payload: str) -> tuple[str, str]:
+def _prompt(action: Action, payload: str) -> tuple[str, str]:
     """A prompt's text and mode. A damaged payload is handed over as it is, since it may still tell what was meant."""
     try:
-        body = json.loads(payload)
-        return str(body["text"]), str(body.get("mode", "self"))
-    except (ValueError, KeyError, TypeError, RecursionError):
+        prompt = Prompt.stored(action, payload)
+    except Refused:
         return payload, "self"
+    return prompt.text, prompt.mode
 
 
 def framed(book: Reading, fire: Fire) -> str:
-    """`frame`, with the failed fire looked up if this one is an alarm."""
-    try:
-        cause = None if fire.cause is None else book.fire(fire.cause)
-    except Refused:  # pruned from the history
-        cause = None
-    return frame(fire, fire.schedule, cause)
+    """`frame`, with the fire that an alarm or a notice tells of looked up."""
+    earlier = None
+    if fire.kind == "alarm" and fire.cause is not None:
+        with suppress(Refused):  # pruned from the history
+            earlier = book.fire(fire.cause)
+    elif fire.kind == "notice":
+        newest = book.fires(fire.schedule.id, limit=SEARCHED_FIRES)
+        earlier = next((each for each in newest if each.attempt and not each.aside), None)
+    return frame(fire, fire.schedule, earlier)
 
 
-def frame(fire: Fire, schedule: Schedule, cause: Fire | None = None) -> str:
+def frame(fire: Fire, schedule: Schedule, earlier: Fire | None = None) -> str:
+    occurrence_ms = fire.due if fire.occurrence is None else fire.occurrence
     header, noun = ("[CRON FIRE]", "task") if is_cron_task(schedule) else ("[SCHEDULE REMINDER]", "schedule")
     lines = [
         header,
         f"{noun}_id: {schedule.id}",
         f"fire_id: {fire.id}",
-        f"occurrence_at: {format_instant(fire.due if fire.occurrence is None else fire.occurrence)}",
+        *_lateness(fire, occurrence_ms, schedule.terms.zone),
+        f"occurrence_at: {format_instant(occurrence_ms)}",
     ]
     if fire.count > 1:
         lines.append(f"coalesced_count: {fire.count}")
     if fire.kind == "notice":
-        lines += _notice(schedule, noun)
+        lines += _notice(schedule, noun, earlier)
     elif fire.kind == "alarm":
-        lines += _alarm(fire, schedule, cause)
+        lines += _alarm(fire, schedule, earlier)
     else:
         lines += _work(fire, schedule, noun)
     return "\n".join(lines)
 
 
 def _work(fire: Fire, schedule: Schedule, noun: str) -> list[str]:
-    text, mode = prompt_body(fire.payload)
+    text, mode = _prompt(fire.action, fire.payload)
     lines = [f"prompt: {json_string(text)}"]
     if fire.action.check is not None:
         # A resume that failed has put its own exit code in place of the check's.
@@ -95,10 +107,29 @@ def _work(fire: Fire, schedule: Schedule, noun: str) -> list[str]:
     return lines
 
 
-def _notice(schedule: Schedule, noun: str) -> list[str]:
-    lines = ["notice: expired"]
+def _lateness(fire: Fire, occurrence_ms: int, zone: str) -> list[str]:
+    """A model has no clock, and would take the time of the occurrence for the present."""
+    if fire.started is None or (late_ms := fire.started - max(occurrence_ms, fire.due)) < LATE_MS:
+        return []
+    local = "" if zone == "UTC" else f" ({format_local(fire.started // 1000 * 1000, zone)})"
+    return [
+        f"now: {format_instant(fire.started // 1000 * 1000)}{local}",
+        f"late_by: {format_duration(late_ms // LATE_MS * LATE_MS)}",
+    ]
+
+
+def _notice(schedule: Schedule, noun: str, last: Fire | None) -> list[str]:
+    text = _prompt(schedule.terms.action, schedule.payload)[0]
+    lines = ["notice: expired", f"was_about: {json_string(text[:SUBJECT_CHARACTERS])}"]
     if schedule.end is not None:
         lines.append(f"window_end: {format_instant(schedule.end)}")
+    lines.append(f"fires_made: {schedule.made}")
+    if last is not None:
+        was_quiet = last.way == "check" and last.state == "completed"
+        lines.append(f"last_outcome: {'its check did not wake you' if was_quiet else last.state}")
+        for name, said in (("report", last.report), ("error", last.error), ("output", last.result)):
+            if said:
+                lines.append(f"last_{name}: {json_string(said[-ERROR_CHARACTERS:])}")
     lines.append(f"This {noun} has ended: its window is over, and it will not fire again.")
     if schedule.terms.action.until_success:
         lines.append(
@@ -118,7 +149,7 @@ def _alarm(fire: Fire, schedule: Schedule, cause: Fire | None) -> list[str]:
         if cause and cause.way == "check"
         else "fire"
     )
-    lines = [f"prompt: {json_string(prompt_body(fire.payload)[0])}", f"failed_fire_id: {fire.cause}"]
+    lines = [f"prompt: {json_string(_prompt(fire.action, fire.payload)[0])}", f"failed_fire_id: {fire.cause}"]
     if schedule.terms.label is not None:
         lines.append(f"label: {json_string(schedule.terms.label)}")
     if cause is not None:

@@ -4,7 +4,7 @@ import os
 
 from duebook.process.start import Guarded
 from duebook.store.base import Store
-from duebook.work.environment import is_postgres
+from duebook.store.location import is_postgres
 
 _USUAL_SOCKET_FOLDERS = ("/var/run/postgresql", "/tmp")
 

@@ -7,7 +7,7 @@ import uuid
 
 import psutil
 
-from duebook.agents.hosts.adapter import Adapter
+import duebook
 from duebook.engine.presence import live_holders
 from hosts.rig.island import Island, wait_for
 from hosts.rig.model import Call
@@ -20,9 +20,9 @@ def staged(kind, folder, *options):
     with contextlib.closing(Island(folder)) as island:
         host = kind(island)
         host.setup(*options)
-        with contextlib.closing(Adapter(host.name, folder, str(host.store)).open_book()) as book:
+        with duebook.open(host.store) as book:
             host.start_worker()
-            yield Stage(host, book)
+            yield Stage(host, book._engine)
 
 
 class Stage:

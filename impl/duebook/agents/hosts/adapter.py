@@ -11,14 +11,14 @@ import attrs
 from duebook.errors import Refused
 
 if TYPE_CHECKING:
-    from duebook.engine.operations import Operations
+    from duebook.book import Book
 
 HOMES = {
     "dsh": ("DSH_HOME", ".dsh"),
     "claude-code": ("CLAUDE_CONFIG_DIR", ".claude"),
     "codex": ("CODEX_HOME", ".codex"),
 }
-"""For each host, the variable that names its home, and the home's default name."""
+"""For each host, the variable that names its home, and the home's default name. The rest is in its own file."""
 
 Permissions = dict[str, Any]
 """What a conversation was allowed when it scheduled a prompt, in its host's terms. A resume gets no more."""
@@ -52,6 +52,11 @@ class Adapter:
     allow_jobs: bool = False
     hung_after_ms: int = HUNG_AFTER_MS
     python: str = sys.executable
+    added_rules: tuple[str, ...] | None = None  # the permission rules that setup wrote, and so may remove
+
+    @property
+    def home(self) -> Path:
+        return self.folder.parent
 
     @classmethod
     def read(cls, folder: str | Path) -> "Adapter":
@@ -70,8 +75,7 @@ class Adapter:
         """A command that runs a module of this package. `-P` keeps a project's files from posing as one."""
         return [self.python, "-P", "-m", f"{__package__}.{module}", str(self.folder), *arguments]
 
-    def open_book(self) -> "Operations":
-        from duebook.engine.operations import Operations
-        from duebook.store import open_store
+    def open_book(self) -> "Book":
+        from duebook.book import open
 
-        return Operations(open_store(self.store))
+        return open(self.store)

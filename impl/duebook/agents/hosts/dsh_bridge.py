@@ -17,9 +17,10 @@ from typing import IO, Any
 
 from duebook.agents import tools
 from duebook.agents.hosts.adapter import Adapter
+from duebook.agents.hosts.host import Call, option_words
 from duebook.agents.hosts.launch import Launch
 from duebook.agents.hosts.live import LiveSession, log
-from duebook.engine.operations import Operations
+from duebook.book import Book
 
 Message = dict[str, Any]
 
@@ -33,10 +34,9 @@ def program_of(hello: Message) -> tuple[str, ...]:
     """How this dsh was started, with its own patch files but not its profile."""
     _, script, *options = hello["argv"]
     is_packaged = script.replace("\\", "/").split("/")[1:2] == ["snapshot"]
-    words = [
-        word for option in options for word in (option.split("=", 1) if option.startswith("--") else [option])
+    patches = [
+        os.path.abspath(path) for flag, path in itertools.pairwise(option_words(options)) if flag == "--patch"
     ]
-    patches = [os.path.abspath(path) for flag, path in itertools.pairwise(words) if flag == "--patch"]
     start = [hello["execPath"]] if is_packaged else [hello["execPath"], script]
     return (*start, *(word for path in patches for word in ("--patch", path)))
 
@@ -69,7 +69,7 @@ class Conversation:
 
 
 class Bridge:
-    def __init__(self, book: Operations, adapter: Adapter, output: IO[bytes]) -> None:
+    def __init__(self, book: Book, adapter: Adapter, output: IO[bytes]) -> None:
         self.book, self.adapter = book, adapter
         self.outlasts_a_turn = False
         self._program: tuple[str, ...] = ()
@@ -118,7 +118,7 @@ class Bridge:
                     "description": t.description,
                     "parameters": t.schema,
                 }
-                for t in tools.TOOLS
+                for t in tools.offered(tools.Caller("", allow_jobs=self.adapter.allow_jobs))
             ]
             self._say({"id": heard["id"], "tools": listed})
         elif event == "can_load":
@@ -136,10 +136,9 @@ class Bridge:
 
     def _load_awaited(self, archived: list[str]) -> None:
         """Only the web server can open its conversations, so it keeps open those with prompts to come."""
-        for session in self.book.sessions():
-            if not (session.resume or session.id in archived) and self.book.schedules(
-                session=session.id, limit=1
-            ):
+        hosting = self.book.hosting
+        for session in hosting.sessions():
+            if not (session.resume or session.id in archived) and hosting.schedules(session.id, limit=1):
                 self._say({"load": session.id})  # dsh passes over one that is not its own.
 
     def _note(self, heard: Message) -> Conversation | None:
@@ -171,7 +170,10 @@ class Bridge:
         try:
             session = conversation.session.id if conversation else header["id"]
             allowed = {"mode": heard["mode"]} if heard.get("mode") else None
-            caller = self.launch(header).caller(self.book, session, not conversation, allowed)
+            launch = self.launch(header)
+            caller = launch.caller(
+                self.book, session, Call(header["id"], not conversation, launch.cwd, allowed)
+            )
             reply = tools.call(self.book, caller, name, heard["input"])
         except Exception as problem:
             reply = tools.refusal(problem)
@@ -180,7 +182,7 @@ class Bridge:
 
 def main(folder: str) -> None:
     adapter = Adapter.read(folder)
-    with contextlib.closing(adapter.open_book()) as book:
+    with adapter.open_book() as book:
         Bridge(book, adapter, sys.stdout.buffer).serve(sys.stdin.buffer)
 
 

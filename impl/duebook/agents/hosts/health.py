@@ -1,44 +1,37 @@
 """Whether each host's adapter is installed, and would work."""
 
-import json
 import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
-import tomllib
-from pathlib import Path
 
 import attrs
 
 from duebook.agents.hosts.adapter import HOMES, HUNG_AFTER_MS, RECORD, Adapter, folder_of
+from duebook.agents.hosts.host import Host, host_of
 from duebook.errors import Refused
 from duebook.time.durations import format_duration
 from duebook.work.environment import is_postgres
+from duebook.work.environment import shown_store as shown_store
+
+_VERSION_S = 20
 
 
 @attrs.frozen
 class Health:
-    """`store` is as recorded, with any password. An installed adapter with no `problems` works."""
+    """`store` is as recorded, with any password. An installed adapter with no `problems` works.
+
+    `upgrade` is set if it works but is that of an earlier Duebook, and says what to run.
+    """
 
     host: str
     installed: bool
     store: str | None = None
     problems: tuple[str, ...] = ()
     remedy: str = ""
-
-
-def shown_store(recorded: str) -> str:
-    """An adapter's store as that store shows itself, with no password."""
-    if not is_postgres(recorded):
-        return os.path.realpath(recorded) if os.path.isabs(recorded) else "..."
-    try:
-        from duebook.store.postgres.url import parse_url
-
-        return parse_url(recorded).shown
-    except (ImportError, Refused):
-        return "..."
+    upgrade: str | None = None
 
 
 def adapters() -> list[Health]:
@@ -53,8 +46,10 @@ def health(host: str) -> Health:
         adapter = Adapter.read(folder)
         if problems := _problems(adapter):
             return Health(host, True, adapter.store, tuple(problems), _reinstalling(adapter))
-        problem, remedy = _blocked_by_host(adapter)
-        return Health(host, True, adapter.store, (problem,) if problem else (), remedy)
+        if obstacle := host_of(adapter).obstacle(adapter) or too_old(host_of(adapter)):
+            return Health(host, True, adapter.store, obstacle[:1], obstacle[1])
+        is_current = adapter.added_rules is not None
+        return Health(host, True, adapter.store, upgrade=None if is_current else _reinstalling(adapter))
     except Refused as error:
         return Health(host, True, None, (error.message,), f"Install it afresh with: duebook setup {host}")
 
@@ -71,29 +66,30 @@ def _reinstalling(adapter: Adapter) -> str:
 
 
 def _problems(adapter: Adapter) -> list[str]:
-    from duebook.agents.hosts.install import changes
-
     if not shutil.which(adapter.python):
         return [f"Its Python, {adapter.python}, is gone."]
     found = [] if (reason := _start_failure(adapter)) is None else [f"It cannot start: {reason}"]
     # Another installation of Duebook has other paths, which would all look like changes.
     if os.path.dirname(adapter.python) == os.path.dirname(sys.executable):
-        stale = [change.path for change in changes(adapter) if change.path.name != "SKILL.md"]
+        # A user may take the permission rules out, and be asked each time.
+        needed = host_of(adapter).settings(attrs.evolve(adapter, added_rules=()), True)
+        stale = [change.path for change in needed if change.before != change.after]
         found += [f"{path} lacks some of the adapter." for path in stale]
     return found
 
 
-def _blocked_by_host(adapter: Adapter) -> tuple[str, str]:
-    """A problem that no reinstalling mends, and its remedy; or blanks."""
-    if adapter.host == "codex" and _has_untrusted_hooks(adapter.folder.parent):
-        return "Codex does not trust its hooks yet, so nothing is steered.", "Trust them in Codex's /hooks."
-    if adapter.host == "claude-code" and _has_hooks_off(adapter.folder.parent):
-        return "Claude Code's hooks are off.", "Take disableAllHooks out of its settings.json."
-    return "", ""
-
-
-def _has_hooks_off(home: Path) -> bool:
-    return bool(json.loads((home / "settings.json").read_bytes()).get("disableAllHooks"))
+def too_old(host: Host) -> tuple[str, str] | None:
+    """A problem and its remedy, if the host on the PATH says that it is older than the adapter needs."""
+    try:
+        said = subprocess.run(
+            [host.program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=_VERSION_S
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    found = re.search(r"\d+(\.\d+)+", said.stdout.decode(errors="replace"))
+    if found is None or [*map(int, found[0].split("."))] >= [*map(int, host.oldest.split("."))]:
+        return None
+    return f"It needs {host.title} {host.oldest} or later, and this is {found[0]}.", f"Update {host.title}."
 
 
 def _start_failure(adapter: Adapter) -> str | None:
@@ -107,17 +103,3 @@ def _start_failure(adapter: Adapter) -> str | None:
         if tried.stdout.strip()
         else None
     )
-
-
-def _has_untrusted_hooks(home: Path) -> bool:
-    from duebook.agents.hosts.install import is_ours
-
-    trusted = tomllib.loads((home / "config.toml").read_text("utf-8-sig")).get("hooks", {}).get("state", {})
-    on = {key for key, state in trusted.items() if state.get("trusted_hash") and state.get("enabled", True)}
-    places = [
-        f"hooks.json:{re.sub('(?<=.)(?=[A-Z])', '_', event).lower()}:{index}:0"
-        for event, groups in json.loads((home / "hooks.json").read_bytes())["hooks"].items()
-        for index, group in enumerate(groups)
-        if isinstance(group, dict) and any(map(is_ours, group.get("hooks", ())))
-    ]
-    return not all(any(key.endswith(place) for key in on) for place in places)

@@ -24,8 +24,10 @@ def main(folder: str, host: str, mode: str = "tell") -> int:
     heard = json.load(sys.stdin.buffer)
     event, child = heard["hook_event_name"], bool(heard.get("agent_id"))
     request = {"event": event, "conversation": heard["session_id"], "cwd": heard["cwd"], "mode": mode}
+    if host == "claude-code" and not _is_under_claude_code(heard["session_id"]):
+        return 0
     # Claude Code may be set to put a wrapper between itself and its hooks.
-    host_pid = int((host == "claude-code" and os.environ.get("CLAUDE_PID")) or os.getppid())
+    host_pid = int(os.environ["CLAUDE_PID"]) if host == "claude-code" else os.getppid()
     if event == "PreToolUse":
         stamp = {"conversation": heard["session_id"], "cwd": heard["cwd"], "child": child}
         stamp |= {"call": heard.get("tool_use_id"), "mode": heard.get("permission_mode")}
@@ -40,6 +42,14 @@ def main(folder: str, host: str, mode: str = "tell") -> int:
             send(line, request)
             return _pass_on(line, event, mode)
     return 0
+
+
+def _is_under_claude_code(conversation: str) -> bool:
+    """Other agents read its settings too, and would wait for days on the waiting hook. One that was started from
+    Claude Code's shell has its variables, but they name another conversation."""
+    if not (pid := os.environ.get("CLAUDE_PID")):
+        return False
+    return pid == str(os.getppid()) or os.environ.get("CLAUDE_CODE_SESSION_ID", conversation) == conversation
 
 
 def _pass_on(line: socket.socket, event: str, mode: str) -> int:

@@ -4,7 +4,6 @@ A host names its conversations itself, and a session has its conversation's id. 
 before it has a conversation, so it has its own, and the first conversation that is opened for it is tied to it.
 """
 
-import json
 import os
 import uuid
 from pathlib import Path
@@ -13,12 +12,13 @@ from urllib.parse import quote
 import attrs
 import psutil
 
-from duebook.agents.hosts.adapter import DEDICATED, HOMES, NEW, Adapter, Permissions
+from duebook.agents.hosts.adapter import DEDICATED, HOMES, NEW, Adapter
+from duebook.agents.hosts.host import Call
 from duebook.agents.tools import DEDICATED_PREFIX, Caller
-from duebook.engine.operations import Operations
-from duebook.engine.presence import machine_name
+from duebook.book import Book
 from duebook.errors import Refused
-from duebook.work.command import Command
+from duebook.time.zones import host_zone
+from duebook.work.job import Job
 
 
 @attrs.frozen
@@ -33,12 +33,13 @@ class Launch:
     def of_process(cls, adapter: Adapter, host: psutil.Process, cwd: str) -> "Launch":
         return cls(adapter, (host.exe(),), cwd)
 
-    def describe(self, book: Operations, session: str, conversation: str | None) -> str:
+    def describe(self, book: Book, session: str, conversation: str | None) -> str:
         """Record how to resume the session: by its conversation, by a `NEW` one, or not at all."""
-        resume = conversation and self._command(conversation, session if conversation == NEW else "")
-        return book.describe_session(session, resume, machine_name(), False).id
+        dedicated = session if conversation == NEW else ""
+        book.hosting.describe(session, self._command(conversation, dedicated) if conversation else None)
+        return session
 
-    def caller(self, book: Operations, session: str, child: bool, allowed: Permissions | None) -> Caller:
+    def caller(self, book: Book, session: str, call: Call) -> Caller:
         """By the record as it is now, so that jobs are off as soon as the operator turns them off."""
         current = Adapter.read(self.adapter.folder)
         if current.store != self.adapter.store:
@@ -50,24 +51,22 @@ class Launch:
         def open_session() -> str:
             return self.describe(book, f"{DEDICATED_PREFIX}{uuid.uuid4()}", NEW)
 
+        origin = call.permissions and {"host": current.host, **call.permissions}
+        # A worker may have been started with fewer programs in reach than the user has.
+        env = {name: os.environ[name] for name in ("PATH", HOMES[current.host][0]) if os.environ.get(name)}
         return Caller(
-            session,
-            child,
-            current.allow_jobs,
-            self.cwd,
-            open_session,
-            allowed and {"host": current.host, **allowed},
+            session, call.child, current.allow_jobs, call.cwd, open_session, host_zone(), origin, env
         )
 
-    def _command(self, conversation: str, dedicated: str) -> str:
+    def _command(self, conversation: str, dedicated: str) -> Job:
         """Of the environment only places are stored, never credentials. An empty value stands for unset."""
         host = self.adapter.host
         variable = HOMES[host][0]
         # Naming Claude Code's default home would move its state file and its saved login.
-        home = os.environ.get(variable, "") if host == "claude-code" else str(self.adapter.folder.parent)
+        home = os.environ.get(variable, "") if host == "claude-code" else str(self.adapter.home)
         env = {name: os.environ[name] for name in ("HOME", "PATH") if name in os.environ}
         argv = self.adapter.entry("resume", host, conversation, "{text}", *self.program)
-        return json.dumps(Command(argv, self.cwd, {**env, variable: home, DEDICATED: dedicated}).to_json())
+        return Job(argv, cwd=self.cwd, env={**env, variable: home, DEDICATED: dedicated})
 
 
 def session_of(adapter: Adapter, conversation: str) -> str:

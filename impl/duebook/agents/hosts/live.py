@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from duebook.agents.hosts.launch import Launch, session_of
 from duebook.agents.inbox import Inbox
-from duebook.engine.operations import Operations
+from duebook.book import Book
 from duebook.errors import Refused, StoreUnavailable
 from duebook.work.command import MAX_WORD_BYTES
 
@@ -25,7 +25,7 @@ class LiveSession:
     """`attend` is called several times a second, to hand over what the host's state allows."""
 
     def __init__(
-        self, book: Operations, launch: Launch, conversation: str, resumable: bool, attend: Callable[[], None]
+        self, book: Book, launch: Launch, conversation: str, resumable: bool, attend: Callable[[], None]
     ) -> None:
         self.id = session_of(launch.adapter, conversation)
         self._book = book

@@ -1,19 +1,16 @@
 """A cold session's resume command: `... FOLDER HOST CONVERSATION TEXT PROGRAM [OPTION...]`.
 
-It exits 0 only if the host took the text.
+It exits 0 only if the host took the text, and prints the model's answer.
 """
 
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
-from duebook.agents.hosts import claude_code, codex
 from duebook.agents.hosts.adapter import DEDICATED, HOMES, NEW, Adapter
+from duebook.agents.hosts.host import Resume, host_of
 from duebook.work.command import ORIGIN
-
-_NAMES = {"dsh": "dsh", "claude-code": "claude", "codex": "codex"}
 
 # What a host sets for its own children. A runner that descends from one must not pass it to the next.
 _OF_ANOTHER_RUN = (
@@ -33,44 +30,16 @@ def main(folder: str, host: str, conversation: str, text: str, program: str, *op
     unset = [name for name in (HOMES[host][0], DEDICATED) if not os.environ.get(name)]
     for name in [name for name in os.environ if name in unset or name.startswith(_OF_ANOTHER_RUN)]:
         del os.environ[name]
+    adapter = Adapter(host, Path(folder), store="")
+    origin, resuming = json.loads(os.environ.pop(ORIGIN, "{}")), host_of(adapter)
     # A host that updates itself deletes the executable that the session ran in.
-    start = [program if os.path.exists(program) else _NAMES[host], *options]
-    origin = json.loads(os.environ.pop(ORIGIN, "{}"))
-    recorded = origin if origin.get("host") == host else None
-    if host == "codex":
-        return _codex(start, codex.limiting_options(recorded), conversation, text)
-    if host == "dsh":
-        mode = recorded["mode"] if recorded else "read-only"
-        os.environ.update(DSH_PERMISSION_MODE=mode, DUEBOOK_DSH_CEILING=mode)
-        which = [] if conversation == NEW else ["--session-id", conversation]
-        return subprocess.call([*start, "--profile", "headless", *which, text])
-    # Claude Code itself would let a second process write to an open conversation.
-    if claude_code.is_open(Path(folder).parent, conversation):
-        print(f"Session {conversation} is open in Claude Code, so it was not resumed.", file=sys.stderr)
-        return 1
-    which = [] if conversation == NEW else ["--resume", conversation]
-    limits = claude_code.limiting_options(Adapter(host, Path(folder), ""), recorded)
-    return subprocess.call([*start, "--print", *limits, *which, "--", text])
-
-
-def queue_command(start: list[str], conversation: str, text: str) -> list[str]:
-    """Codex begins a turn with queued text when the conversation is open and idle."""
-    return [*start, "queue", "--thread", conversation, "--message", text]
-
-
-def _codex(start: list[str], limits: list[str], conversation: str, text: str) -> int:
-    which = [] if conversation == NEW else ["resume", conversation]
-    is_open = False
-    command = [*start, "exec", "--skip-git-repo-check", *limits, *which, "--", text]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as run:
-        for line in run.stderr or ():
-            is_open |= line.startswith(b"Error: ") and b"already has an active writer" in line
-            sys.stderr.buffer.write(line)
-            sys.stderr.flush()
-    # A reopened conversation runs no hook until its first turn, so it seems cold.
-    if run.returncode and is_open:
-        return subprocess.call(queue_command(start, conversation, text))
-    return run.returncode
+    start = [program if os.path.exists(program) else resuming.program, *options]
+    allowed = origin if origin.get("host") == host else None
+    answer = resuming.resume(
+        Resume(adapter, start, None if conversation == NEW else conversation, text, allowed)
+    )
+    sys.stdout.buffer.write(f"{answer.text}\n".encode(errors="replace"))
+    return answer.code
 
 
 if __name__ == "__main__":

@@ -4,15 +4,16 @@ import json
 import logging
 import os
 from collections.abc import Callable
+from datetime import tzinfo
 from typing import Any
 
+from duebook import values
 from duebook.agents.tools.arguments import Arguments, spelled
-from duebook.agents.tools.catalogue import TOOLS, Tool
+from duebook.agents.tools.catalogue import TOOLS, Tool, offered
 from duebook.agents.tools.request import DEDICATED_PREFIX, Caller, Reply, Request, new_session_id
 from duebook.book import Book
-from duebook.core import values
-from duebook.engine.operations import Operations
 from duebook.errors import Error, Refused, quoted
+from duebook.time.zones import parse_zone
 
 __all__ = [
     "DEDICATED_PREFIX",
@@ -23,6 +24,7 @@ __all__ = [
     "Tools",
     "call",
     "new_session_id",
+    "offered",
     "refusal",
     "reply_text",
 ]
@@ -34,21 +36,20 @@ _CODES = {"invalid_duration": "invalid_rule", "invalid_time": "invalid_rule"}
 log = logging.getLogger("duebook.tools")
 
 
-def call(book: Book | Operations, caller: Caller, name: str, arguments: object = None) -> Reply:
+def call(book: Book, caller: Caller, name: str, arguments: object = None) -> Reply:
     """Run one tool. It never raises: whatever goes wrong is a reply with `ok: false`."""
     try:
         tool = _BY_NAME.get(spelled(name))
         if tool is None:
             known = ", ".join(tool.name for tool in TOOLS)
             raise Refused("unknown_tool", f"There is no tool {quoted(name)}. The tools are: {known}.")
-        if caller.child and tool.name != "job_output":
+        if caller.child and tool.name not in ("job_output", "current_time"):
             raise Refused(
                 "child_session", "A child session owns no schedules. Ask the parent session to do this."
             )
         values.name(caller.session, "session")
-        operations, owner = (book.operations, book._owner) if isinstance(book, Book) else (book, None)
         given = Arguments(tool.name, arguments, tool.schema)
-        return {"ok": True, **tool.function(Request(operations, caller, given, operations.now(), owner))}
+        return {"ok": True, **tool.function(Request(book, caller, given, book.now_ms()))}
     except Exception as problem:
         return refusal(problem)
 
@@ -66,14 +67,32 @@ def reply_text(reply: Reply) -> str:
     return json.dumps(reply, ensure_ascii=False).encode(errors="replace").decode()
 
 
+class _Schemas:
+    """`tools.schemas()` leaves out what is switched off for those tools, and `Tools.schemas()` nothing."""
+
+    def __get__(self, tools: "Tools | None", _: type) -> Callable[[], list[dict[str, Any]]]:
+        def schemas() -> list[dict[str, Any]]:
+            """Each tool's `name`, `description` and `input_schema`, to give to a model."""
+            listed = offered(Caller("", allow_jobs=True) if tools is None else tools._caller)
+            return [{"name": t.name, "description": t.description, "input_schema": t.schema} for t in listed]
+
+        return schemas
+
+
 class Tools:
-    """The tools of one session: `tools.call("cron_create", {...})`, or `tools.cron_create(...)`."""
+    """The tools of one session: `tools.call("cron_create", {...})`, or `tools.cron_create(...)`.
+
+    `time_zone` is the user's. Local times are read and shown in it.
+    """
+
+    schemas = _Schemas()
 
     def __init__(
         self,
-        book: Book | Operations,
+        book: Book,
         session: str,
         *,
+        time_zone: str | tzinfo | None = None,
         allow_jobs: bool = False,
         cwd: str | os.PathLike[str] | None = None,
         child: bool = False,
@@ -81,14 +100,8 @@ class Tools:
     ) -> None:
         self._book = book
         folder = os.path.abspath(cwd or os.curdir)
-        self._caller = Caller(values.name(session, "session"), child, allow_jobs, folder, open_session)
-
-    @staticmethod
-    def schemas() -> list[dict[str, Any]]:
-        """Each tool's `name`, `description` and `input_schema`, to give to a model."""
-        listed = [{"name": t.name, "description": t.description, "input_schema": t.schema} for t in TOOLS]
-        copy: list[dict[str, Any]] = json.loads(json.dumps(listed))
-        return copy
+        zone = None if values.is_blank(time_zone) else parse_zone(time_zone, "time_zone")
+        self._caller = Caller(values.name(session, "session"), child, allow_jobs, folder, open_session, zone)
 
     def call(self, name: str, arguments: object = None) -> Reply:
         """`arguments` is a dict, or the JSON text of one."""

@@ -7,11 +7,13 @@ from contextlib import suppress
 from typing import Any
 
 from duebook.errors import Refused, quoted
-from duebook.time.durations import MAX_DURATION_MS, parse_duration
-from duebook.time.instants import parse_instant
+from duebook.time.durations import DAY_MS, parse_duration
+from duebook.time.instants import parse_end, parse_instant
 from duebook.time.zones import parse_zone
 
 MAX_JSON_CHARACTERS = 1 << 20
+MAX_DELAY_MS = 3653 * DAY_MS
+UNCHANGED = "unchanged"
 
 _FREE_TEXT = ("prompt", "summary", "label", "command", "check_command")
 """In these, "0" or "false" means what it says."""
@@ -19,15 +21,20 @@ _NOTHING = ("null", "none", "undefined")
 _ZERO = re.compile(r"0+(\.0*)?s?|false|\{\}|\[\]")
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _ID = re.compile(r"(?:(?:task|schedule|fire)[-_ ]?)?#?([0-9]{1,16})(?:\.0*)?", re.IGNORECASE)
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _SYNONYMS = {
     "completed": ("complete", "done", "ok", "success", "succeeded"),
     "failed": ("fail", "failure", "error"),
     "remind": ("reminder",),
+    "on": ("true", "yes"),
+    "off": ("false", "no"),
+    UNCHANGED: ("keep", "same"),
 }
 _OTHER_NAMES = {
     "id": ("task_id", "schedule_id"),
     "task_id": ("id", "schedule_id"),
     "fire_id": ("failed_fire_id",),
+    "ids": ("task_ids", "schedule_ids"),
 }
 """A model copies an id under the name that a delivered prompt, or another tool, gave it."""
 
@@ -35,6 +42,14 @@ _OTHER_NAMES = {
 def spelled(word: object) -> str:
     """A name less its case and punctuation, so that every_seconds, everySeconds and Every-Seconds are one."""
     return re.sub(r"[\s_-]", "", word.lower()) if isinstance(word, str) and len(word) <= 100 else ""
+
+
+def whole_number(value: object) -> int | None:
+    """As an id may be written. None if it is no such number."""
+    if isinstance(value, int | float) and 0 < value < 2**53:
+        value = str(value)
+    found = _ID.fullmatch(value.strip()) if isinstance(value, str) else None
+    return int(found[1]) if found else None
 
 
 def as_object(owner: str, given: object) -> Mapping[Any, Any]:
@@ -73,7 +88,7 @@ class Arguments:
         word = value.strip().lower() if isinstance(value, str) else None
         if value is None or word == "" or (word in _NOTHING and name != "prompt"):
             return True
-        if self._properties[name]["type"] == "boolean":
+        if self._properties[name]["type"] == "boolean" or (name == "notify" and word != "0" and value != {}):
             return False
         if isinstance(value, Mapping) and all(each in (None, "") for each in value.values()):
             return True
@@ -116,7 +131,10 @@ class Arguments:
         choices: list[str] = self._properties[name]["enum"]
         value = self._given.get(name, default)
         for choice in choices:
-            if spelled(value) in (spelled(choice), *_SYNONYMS.get(choice, ())):
+            if spelled(str(value) if isinstance(value, bool) else value) in (
+                spelled(choice),
+                *_SYNONYMS.get(choice, ()),
+            ):
                 return choice
         raise Refused("invalid_arguments", f"{name} {quoted(value)} must be one of: {', '.join(choices)}.")
 
@@ -127,25 +145,43 @@ class Arguments:
             raise Refused("invalid_arguments", f"{name} is required. Give a number such as 12.")
         if isinstance(value, list):
             raise Refused("invalid_arguments", f"{name} {quoted(value)} is a list. Give one number a call.")
-        if isinstance(value, int | float) and 0 < value < 2**53:
-            value = str(value)
-        found = _ID.fullmatch(value.strip()) if isinstance(value, str) else None
-        return int(found[1]) if found else None
+        return whole_number(value)
+
+    def several(self, name: str) -> list[object]:
+        """A list, the JSON text of one, text with commas between, or one value."""
+        value = self.raw(name)
+        if isinstance(value, str):
+            return [word for part in value.strip("[] \r\n").split(",") if (word := part.strip("\"' \r\n"))]
+        return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
     def duration_ms(self, name: str) -> int:
         value = self.raw(name)
         if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,50}\s*", value):
             value = int(value)
-        if isinstance(value, int | float) and value > MAX_DURATION_MS // 1000:
+        is_huge = isinstance(value, int | float) and value > MAX_DELAY_MS // 1000
+        if is_huge or (length_ms := parse_duration(value, name)) > MAX_DELAY_MS:
             raise Refused(
-                "time_out_of_range", f"{name} {quoted(value)} is over 1,000 years. Give it in seconds."
+                "time_out_of_range",
+                f"{name} {quoted(value)} is over 10 years, so it may be a Unix time or milliseconds. Give a length "
+                "in seconds, such as 300; for a moment, give at or end_at, such as 2030-07-01T09:00Z.",
             )
-        return parse_duration(value, name)
+        return length_ms
 
     def zone(self) -> str | None:
         return parse_zone(self.raw("time_zone"), "time_zone") if self.has("time_zone") else None
 
-    def instant(self, name: str, zone: str | None, now_ms: int) -> int:
+    def instant(self, name: str, zone: str | None, now_ms: int, day_alone: bool = False) -> int:
+        """With `day_alone`, a date with no time is the start of that day."""
+        value, zone = self._time(name, zone)
+        if day_alone and isinstance(value, str) and _DATE.fullmatch(value.strip()):
+            value = f"{value} 00:00"
+        return parse_instant(value, zone, name, now_ms)
+
+    def end(self, name: str, zone: str | None, now_ms: int, start_ms: int = 0) -> int:
+        """A date with no time includes that day."""
+        return parse_end(*self._time(name, zone), name, now_ms, start_ms)
+
+    def _time(self, name: str, zone: str | None) -> tuple[object, str | None]:
         value = self.raw(name)
         if isinstance(value, Mapping) or (isinstance(value, str) and value.lstrip().startswith("{")):
             parts = Arguments(name, value, _LOCAL_TIME)
@@ -155,7 +191,7 @@ class Arguments:
             )
         elif isinstance(value, int | float) and abs(value) < 2**63:
             value = str(value)  # for the message that says why a bare number will not do
-        return parse_instant(value, zone, name, now_ms)
+        return value, zone
 
 
 _LOCAL_TIME = {"properties": {name: {"type": "string"} for name in ("date", "time", "time_zone")}}

@@ -1,199 +1,186 @@
 """Each tool's name, the words that a model chooses it by, and its JSON schema.
 
-The schemas use only what every host accepts. They guide a model and check nothing: `Arguments` does that.
+The schemas use only what every host accepts. They guide a model and check nothing: `Arguments` does that. The list is
+sent with every request to the model, so a parameter is described once, and only if its name leaves doubt.
 """
 
+import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from duebook.agents.tools import changing, creating, listing
-from duebook.agents.tools.request import Reply, Request
-from duebook.work.kinds import DELIVERIES
+from duebook.agents.tools import read, write
+from duebook.agents.tools.arguments import UNCHANGED
+from duebook.agents.tools.request import Caller, Reply, Request
+from duebook.work.prompt import DELIVERIES
 
 Schema = dict[str, Any]
 
 
 class Tool(NamedTuple):
+    """`of_commands` is the end of its description, for a caller that may schedule commands."""
+
     name: str
     description: str
     schema: Schema
     function: Callable[[Request], Reply]
     read_only: bool = False
+    of_commands: str = ""
 
 
 def _object(*required: str, **properties: Schema) -> Schema:
     return {"type": "object", "properties": properties} | ({"required": list(required)} if required else {})
 
 
-def _text(description: str, *choices: str) -> Schema:
-    return {"type": "string", "description": description} | ({"enum": list(choices)} if choices else {})
+def _typed(kind: str) -> Callable[..., Schema]:
+    return lambda description="": {"type": kind} | ({"description": description} if description else {})
 
 
-def _integer(description: str) -> Schema:
-    return {"type": "integer", "description": description}
+_text, _integer, _flag = _typed("string"), _typed("integer"), _typed("boolean")
 
 
-def _flag(description: str) -> Schema:
-    return {"type": "boolean", "description": description}
+def _choice(*choices: str, about: str = "") -> Schema:
+    """The default comes first."""
+    return _text(about) | {"enum": list(choices)}
 
 
-_ID = _integer("The id of a task or a schedule.")
-_PROMPT = _text("What to do when it fires. It must stand alone.")
-_CRON = _text("Five fields, such as '0 9 * * 1-5'.")
-_AFTER = _integer("Fire once, this long from now.")
-_AT = _text("Fire once, at a time such as 2030-07-01T09:00. It needs an offset or time_zone.")
-_ZONE = _text("An IANA name, such as Asia/Shanghai.")
-_DELIVERY = _text(
-    "followup (default) waits for your turn to end. steer arrives between tool calls. "
-    "interrupt also aborts a hung tool call, where the host allows it.",
-    *DELIVERIES,
-)
-_MODE = _text(
-    "sub-agent: hand the work on, then call cron_report. self: do it yourself.", "sub-agent", "self"
-)
-_WINDOW = {
-    "max_duration_seconds": _integer("Stop after this long; at most 366 days."),
-    "end_at": _text("Stop at this time, in place of max_duration_seconds."),
-}
-_CHECK = {
-    "check_command": _text(
-        "A shell command that runs first and decides whether you are woken. You get its output."
-    ),
-    "wake_on": _text(
-        "success (default): when the check exits 0. change: when its output changes.", "success", "change"
-    ),
-    "until_success": _flag("End at the check's first success."),
-}
-_LISTING = _object(
-    id=_integer("Show only this one, in full, with more fires."),
-    include_ended=_flag("Also show those that ended lately."),
-)
+_ID = _object("id", id=_integer())
+_IDS = _object(id=_integer(), ids={"type": "array", "items": _integer()})
+_LISTING = _object(id=_integer("Only this one, in full."), include_ended=_flag())
+_MODES = ("sub-agent", "self")
+_OF_COMMANDS = ("check_command", "wake_on", "until_success", "action", "job_spec")
 
 TOOLS = (
     Tool(
         "cron_create",
-        "Repeat a prompt in this conversation for a limited time: monitors, polls, daily routines. Give one of cron "
-        "and every_seconds, and one of max_duration_seconds and end_at. To wait for something, add check_command and "
-        "until_success, which wakes you only once. Otherwise times missed while you are offline are skipped; for a "
-        "reminder that must arrive, use schedule_create. Then end your turn: do not sleep or poll.",
+        "Repeat a prompt in this conversation for a limited time: monitors, polls. Give one of cron, every_seconds "
+        "and every, and max_duration_seconds, end_at or max_fires (366 days at most). Times missed while offline "
+        "are skipped. Then end your turn: never sleep or poll.",
         _object(
             "prompt",
-            prompt=_PROMPT,
-            cron=_CRON,
-            every_seconds=_integer("The interval; 60 or more."),
-            recurring=_flag(
-                "Default true. If false it fires once, and takes no max_duration_seconds or end_at."
+            prompt=_text("What to do; it must stand alone."),
+            cron=_text("Five fields: '0 9 * * 1-5'. Day L is the last; weekday 5L or mon#1."),
+            every_seconds=_integer("60 or more."),
+            every=_text("Keeps local time from start_at: 2w, 1mo."),
+            recurring=_flag("false: fire once."),
+            max_duration_seconds=_integer(),
+            end_at=_text(),
+            max_fires=_integer(),
+            start_at=_text(),
+            time_zone=_text("IANA name. Default: the user's."),
+            attach=_choice("creator", "new", about="new: in a dedicated session."),
+            delivery_policy=_choice(
+                *DELIVERIES, about="After your turn, between tool calls, or aborting a hung one."
             ),
-            **_WINDOW,
-            start_at=_text("Do not fire before this time. Default: now."),
-            time_zone=_text("An IANA name, such as Asia/Shanghai. Default: the host's zone."),
-            attach=_text("creator (default): this conversation. new: a dedicated session.", "creator", "new"),
-            delivery_policy=_DELIVERY,
-            execution_mode=_MODE | {"description": f"{_MODE['description']} Default: sub-agent."},
-            **_CHECK,
+            execution_mode=_choice(*_MODES),
+            notify=_flag("Send the user your answer if they are away."),
+            check_command=_text("A shell command that decides whether you are woken."),
+            wake_on=_choice("success", "change", about="Exit 0, or changed output."),
+            until_success=_flag("End at its first success."),
         ),
-        creating.cron_create,
+        write.cron_create,
+        of_commands="To wait for something, add check_command and until_success.",
     ),
-    Tool(
-        "cron_list",
-        "List this session's tasks from cron_create, with their next times and newest fires.",
-        _LISTING,
-        listing.cron_list,
-        read_only=True,
-    ),
-    Tool("cron_delete", "Delete a task, as soon as its goal is met.", _object("id", id=_ID), changing.delete),
+    Tool("cron_list", "List tasks from cron_create.", _LISTING, read.cron_list, read_only=True),
+    Tool("cron_delete", "Delete tasks once their goal is met.", _IDS, write.delete),
     Tool(
         "cron_report",
-        "Record how the work of a [CRON FIRE] went. It works after the task has been deleted too.",
+        "Record how a [CRON FIRE] went. notify sends the summary to the user.",
         _object(
             "task_id",
             "fire_id",
             "status",
-            task_id=_integer("From the message."),
-            fire_id=_integer("From the message."),
-            status=_text("How it went.", "completed", "failed"),
-            summary=_text("A sentence or two."),
-            error=_text("Why it failed."),
+            task_id=_integer(),
+            fire_id=_integer(),
+            status=_choice("completed", "failed"),
+            summary=_text(),
+            error=_text(),
+            notify=_flag(),
         ),
-        changing.cron_report,
+        write.cron_report,
     ),
     Tool(
         "schedule_create",
-        "Set a reminder that comes back to this conversation, late if need be; or, with action job, run a shell "
-        "command in the background and hear only if it fails. Give one of after_seconds, at and every_seconds. "
-        "You do not know the time, so prefer after_seconds. For clock times that repeat, use cron_create.",
+        "Set a reminder that comes back to this conversation, late if need be. Give one of after_seconds and at, or "
+        "to repeat with no end one of cron, every_seconds and every. Other parameters are as for cron_create.",
         _object(
             "prompt",
-            prompt=_text("What to remind you of; it must stand alone. For a job, what it is for."),
-            after_seconds=_AFTER,
-            at=_AT,
-            every_seconds=_integer("Repeat until deleted; 300 or more."),
-            time_zone=_ZONE,
-            action=_text("Default: remind.", "remind", "job"),
-            job_spec=_object(
-                command=_text("A shell command."),
-                label=_text("A short name."),
-                kind=_text("bash runs the command with bash. Otherwise the system's shell runs it."),
-            )
-            | {"description": "Only for action job."},
-            delivery_policy=_DELIVERY,
-            **_CHECK,
+            prompt=_text(),
+            after_seconds=_integer(),
+            at=_text("Like 2030-07-01T09:00, with an offset or time_zone."),
+            cron=_text(),
+            every_seconds=_integer("300 or more."),
+            every=_text(),
+            start_at=_text(),
+            end_at=_text(),
+            max_fires=_integer(),
+            time_zone=_text(),
+            delivery_policy=_choice(*DELIVERIES),
+            notify=_flag(),
+            action=_choice("remind", "job"),
+            job_spec=_object(command=_text(), label=_text(), kind=_text("bash, or blank for sh.")),
+            check_command=_text(),
+            wake_on=_choice("success", "change"),
+            until_success=_flag(),
         ),
-        creating.schedule_create,
+        write.schedule_create,
+        of_commands="A job runs a shell command in the background; you hear only if it fails.",
     ),
-    Tool(
-        "schedule_list",
-        "List this session's reminders and jobs from schedule_create.",
-        _LISTING,
-        listing.schedule_list,
-        read_only=True,
-    ),
-    Tool("schedule_delete", "Delete a reminder or a job.", _object("id", id=_ID), changing.delete),
-    Tool(
-        "schedule_pause",
-        "Stop a task or a schedule from firing until it is resumed. Its end time still stands.",
-        _object("id", id=_ID),
-        changing.pause,
-    ),
-    Tool(
-        "schedule_resume",
-        "Let a paused task or schedule go on from now.",
-        _object("id", id=_ID),
-        changing.resume,
-    ),
+    Tool("schedule_list", "List what schedule_create made.", _LISTING, read.schedule_list, read_only=True),
+    Tool("schedule_delete", "Delete reminders or jobs.", _IDS, write.delete),
+    Tool("schedule_pause", "Pause a task or schedule.", _ID, write.pause),
+    Tool("schedule_resume", "End a pause.", _ID, write.resume),
     Tool(
         "schedule_edit",
-        "Change a task or a schedule. Give only what changes. The limits of the tool that created it still apply.",
+        "Change a task or schedule. Blank and 0 change nothing.",
+        # Under OpenAI's strict mode a model must send every parameter, so each has a value that means no change.
         _object(
             "id",
-            id=_ID,
-            prompt=_PROMPT,
-            cron=_CRON,
-            every_seconds=_integer("The new interval, counted from now."),
-            after_seconds=_AFTER,
-            at=_AT,
-            time_zone=_ZONE,
-            **_WINDOW,
-            delivery_policy=_DELIVERY,
-            execution_mode=_MODE,
+            id=_integer(),
+            prompt=_text(),
+            cron=_text(),
+            every_seconds=_integer(),
+            every=_text(),
+            after_seconds=_integer(),
+            at=_text(),
+            time_zone=_text(),
+            max_duration_seconds=_integer(),
+            end_at=_text(),
+            max_fires=_integer(),
+            delivery_policy=_choice(UNCHANGED, *DELIVERIES),
+            execution_mode=_choice(UNCHANGED, *_MODES),
+            notify=_choice(UNCHANGED, "on", "off"),
         ),
-        changing.edit,
+        write.edit,
     ),
     Tool(
-        "schedule_trigger",
-        "Fire a task or a schedule one extra time, now. Its own times stay as they are.",
-        _object("id", id=_ID),
-        changing.trigger,
+        "schedule_snooze",
+        "Put a reminder off, also one that has just arrived.",
+        _object("id", id=_integer(), after_seconds=_integer(), at=_text(), time_zone=_text()),
+        write.snooze,
     ),
+    Tool("schedule_trigger", "Fire it one extra time, now.", _ID, write.trigger),
     Tool(
         "job_output",
-        "Read the exit code and the end of the output of a job, from any session, or of one of your checks.",
-        _object(
-            id=_integer("The schedule, for its latest run."),
-            fire_id=_integer("One run, in place of id."),
-            before=_integer("For earlier output: the position that the last reply gave."),
-        ),
-        listing.job_output,
+        "Read the exit code and output of a job or check.",
+        _object(id=_integer(), fire_id=_integer(), before=_integer("To page back.")),
+        read.job_output,
         read_only=True,
     ),
+    Tool(
+        "current_time", "Get the time and the user's time zone.", _object(), read.current_time, read_only=True
+    ),
 )
+
+
+def offered(caller: Caller) -> list[Tool]:
+    """The tools as this caller is shown them, without what is switched off for it. The schemas are copies."""
+    hidden = () if caller.allow_jobs else _OF_COMMANDS
+    shown = []
+    for tool in TOOLS:
+        schema = copy.deepcopy(tool.schema)
+        schema["properties"] = {
+            name: each for name, each in schema["properties"].items() if name not in hidden
+        }
+        description = tool.description if hidden else f"{tool.description} {tool.of_commands}".strip()
+        shown.append(tool._replace(description=description, schema=schema))
+    return shown

@@ -1,18 +1,17 @@
 """One call of a tool: who makes it, and what they may see and do."""
 
-import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import attrs
 
-from duebook.agents.owners import owned_session
 from duebook.agents.tools.arguments import Arguments
-from duebook.core.records import Fire, Schedule
-from duebook.engine.operations import Operations
+from duebook.book import Book
 from duebook.errors import Refused, quoted
+from duebook.report.views import Fire, Schedule
+from duebook.time.zones import host_zone
 
 Reply = dict[str, Any]
 
@@ -27,9 +26,10 @@ def new_session_id() -> str:
 class Caller:
     """What the host says of a call. None of it comes from the model.
 
-    `cwd` is where its jobs and checks run. `open_session` gives the id of a new dedicated session, which it has
-    registered with a resume command; without it, such a session is cold until someone opens its inbox.
-    `origin` is what the conversation is allowed. It is kept with each prompt, for the command that resumes it.
+    `cwd` and `env` are where and with which settings its jobs and checks run. `open_session` gives the id of a new
+    dedicated session, which it has registered with a resume command; without it, such a session is cold until someone
+    opens its inbox. `zone` is the user's, if the host knows it. `origin` is what the conversation is allowed: it is
+    kept with each prompt, for the command that resumes it.
     """
 
     session: str
@@ -37,34 +37,36 @@ class Caller:
     allow_jobs: bool = False
     cwd: str = attrs.field(factory=os.getcwd)
     open_session: Callable[[], str] | None = None
+    zone: str | None = None
     origin: dict[str, Any] | None = None
+    env: Mapping[str, str] = attrs.field(factory=dict)
 
 
 @attrs.frozen
 class Request:
-    book: Operations
+    book: Book
     caller: Caller
     given: Arguments
     now_ms: int
-    owner: str | None
 
     @property
-    def session(self) -> str:
-        """The caller's session, as the store knows it."""
-        return owned_session(self.caller.session, self.owner)
+    def zone(self) -> str:
+        """The user's, or else this machine's."""
+        return self.caller.zone or host_zone()
 
     def owns(self, schedule: Schedule) -> bool:
-        return self.session in (schedule.session, schedule.creator)
+        return self.book.hosting.is_of(schedule, self.caller.session)
 
-    def schedule(self, name: str = "id", visible: Callable[[Schedule], bool] | None = None) -> Schedule:
+    def schedule(self, visible: Callable[[Schedule], bool] | None = None) -> Schedule:
+        return self.find(self.given.number("id") or self.given.raw("id"), visible)
+
+    def find(self, given: object, visible: Callable[[Schedule], bool] | None = None) -> Schedule:
         """One that is outside the caller's scope is refused exactly as one that does not exist."""
-        number = self.given.number(name)
         with suppress(Refused):
-            if (visible or self.owns)(schedule := self.book.schedule(number or 0)):
+            if type(given) is int and (visible or self.owns)(schedule := self.book.schedule(given)):
                 return schedule
-        shown = quoted(number or self.given.raw(name))
         message = (
-            f"This session has no schedule with {name} {shown}. cron_list and schedule_list give the ids."
+            f"This session has no schedule with id {quoted(given)}. cron_list and schedule_list give the ids."
         )
         raise Refused("schedule_not_found", message)
 
@@ -78,11 +80,6 @@ class Request:
             f"This session has no fire with fire_id {shown}. Give the fire_id of the message that you got."
         )
         raise Refused("fire_not_found", message)
-
-    def stamped(self, payload: str) -> str:
-        """A prompt's payload with this caller's permissions, in place of those that it had."""
-        body = {name: value for name, value in json.loads(payload).items() if name != "origin"}
-        return json.dumps(body | ({"origin": self.caller.origin} if self.caller.origin else {}))
 
     def require_jobs(self, what: str) -> None:
         if not self.caller.allow_jobs:

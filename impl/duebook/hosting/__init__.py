@@ -1,0 +1,233 @@
+"""`Hosting`: what the tools, the inbox and the hosts' adapters need of the engine, for one owner or for all."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from duebook import values
+from duebook.core import clocks, planning, records
+from duebook.core.change import Change
+from duebook.core.occurrences import exhausted, span_of
+from duebook.core.plan import lane_for
+from duebook.engine.operations import Operations
+from duebook.engine.presence import machine_name
+from duebook.errors import Refused
+from duebook.plans import Plan, for_owner
+from duebook.report.coverage import Coverage
+from duebook.report.views import Fire, Schedule
+from duebook.store.transaction import Transaction
+from duebook.time.durations import DAY_MS
+from duebook.work.command import Command
+from duebook.work.job import Job
+from duebook.work.prompt import Prompt
+
+if TYPE_CHECKING:
+    from duebook.hosting.holding import Holding
+
+SAME_TIME_MS = 60_000
+"""Two requests for one delay, made within this time of each other, ask for the same thing."""
+
+_TRAIL_EVENTS = 200
+_SAMPLED_OCCURRENCES = 100
+_SAMPLED_DAYS = 28
+_COUNT_CAP = 1_000_000
+
+
+@attrs.frozen
+class Session:
+    """A session as it was when it was read. It is `live` while a host serves it, else `cold`, or `stopped`."""
+
+    id: str
+    owner: str | None
+    state: str
+    child: bool
+    resume: Command | None
+    machine: str
+
+    def to_json(self) -> dict[str, Any]:
+        """The resume command's environment is left out: it may hold a secret."""
+        resume = self.resume
+        return {
+            "id": self.id,
+            "owner": self.owner,
+            "state": self.state,
+            "child": self.child,
+            "resume": resume and list(resume.argv),
+            "cwd": resume and resume.cwd,
+            "machine": (resume and self.machine) or None,
+        }
+
+
+class _Rehearsed(Exception):
+    """Rolls back a transaction that was only tried."""
+
+
+class Hosting:
+    """Every method takes a session's id as its owner knows it."""
+
+    def __init__(self, engine: Operations, owner: str | None) -> None:
+        self._engine, self._owner = engine, owner
+
+    def _stored(self, session: str) -> str:
+        return values.owned_session(values.name(session, "session"), self._owner)
+
+    # Sessions
+
+    def session(self, session: str) -> Session | None:
+        record = self._engine.session(self._stored(session))
+        return None if record is None else _session(record, self._coverage())
+
+    def sessions(self) -> list[Session]:
+        coverage = self._coverage()
+        found = (_session(record, coverage) for record in self._engine.sessions())
+        return [each for each in found if self._owner in (None, each.owner)]
+
+    def describe(self, session: str, resume: Job | None, *, child: bool = False) -> None:
+        """Set the command with which a worker resumes it while it is cold."""
+        payload, machine = (resume.payload, resume.action.machine) if resume else (None, machine_name())
+        self._engine.describe_session(self._stored(session), payload, machine, child)
+
+    def mark_child(self, session: str, child: bool) -> None:
+        stored = self._stored(session)
+        old = self._engine.session(stored) or records.Session(stored)
+        self._engine.describe_session(stored, old.resume, old.machine, child)
+
+    def stop(self, session: str) -> None:
+        self._engine.stop_session(self._stored(session))
+
+    def holding(self, session: str, lease: object, on_wake: Callable[[], None]) -> Holding:
+        from duebook.hosting.holding import Holding
+
+        return Holding(self._engine, self._stored(session), lease, on_wake)
+
+    def is_quiet(self, session: str, boundary: str) -> bool:
+        """Whether a host that opened the inbox now would find nothing to do. Read-only."""
+        from duebook.hosting.holding import is_quiet
+
+        return is_quiet(self._engine, self._stored(session), boundary)
+
+    def can_resume(self, schedule: Schedule) -> bool | None:
+        """Whether a running worker would resume its session once that is cold. None if it has no command for that."""
+        terms = schedule.record.terms
+        action = terms.action if schedule.session else terms.on_failure
+        session = self._engine.session(action.target) if action and action.session else None
+        if action is None or session is None or session.resume is None:
+            return None
+        return self._coverage().serves(lane_for("job", action.queue, session.machine))
+
+    def _coverage(self) -> Coverage:
+        store = self._engine.store
+        return store.read(lambda transaction: Coverage(store, transaction))
+
+    # A session's schedules
+
+    def schedules(self, session: str, *, ended: bool = False, limit: int | None = None) -> list[Schedule]:
+        """Those that it made or that prompt it, soonest first; with `ended`, those too, newest first."""
+        found = self._engine.schedules(session=self._stored(session), ended=ended, limit=limit)
+        return [Schedule(record, self._engine) for record in found]
+
+    def is_of(self, schedule: Schedule, session: str) -> bool:
+        return self._stored(session) in (schedule.record.session, schedule.record.creator)
+
+    def reached(self, fire: Fire, session: str) -> bool:
+        return fire.record.action.session == self._stored(session)
+
+    def report(self, fire: Fire, report: Mapping[str, Any]) -> bool:
+        """Record how a delivered prompt's work went. Returns whether its schedule is over."""
+        self._engine.report(fire.id, json.dumps(report, sort_keys=True))
+        schedule = self._engine.schedule(fire.schedule_id)
+        # A resumed session reports while its fire is still running, just before a one-shot ends.
+        return schedule.ended or (exhausted(schedule) and schedule.open == 1 and fire.state == "running")
+
+    def skipped(self, schedule: Schedule) -> tuple[int, int | None]:
+        """How many of its occurrences have lately had no delivery, and the last of them."""
+        events = self._engine.events(schedule.id, limit=_TRAIL_EVENTS)
+        spans = [(e.occurrences or 1, e.last or e.at) for e in events if e.kind in ("skipped", "missed")]
+        return sum(count for count, _ in spans), max((last for _, last in spans), default=None)
+
+    # Plans that are not yet stored
+
+    def rehearse(self, plan: Plan) -> Schedule:
+        """The schedule that adding the plan would make, or its refusal. Nothing is stored."""
+        made: list[records.Schedule] = []
+
+        def work(transaction: Transaction) -> None:
+            change = Change(transaction)
+            clocks.read_clock(change)
+            made[:] = [each for page in planning.add(change, [self._owned(plan)], None) for each, _ in page]
+            raise _Rehearsed
+
+        with suppress(_Rehearsed):
+            self._engine.store.write(work)
+        return Schedule(made[0], self._engine)
+
+    def repeats(self, plan: Plan, schedule: Schedule, now_ms: int) -> bool:
+        """Whether the plan asks for what this schedule is still going to do."""
+        record = schedule.record
+        if record.terms.after_ms is not None and now_ms - record.created > SAME_TIME_MS:
+            return False
+        is_spent = exhausted(record) or (record.next_due is None and record.state == "active")
+        is_past = record.terms.kind == "once" and record.anchor <= now_ms
+        return not is_spent and not is_past and record.plan.same_as(self._owned(plan))
+
+    def _owned(self, plan: Plan) -> Plan:
+        return plan if self._owner is None else for_owner(plan, self._owner)
+
+
+def _session(record: records.Session, coverage: Coverage) -> Session:
+    name = values.session_name(record.id)
+    try:
+        resume = None if record.resume is None else Command.from_json(json.loads(record.resume))
+    except (ValueError, Refused):
+        resume = Command(["(unreadable)"], "/")
+    state = "stopped" if record.stopped else "live" if coverage.hosts(record.id) else "cold"
+    return Session(
+        name, record.id[len(name) + 1 :] or None, state, bool(record.child), resume, record.machine
+    )
+
+
+def prompt_of(schedule: Schedule) -> Prompt | None:
+    """What it says to its session: its own prompt, or else the one that tells of its failure."""
+    terms = schedule.record.terms
+    if terms.action.kind == "prompt":
+        return Prompt.stored(terms.action, schedule.record.payload)
+    if terms.on_failure is not None and terms.on_failure.kind == "prompt":
+        return Prompt.stored(terms.on_failure, terms.on_failure_payload)
+    return None
+
+
+def shortest_gap_ms(plan: Plan, now_ms: int) -> int | None:
+    """Between two occurrences of its rule. None if that is never less than a day."""
+    rule = plan.terms.rule
+    if rule is None:
+        return plan.terms.every_ms or None
+    gaps, last = list[int](), rule.after(now_ms)
+    while last is not None and len(gaps) < _SAMPLED_OCCURRENCES and (following := rule.after(last)):
+        gaps.append(following - last)
+        last = following
+    return min(gaps, default=None)
+
+
+def fires_to_come(schedule: Schedule) -> int | None:
+    """None if it has no end."""
+    record = schedule.record
+    left = None if record.terms.times is None else record.terms.times - record.made
+    if record.end is None and record.terms.kind != "once":
+        return left
+    counted = _occurrences(record, (record.end or record.anchor + 1) - record.offset_ms)
+    return counted if left is None else min(left, counted)
+
+
+def fires_a_day(schedule: Schedule) -> float:
+    record = schedule.record
+    return _occurrences(record, (record.next or 0) + _SAMPLED_DAYS * DAY_MS) / _SAMPLED_DAYS
+
+
+def _occurrences(record: records.Schedule, before_ms: int) -> int:
+    span = None if record.next is None else span_of(record, record.next - 1, before_ms - 1, _COUNT_CAP)
+    return 0 if span is None else span[2]
