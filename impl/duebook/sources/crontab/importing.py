@@ -99,7 +99,7 @@ class Import:
         """Only what a crontab can say changes. The rest is the user's to edit."""
         was, job = _job(old.plan), Job.stored(plan.terms.action, plan.payload)
         if was is not None and was.command.sandbox:
-            job = job.replace(sandbox=True)
+            job = job.replace(sandbox=was.command.sandbox, leaves=was.command.leaves)
         rule = {"kind": plan.terms.kind, "cron": plan.terms.cron, "at": plan.at, "zone": plan.terms.zone}
         new = old.plan.changed(rule | {"payload": job.payload})
         line.old, line.change = old, "unchanged" if new.same_as(old.plan) else "edited"
@@ -125,7 +125,7 @@ class Import:
                 raise Refused(
                     "invalid_crontab", f"HOME {quoted(home)} must be a full path, such as /srv/app."
                 )
-            job = Job([shell, "-c", entry.command], cwd=home, env=env, stdin=entry.stdin)
+            job = Job([shell, "-c", entry.command], cwd=home, env=env, stdin=entry.stdin).replace(leaves=True)
             if entry.cron == REBOOT:  # such a command is often a server, which no time limit should end
                 plan = door.plan(job, at=to_datetime(AT_BOOT_MS), tz=zone)
                 plan.terms = attrs.evolve(plan.terms, action=attrs.evolve(plan.terms.action, timeout_ms=None))
