@@ -13,13 +13,16 @@ if TYPE_CHECKING:
     from duebook.errors import Refused as Refused
     from duebook.errors import StoreError as StoreError
     from duebook.errors import StoreUnavailable as StoreUnavailable
+    from duebook.frameworks.async_book import AsyncBook as AsyncBook
+    from duebook.frameworks.async_book import AsyncHandle as AsyncHandle
+    from duebook.frameworks.async_book import open_async as open_async
     from duebook.handle import Handle as Handle
     from duebook.handle import NoResult as NoResult
     from duebook.plans import Plan as Plan
     from duebook.report.upcoming import upcoming as upcoming
     from duebook.report.views import Fire as Fire
     from duebook.report.views import Schedule as Schedule
-    from duebook.sources.folder.declaring import Cron as Cron
+    from duebook.sources.folder.cron import Cron as Cron
     from duebook.time.manual import ManualClock as ManualClock
     from duebook.work.attempt import Attempt as Attempt
     from duebook.work.attempt import current as current
@@ -35,7 +38,8 @@ _HOMES = {
     "agents.inbox": ("Delivery", "Inbox"),
     "agents.tools": ("Tools",),
     "book": ("Book", "open"),
-    "sources.folder.declaring": ("Cron",),
+    "sources.folder.cron": ("Cron",),
+    "frameworks.async_book": ("AsyncBook", "AsyncHandle", "open_async"),
     "handle": ("Handle", "NoResult"),
     "plans": ("Plan",),
     "report.upcoming": ("upcoming",),

@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -14,6 +15,7 @@ from psycopg.pq import TransactionStatus
 
 from duebook.errors import Refused, StoreError
 from duebook.store.base import FORMAT_VERSION
+from duebook.store.postgres import origin
 from duebook.store.postgres.url import Address
 from duebook.store.postgres.wire import ReadOnly, Wire, unreachable
 
@@ -23,6 +25,8 @@ SHARED_CONNECTIONS = 4
 OLDEST_SERVER = 14
 GREETING_S = 10.0
 UPGRADE_S = 3600.0
+AFTER_TIMEOUT_S = 2.0
+"""For this long after a server has not answered, calls fail at once, so that their waits do not add up."""
 
 # Keepalives notice a silent network under an idle connection in about 20 s. The URL may say otherwise.
 _DEFAULTS = {
@@ -45,6 +49,8 @@ IDENTITY = "SELECT current_database()::text, extract(epoch FROM pg_postmaster_st
 """Equal on two connections only if they are to the same database of the same server."""
 
 ColumnTypes = dict[tuple[str, str], int]
+
+_silent_until: dict[Address, float] = {}
 
 
 class _OwnWire(Wire):
@@ -80,6 +86,8 @@ def connect(address: Address) -> Wire:
 
 
 def _dial(address: Address, **overrides: str) -> Wire:
+    if time.monotonic() < _silent_until.get(address, 0):
+        raise unreachable(address.shown, "the server does not answer")
     given = conninfo_to_dict(address.conninfo)
     # Among several hosts, find the one that takes writes. A lone one that is read-only for now can still be read.
     several = "," in str(given.get("host") or given.get("hostaddr") or os.environ.get("PGHOST"))
@@ -88,6 +96,8 @@ def _dial(address: Address, **overrides: str) -> Wire:
     try:
         return _OwnWire(psycopg.connect(make_conninfo("", **options), autocommit=True), address.shown)
     except psycopg.Error as problem:
+        if isinstance(problem, psycopg.errors.ConnectionTimeout):
+            _silent_until[address] = time.monotonic() + AFTER_TIMEOUT_S
         raise unreachable(address.shown, problem) from None
 
 
@@ -133,12 +143,16 @@ def open_schema(wire: Wire, address: Address, create: bool) -> ColumnTypes:
         )
     if version is not None and version < FORMAT_VERSION:
         _upgrade(wire, address)
+    if _missing(types):  # they were read before an upgrade, by this process or another
         types = {(table, column): oid for table, column, oid in wire.query(_COLUMNS, address.schema)}
-    if missing := set(re.findall(r"CREATE (?:UNLOGGED )?TABLE (\w+)", _schema())) - {
-        table for table, _ in types
-    }:
+    if missing := _missing(types):
         raise damaged(address.shown, f"the table {min(missing)} is missing")
+    origin.skip_ids_if_restored(wire, address)
     return types
+
+
+def _missing(types: ColumnTypes) -> set[str]:
+    return set(re.findall(r"CREATE (?:UNLOGGED )?TABLE (\w+)", _schema())) - {table for table, _ in types}
 
 
 def _format(wire: Wire, address: Address) -> int | None:
@@ -148,7 +162,7 @@ def _format(wire: Wire, address: Address) -> int | None:
 
 def _upgrade(wire: Wire, address: Address) -> None:
     """In one transaction, so a kill leaves the old format whole. Of many that try at once, the first does it."""
-    from duebook.store.postgres.upgrade import upgrade  # type: ignore
+    from duebook.store.postgres.upgrade import upgrade
 
     wire.patience_s = UPGRADE_S
     wire.send("BEGIN ISOLATION LEVEL READ COMMITTED")
@@ -157,6 +171,7 @@ def _upgrade(wire: Wire, address: Address) -> None:
     wire.send("SELECT set_config('search_path', ?1, true)", address.search_path)
     if _format(wire, address) != FORMAT_VERSION:
         upgrade(wire, address)
+        origin.adopt(wire, address)
     wire.query("COMMIT")
 
 
@@ -171,6 +186,7 @@ def _initialise(wire: Wire, address: Address) -> None:
     wire.send("SELECT set_config('search_path', ?1, true)", address.search_path)
     for statement in _schema().split(";\n")[:-1]:
         wire.send(statement)
+    origin.adopt(wire, address)
 
 
 @cache
