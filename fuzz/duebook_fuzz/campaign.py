@@ -13,8 +13,8 @@ from duebook_fuzz.trace import Failure, Json, Trace
 from duebook_model.draft import Marks
 
 RUN_STEPS = 1_000
-# Every step reads the whole state, so a run whose limits keep a long history ends when it has this many events.
-MOST_EVENTS = 250
+# Every step reads the whole state, so a run whose limits keep a long history ends at this many events or fires.
+MOST_RECORDS = 250
 
 
 @define
@@ -53,7 +53,10 @@ def fuzz(
                     move = world.next_move()
                     if allows(move.command):
                         world.observe(move, *run.play(move))
-                    if len(run.state.events) > MOST_EVENTS or time.monotonic() - started > seconds:
+                    if (
+                        max(len(run.state.events), len(run.state.fires)) > MOST_RECORDS
+                        or time.monotonic() - started > seconds
+                    ):
                         break
                 for move in world.rush():
                     if allows(move.command):

@@ -7,6 +7,7 @@ from typing import Any, Self, cast
 import duebook_model
 from duebook_fuzz.oracles import invariants
 from duebook_fuzz.oracles.liveness import run_without_faults
+from duebook_fuzz.oracles.true_time import watches
 from duebook_fuzz.trace import Failure, Json, Move, Trace
 from duebook_model import Clocks, Limits, State, command_from_json, to_json
 from duebook_model.commands import Command
@@ -54,7 +55,7 @@ class Run:
         self.state = State(Limits(**limits))
         self.marks = marks
         self._json = StateJson()
-        self._leases = invariants.LeaseWatch()
+        self._watches = watches()
         self._subject = opener(limits) if opener else None
 
     def __enter__(self) -> Self:
@@ -81,7 +82,8 @@ class Run:
             self._compare(self._subject, move, reply, after)
         if move.crash_at_commit != 1:
             _guarded("an invariant", invariants.check, before, move, reply, after)
-            self._leases.check(move, reply, after)
+            for watch in self._watches:
+                _guarded("an invariant", watch.check, before, move, reply, after)
         self.state = after
         return after, None if move.crash_at_commit else reply
 
@@ -148,9 +150,18 @@ class StateJson:
             self._json, self._records = {}, []
         known = self._json.get
         data: Json = {"limits": known(id(state.limits)) or self._convert(state.limits)}
-        for name in ("mark", "last_schedule", "last_fire", "last_event"):
-            data[name] = getattr(state, name)
-        for name in ("schedules", "fires", "holders", "sessions", "events"):
+        for name in (
+            "mark",
+            "steady_mark",
+            "age",
+            "peaks",
+            "retried",
+            "last_schedule",
+            "last_fire",
+            "last_event",
+        ):
+            data[name] = to_json(getattr(state, name))
+        for name in ("schedules", "fires", "holders", "sessions", "queues", "events"):
             data[name] = [known(id(record)) or self._convert(record) for record in getattr(state, name)]
         return data
 

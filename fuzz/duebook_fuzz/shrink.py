@@ -1,5 +1,6 @@
 """Make a failing trace short: drop moves, then parts of moves, while the same oracle still fails."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -17,7 +18,10 @@ OPTIONAL = {
     *("outcomes", "dead", "alive", "offer", "boundary", "sweep", "leave", "result", "rooms", "scope"),
     *("start", "end", "for_ms", "times", "missed", "overlap", "jitter_ms", "pause_after", "on_failure"),
     *("key", "creator", "payload", "queue", "machine", "retries", "backoff_ms", "delivery", "until_success"),
+    *("patterns", "begun", "busy", "most", "deferring", "failed", "concurrency", "rate"),
+    *("exclude", "max_late_ms", "alert_after_ms", "priority", "lock", "approved"),
 }
+DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 Origin = tuple[int, str, int]
 """A schedule or fire by where it came from: the index of the move, `schedule` or `fire`, and which of that move's."""
@@ -83,7 +87,8 @@ def _simpler_moves(move: Move) -> Iterator[Move]:
 def _simpler(value: Any) -> Iterator[Any]:
     if isinstance(value, list):
         for index, item in enumerate(value):
-            yield value[:index] + value[index + 1 :]
+            if not (isinstance(item, str) and DATE.fullmatch(item)):  # a range needs both its dates
+                yield value[:index] + value[index + 1 :]
             yield from ([*value[:index], simpler, *value[index + 1 :]] for simpler in _simpler(item))
     elif isinstance(value, dict):
         for key, item in value.items():
@@ -110,8 +115,10 @@ def _without(trace: Trace, dropped: range) -> list[Move]:
             data["fire"] = renamed("fire", data["fire"])
         if isinstance(data.get("id"), int):
             data["id"] = renamed("schedule", data["id"])
-        if "outcomes" in data:
-            data["outcomes"] = [renumbered(outcome) for outcome in data["outcomes"]]
+        if "fires" in data:
+            data["fires"] = [renamed("fire", id) for id in data["fires"]]
+        for name in data.keys() & {"outcomes", "begun"}:
+            data[name] = [renumbered(each) for each in data[name]]
         return data
 
     kept, state = [], State(Limits(**trace.limits))
@@ -128,8 +135,8 @@ def _made_by(state: State, move: Move, index: int) -> tuple[State, dict[Origin, 
     if move.crash_at_commit != 1:
         with suppress(Exception):  # a model that raises is a finding, which the replay reports
             after, _ = step(state, command_from_json(move.command), Clocks(move.wall, move.steady))
-    ranges = {
-        "schedule": range(state.last_schedule + 1, after.last_schedule + 1),
-        "fire": range(state.last_fire + 1, after.last_fire + 1),
+    ids = {
+        "schedule": [each.id for each in after.schedules if each.id > state.last_schedule],
+        "fire": [each.id for each in after.fires if each.id > state.last_fire],
     }
-    return after, {(index, kind, nth): id for kind, made in ranges.items() for nth, id in enumerate(made)}
+    return after, {(index, kind, nth): id for kind, made in ids.items() for nth, id in enumerate(made)}

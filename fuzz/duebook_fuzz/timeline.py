@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from duebook_fuzz.trace import Failure, Json, Move, Trace
 from duebook_model import Clocks, Limits, State, command_from_json, step, to_json
 
-INSTANT_FIELDS = ("at", "start", "end", "first", "last")
+INSTANT_FIELDS = ("at", "start", "end", "until", "first", "last")
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 

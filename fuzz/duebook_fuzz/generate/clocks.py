@@ -21,6 +21,7 @@ class Skew:
 class SimulatedTime:
     wall_at_start: int
     steady_at_start: int
+    one_clock: bool = False
     now: int = 0  # true milliseconds awake
     boot: int = 0
 
@@ -30,14 +31,19 @@ class SimulatedTime:
 
     @property
     def steady(self) -> int:
-        return self.steady_at_start + self.now
+        return self.wall(Skew()) if self.one_clock else self.steady_at_start + self.now
 
     def step_wall(self, by_ms: int) -> int:
         """Step the machine's wall clock, and return how far it went. A suspend looks like a step forward."""
         wall = self.wall(Skew())
         by_ms = min(max(wall + by_ms, min(wall, LOWEST_WALL)), max(wall, HIGHEST_WALL)) - wall
-        self.wall_at_start += by_ms
+        self.set_wall_at_start(self.wall_at_start + by_ms)
         return by_ms
+
+    def set_wall_at_start(self, wall_ms: int) -> None:
+        """With one clock, a step breaks the steady clock's count just as a reboot does."""
+        self.boot += self.one_clock and wall_ms != self.wall_at_start
+        self.wall_at_start = wall_ms
 
     def reboot(self, steady_ms: int) -> None:
         self.boot += 1

@@ -40,6 +40,14 @@ FEATURES = (
     "alarms",
     "checks",
     "long retries",
+    "calendars",
+    "lateness",
+    "alerts",
+    "locks",
+    "priorities",
+    "approval",
+    "limits",
+    "patterns",
 )
 
 
@@ -50,6 +58,7 @@ class Theme(NamedTuple):
     boosts: tuple[tuple[str, float], ...] = ()
     crowd: int | None = None
     failure_rate: float | None = None
+    loss_rate: float = 0.04
 
 
 THEMES = {
@@ -62,6 +71,20 @@ THEMES = {
     "corrections": Theme((), (("land_on_threshold", 10), ("land", 2), ("step_wall", 2)), crowd=3),
     "wrong clocks": Theme(("windows",), (("misread", 8),), crowd=4),
     "deploys": Theme(("queues", "keys"), (("deploy", 5), ("crash", 2)), failure_rate=0.5),
+    "crashes": Theme(("queues",), (("crash", 12), ("work", 2)), crowd=5, loss_rate=0.5),
+    "calendars": Theme(("calendars",), (("land", 3), ("edit", 2), ("outage", 3)), crowd=3),
+    "lateness": Theme(("lateness", "alerts"), (("land", 2), ("stall", 4), ("pause", 2)), crowd=3),
+    "locks": Theme(("locks", "priorities"), (("trigger", 2), ("work", 1.5), ("kill", 3)), crowd=5),
+    "limits": Theme(("limits",), (("limit", 3), ("land_on_limit", 5), ("work", 2), ("trigger", 3)), crowd=5),
+    "operators": Theme(
+        ("windows",), (("retry", 5), ("backfill", 5), ("dismiss", 3), ("kill", 4)), failure_rate=0.5
+    ),
+    "chat server": Theme(
+        ("prompts", "patterns"), (("host", 2), ("report", 6), ("move", 5), ("land_on_limit", 3))
+    ),
+    "cold sessions": Theme(
+        ("prompts", "alarms"), (("host", 0.1), ("session", 3), ("run", 3)), failure_rate=0.7
+    ),
     "retries": Theme(("long retries",), (("land", 3), ("work", 2)), crowd=2, failure_rate=0.97),
     "backlog": Theme(("queues",), (("tick", 1.5), ("work", 2)), crowd=7),
 }
@@ -79,6 +102,8 @@ class Config:
     crowd: int  # how many schedules users try to keep going
     failure_rate: float
     mishap_rate: float  # of crashes in a transaction, stale outcomes, lost replies and bad input
+    loss_rate: float  # of attempts whose process ends under them
+    one_clock: bool  # the steady clock is the wall clock, as on PostgreSQL
     theme: str = "none"
 
 
@@ -105,6 +130,8 @@ def draw_config(rng: Random, weights: dict[str, float], faults: Iterable[str], c
         crowd=theme.crowd or rng.choice((1, 2, 3, 4, 6)),
         failure_rate=theme.failure_rate or rng.choice((0.05, 0.3, 0.7)),
         mishap_rate=rng.choice((0.005, 0.02, 0.08)),
+        loss_rate=theme.loss_rate,
+        one_clock=rng.random() < 0.08,
         theme=theme_name,
     )
 
@@ -115,11 +142,23 @@ def _small_limits(rng: Random, unit_ms: int) -> Limits:
         correction_ms=rng.choice((3 * unit_ms, 20 * unit_ms, 10_800_000)),
         catch_up=rng.choice((1, 2, 3, 5)),
         count_cap=rng.choice((1, 3, 10, 200)),
-        lone_losses=rng.choice((0, 1, 2, 5)),
+        lone_losses=rng.choice((0, 1, 2, 3, 5)),
         max_backoff_ms=rng.choice((unit_ms, 6 * unit_ms, 3_600_000)),
         session_cap=rng.choice((1, 2, 4, 50)),
         keep_events=rng.choice((1, 6, 10, 10, 16, 16, 24, 48)),
         prune_batch=rng.choice((1, 2, 4, 8)),
+        batch=rng.choice((1, 2, 3, 6, 2_000, 2_000)),
+        backfill_cap=rng.choice((1, 3, 5)),
+        aside_cap=rng.choice((1, 2, 100)),
+        cost_chars=rng.choice((4, 6, 2_048, 2_048)),
+        max_postponements=rng.choice((1, 2, 100)),
+        wakes_per_hour=rng.choice((0, 1, 3, 10, 120, 120)),
+        wakes_per_day=rng.choice((0, 0, 0, 2, 12)),
+        report_streak=rng.choice((1, 2, 10)),
+        keep_fires=rng.choice((1, 1, 2, 4)),
+        keep_keys_ms=rng.choice((1, 10 * unit_ms, 60 * unit_ms)),
+        keep_failures_ms=rng.choice((1, 8 * unit_ms, 40 * unit_ms)),
+        keep_results_ms=rng.choice((1, 3 * unit_ms, 15 * unit_ms)),
     )
 
 

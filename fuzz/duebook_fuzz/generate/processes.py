@@ -6,9 +6,24 @@ from attrs import define, field
 
 from duebook_fuzz.generate.clocks import Skew
 from duebook_fuzz.generate.config import Config
+from duebook_fuzz.generate.plans import MACHINES, TEXTS
 from duebook_fuzz.generate.releases import Release
-from duebook_fuzz.generate.users import MACHINES, TEXTS
 from duebook_fuzz.trace import Json
+
+# Sessions are called s0, s1 and so on. Some of these match none, though they would with a careless test of text.
+PATTERNS = [
+    {"prefix": prefix, "suffix": suffix}
+    for prefix, suffix in (
+        ("s", ""),
+        ("s", ""),
+        ("", "1"),
+        ("s", "0"),
+        ("s1", ""),
+        ("s1", "1"),
+        ("S", ""),
+        ("_", "%"),
+    )
+]
 
 
 @define(eq=False)
@@ -18,6 +33,7 @@ class Process:
     name: str
     holder: str | None = None  # None while nothing runs here
     session: str | None = None
+    patterns: list[Json] = field(factory=list)
     lease_ms: int = 0
     release: Release = field(factory=Release)  # the one that it was started with
     skew: Skew = field(factory=Skew)
@@ -39,10 +55,17 @@ class Process:
 
 def draw_outcome(config: Config, rng: Random, work: Json) -> Json:
     outcome = {"fire": work["fire"], "attempt": work["attempt"], "outcome": "ok"}
-    if rng.random() < config.failure_rate:
-        outcome["outcome"] = "failed"
+    if rng.random() < config.loss_rate:
+        outcome["outcome"] = "lost"
+    elif rng.random() < config.failure_rate:
+        outcome["outcome"] = "fatal" if rng.random() < 0.05 else "failed"
     elif rng.random() < 0.08:
         outcome["outcome"] = "returned"
+    elif rng.random() < 0.1:
+        outcome |= {
+            "outcome": "postponed",
+            "after_ms": rng.choice((0, 1, config.unit_ms, 5 * config.unit_ms)),
+        }
     elif rng.random() < (0.95 if work["way"] == "check" else 0.03):
         outcome |= {
             "outcome": "checked",
@@ -71,4 +94,5 @@ def draw_offer(rng: Random, release: Release) -> Json | None:
         "command_cost": rng.choice((1, 1, 2)),
         "rooms": {queue: rng.randrange(5) for queue in release.queues if rng.random() < 0.4},
         "other_room": rng.randrange(5),
+        "most": rng.choice((None, None, None, 0, 1, 2)),
     }

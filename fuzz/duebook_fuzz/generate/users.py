@@ -1,116 +1,67 @@
-"""The commands of users: mostly sensible, often on a boundary, now and then wrong."""
+"""The commands of users and operators."""
 
-from datetime import UTC, datetime, timedelta
-from random import Random
-from typing import Any
+from collections.abc import Callable
 
-from duebook_fuzz.generate.config import DAY_MS, THEMES, ZONES, Config, clock_changes
-from duebook_fuzz.generate.releases import Release
-from duebook_fuzz.oracles.occurrences import zone_info
+from duebook_fuzz.generate.config import DAY_MS
+from duebook_fuzz.generate.plans import MACHINES, OWNERS, TEXTS, Plans
 from duebook_fuzz.trace import Json
 from duebook_model import State, to_json
-from duebook_model.records import LAST_INSTANT, Schedule
-
-MACHINES = ("", "m1", "m2")
-OWNERS = (None, None, "ann", "bob")
-KEYS = ("app:a", "app:b", "App:a", "a_p:a", "x", "", "app:\U0010ffff", "app;")
-TEXTS = ("", "hello", 'it\'s "quoted" \\ %_', "line\none ☃ \U0001f600", "null")
-FREQUENT_CRONS = ("* * * * *", "*/2 * * * *", "*/15 * * * *", "5/20 * * * *", "0,30 0-23 * * *", "@hourly")
-RARE_CRONS = (
-    "30 2 * * *",
-    "0,15,30,45 0-3 * * *",
-    "30 1 * * *",
-    "*/20 1,2 * * *",
-    "45 23,2,3 * * *",
-    "0 */2 * * *",
-    "@daily",
-    "@weekly",
-    "0 9 * * MON-fri",
-    "15 2 * * 5-7",
-    "0 0 1,15 * sun",
-    "0 12 */2 * 0,6",
-    "0 12 29 feb *",
-    "10 10 28-31 * *",
-    "@yearly",
-)
-# Runs start near the end of February or a change of the clocks, which is on a month's last or first Sundays.
-MOVING_DAYS = ("L * *", "L-1,1 * *", "L-30 * *", "LW * *", "1W,29w * *", "31W * *", "15W * 1")
-MOVING_WEEKDAYS = ("* * 0L", "* * 4L,friL", "* * sun#1,7#2", "* * 4#5", "2 * 5#1")
-BAD_CRONS = (
-    "* * * *",
-    "60 * * * *",
-    "5-1 * * * *",
-    "*/0 * * * *",
-    "*/61 * * * *",
-    "0 0 30 2 *",
-    "0 0 L-31 * *",
-    "0 0 * * 1#6",
-    "0 0 L/2 * *",
-)
-EDITABLE = (
-    "rule",
-    "end",
-    "for_ms",
-    "times",
-    "missed",
-    "overlap",
-    "jitter_ms",
-    "pause_after",
-    "action",
-    "on_failure",
-)
+from duebook_model.records import Fire, Schedule
 
 
 class Users:
-    """Each public method makes one command, from the state and the wall reading that it will get."""
+    """Each method named after a command makes one, from the state and the wall reading that it will get."""
 
-    def __init__(self, config: Config, rng: Random) -> None:
-        self.config, self.rng = config, rng
-        self.sessions = ["s0", "s1"]
-        self.release = Release()
-        self._sessions_made = 2
+    def __init__(self, plans: Plans) -> None:
+        self.plans, self.rng = plans, plans.rng
 
     def add(self, state: State, wall: int) -> Json:
         rng = self.rng
-        plans = [self._plan(state, wall) for _ in range(rng.choice((1, 1, 1, 1, 2, 3)))]
-        if not self._uses("keys", 0.12):
-            return {"command": "add", "plans": plans, "scope": None}
+        plans = [self.plans.plan(state, wall) for _ in range(rng.choice((1, 1, 1, 1, 2, 3)))]
+        command = {"command": "add", "plans": plans, "deferring": self.plans.uses("keys", 0.15)}
+        if not self.plans.uses("keys", 0.12):
+            return command
         scope = {"owner": rng.choice(OWNERS), "prefix": rng.choice(("", "", "app:", "app:a", "a_p", "%"))}
-        return {"command": "add", "plans": plans[rng.randrange(2) :], "scope": scope}
+        return command | {"plans": plans[rng.randrange(2) :], "scope": scope}
 
     def add_many(self, state: State, wall: int) -> Json:
-        """A few hundred plans that are due at once, so that nothing refuses the command."""
+        """A few hundred plans that are due at once, and that nothing refuses."""
+        now = {"kind": "once", "after_ms": 0}
         plans = [
             {
-                "rule": {"kind": "once", "after_ms": 0},
-                "action": self._action(None),
+                "rule": now,
+                "action": self.plans.action(None) | {"lock": None},
                 "key": self.rng.choice((None, f"k{n}")),
             }
             for n in range(self.rng.randint(150, 300))
         ]
-        return {"command": "add", "plans": plans, "scope": None}
+        return {"command": "add", "plans": plans}
 
     def edit(self, state: State, wall: int) -> Json:
-        id, schedule = self._schedule(state)
-        return {"command": "edit", "id": id, "changes": self._changes(schedule, wall)}
+        unapproved = [each for each in state.schedules if not each.ended and not each.plan.action.approved]
+        if unapproved and self.rng.random() < 0.5:
+            schedule = self.rng.choice(unapproved)
+            action = to_json(schedule.plan.action) | {"approved": True}
+            return {"command": "edit", "id": schedule.id, "changes": {"action": action}}
+        id, found = self._schedule(state)
+        return {"command": "edit", "id": id, "changes": self.plans.changes(found, wall)}
 
     def declare(self, state: State, wall: int) -> Json:
-        """Bring a schedule up to the present release, by its key if it has one. With none left behind, edit any."""
-        behind = self.behind_release(state)
-        if not behind:
-            return self.edit(state, wall)
-        schedule = self.rng.choice(behind)
+        """Bring a schedule that is behind up to the present release: by an `add` if it has a key, else by an `edit`."""
+        schedule = self.rng.choice(self.behind_release(state))
         plan = to_json(schedule.plan)
-        plan["action"] |= self.release.changes_to(schedule.plan.action)
+        plan["action"] |= self.plans.release.changes_to(schedule.plan.action)
         if schedule.plan.key is None:
             return {"command": "edit", "id": schedule.id, "changes": {"action": plan["action"]}}
-        return {"command": "add", "plans": [plan], "scope": None}
+        return {"command": "add", "plans": [plan]}
 
     def behind_release(self, state: State) -> list[Schedule]:
-        return [s for s in state.schedules if not s.ended and self.release.changes_to(s.plan.action)]
+        return [s for s in state.schedules if not s.ended and self.plans.release.changes_to(s.plan.action)]
 
     def pause(self, state: State, wall: int) -> Json:
-        return {"command": "pause", "id": self._schedule(state)[0]}
+        id, schedule = self._schedule(state, self.rng.choice(("active", "active", "active", "paused")))
+        until = self.rng.choice((None, self.plans.instant(wall, 12), schedule and schedule.resume_at))
+        return {"command": "pause", "id": id, "until": until}
 
     def resume(self, state: State, wall: int) -> Json:
         return {"command": "resume", "id": self._schedule(state, "paused")[0]}
@@ -120,21 +71,55 @@ class Users:
         return {"command": "trigger", "id": opening[0] if opening else self._schedule(state)[0]}
 
     def delete(self, state: State, wall: int) -> Json:
-        return {"command": "delete", "id": self._schedule(state, self.rng.choice(("active", "paused")))[0]}
+        wanted = self.rng.choice(("active", "active", "paused", "expired"))
+        return {"command": "delete", "id": self._schedule(state, wanted)[0]}
+
+    def move(self, state: State, wall: int) -> Json:
+        owned = [s.id for s in state.schedules if not s.ended and (s.plan.creator or s.plan.action.session)]
+        id = self.rng.choice(owned) if owned and self.rng.random() < 0.8 else self._schedule(state)[0]
+        return {"command": "move", "id": id, "session": self.plans.some_session()}
 
     def cancel(self, state: State, wall: int) -> Json:
-        waiting = [fire.id for fire in state.fires if fire.state == "waiting"]
-        return {"command": "cancel", "fire": self._fire(state, waiting)}
+        return {"command": "cancel", "fire": self._fire(state, lambda fire: fire.state == "waiting")}
+
+    def kill(self, state: State, wall: int) -> Json:
+        return {"command": "kill", "fire": self._fire(state, lambda fire: fire.state == "running")}
+
+    def retry(self, state: State, wall: int) -> Json:
+        return {"command": "retry", "fires": self._fires(state, ("failed", "missed", "cancelled"))}
+
+    def dismiss(self, state: State, wall: int) -> Json:
+        return {"command": "dismiss", "fires": self._fires(state, ("failed",))}
+
+    def backfill(self, state: State, wall: int) -> Json:
+        """A range of a few of the schedule's own steps, which often starts or ends on an occurrence."""
+        rng = self.rng
+        id, schedule = self._schedule(state, rng.choice(("active", "active", "active", "done", "expired")))
+        rule = schedule.plan.rule if schedule else None
+        step_ms = (
+            min(rule.every_ms or (DAY_MS if rule.kind == "calendar" else 60_000), 9 * DAY_MS) if rule else 1
+        )
+        near = wall
+        if schedule and rng.random() < 0.6:
+            near = schedule.anchor if schedule.once else max(0, schedule.cursor)
+        start = max(0, near - rng.randrange(5) * step_ms + rng.choice((0, 0, 1)))
+        until = start + rng.randrange(6) * step_ms + rng.choice((0, 1))
+        return {"command": "backfill", "id": id, "start": start, "until": until}
 
     def report(self, state: State, wall: int) -> Json:
-        prompts = [fire.id for fire in state.fires if fire.action.kind == "prompt" and fire.way]
-        return {"command": "report", "fire": self._fire(state, prompts), "report": self.rng.choice(TEXTS)}
+        fire = self._fire(state, lambda fire: fire.way in ("handover", "resume"))
+        return {
+            "command": "report",
+            "fire": fire,
+            "report": self.rng.choice(TEXTS),
+            "failed": self.rng.random() < 0.6,
+        }
 
     def session(self, state: State, wall: int) -> Json:
         rng = self.rng
         return {
             "command": "session",
-            "id": self.some_session(),
+            "id": self.plans.some_session(),
             "resume": rng.choice((None, "agent --resume", "agent --resume", "")),
             "machine": rng.choice(("", *MACHINES)),
             "child": rng.random() < 0.06,
@@ -142,186 +127,56 @@ class Users:
 
     def stop(self, state: State, wall: int) -> Json:
         """A new session takes the place of the stopped one."""
-        session = self.some_session()
-        if session in self.sessions:
-            self.sessions[self.sessions.index(session)] = f"s{self._sessions_made}"
-            self._sessions_made += 1
+        session = self.plans.some_session()
+        self.plans.replace_session(session)
         return {"command": "stop", "id": session}
 
-    def some_session(self) -> str:
-        return (
-            f"s{self.rng.randrange(self._sessions_made)}" if self._errs() else self.rng.choice(self.sessions)
-        )
+    def hold(self, state: State, wall: int) -> Json:
+        """Maintenance is mostly short, or nothing else would be tried."""
+        rng, held = self.rng, [queue.id for queue in state.queues if queue.held]
+        if held and rng.random() < 0.8:
+            return {"command": "hold", "queue": rng.choice((*held, "*")), "held": False}
+        queue = rng.choice(("*", *self.plans.release.queues))
+        return {"command": "hold", "queue": queue, "held": self.plans.uses("limits", 0.6)}
 
-    def _uses(self, feature: str, chance: float) -> bool:
-        if feature in THEMES[self.config.theme].features:
-            chance **= 0.35
-        return feature in self.config.features and self.rng.random() < chance
+    def limit(self, state: State, wall: int) -> Json:
+        rng, plans = self.rng, self.plans
+        command: Json = {"command": "limit", "queue": rng.choice(plans.release.queues)}
+        if plans.uses("limits", 0.5):
+            command["concurrency"] = rng.choice((1, 1, 2, 3))
+        if plans.uses("limits", 0.5):
+            command |= {
+                "rate": rng.choice((1, 1, 2, 3, 10_000)),
+                "per_ms": rng.choice((1, 1_000, plans.length_ms(8))),
+            }
+        if plans.errs():
+            command |= rng.choice(({"concurrency": 0}, {"rate": 0}, {"rate": 10_001}, {"per_ms": 0}))
+        return command
 
-    def _errs(self) -> bool:
-        return self.rng.random() < self.config.mishap_rate
-
-    def _length_ms(self, most_units: int) -> int:
-        return self.rng.randint(1, most_units) * self.config.unit_ms + self.rng.choice((0, 0, 0, 0, 1, 250))
-
-    def _instant(self, wall: int, most_units: int) -> int:
-        """Mostly ahead of `wall`. Half of them share a grid, so that due times tie and meet window ends."""
-        rng = self.rng
-        if rng.random() < 0.1:
-            return max(0, wall + rng.choice((-1, 0, 1, -self._length_ms(most_units))))
-        return wall + self._length_ms(most_units) - rng.choice((0, wall % self.config.unit_ms))
+    def restore(self, state: State, wall: int) -> Json:
+        """A real floor is far ahead. A near one may lie between the two counters."""
+        last = self.rng.choice((state.last_schedule, state.last_fire))
+        return {"command": "restore", "floor": max(0, last + self.rng.choice((-1, 0, 3, 30_000_000_000_000)))}
 
     def _schedule(self, state: State, wanted: str = "active") -> tuple[int, Schedule | None]:
         rng = self.rng
-        if not state.schedules or self._errs():
-            return rng.randint(0, state.last_schedule + 1), None
+        if not state.schedules or self.plans.errs():
+            return max(0, state.last_schedule + 1 - rng.randrange(8)), None
         fitting = [schedule for schedule in state.schedules if schedule.state == wanted]
         if rng.random() < 0.4:
-            busy = {fire.schedule for fire in state.fires if fire.state == "running"}
+            busy_as = rng.choice(("running", "waiting"))
+            busy = {fire.schedule for fire in state.fires if fire.state == busy_as}
             fitting = [schedule for schedule in fitting if schedule.id in busy] or fitting
         schedule = rng.choice(fitting if fitting and rng.random() < 0.85 else state.schedules)
         return schedule.id, schedule
 
-    def _fire(self, state: State, fitting: list[int]) -> int:
+    def _fire(self, state: State, fits: Callable[[Fire], bool]) -> int:
+        fitting = [fire.id for fire in state.fires if fits(fire)]
         if fitting and self.rng.random() < 0.8:
-            return self.rng.choice(fitting)
+            return self.rng.choice(fitting[-5:])
         return self.rng.randint(max(0, state.last_fire - 4), state.last_fire + 1)
 
-    def _rule(self, wall: int) -> Json:
-        rng, unit_ms = self.rng, self.config.unit_ms
-        if self._uses("cron", 0.08):
-            return self._at_clock_change(wall)
-        if self._uses("cron", 0.05):
-            cron = f"{rng.choice(('*/20 *', '0 */3', '30 2'))} {rng.choice(MOVING_DAYS + MOVING_WEEKDAYS)}"
-            return {"kind": "cron", "cron": cron, "zone": self.config.zone}
-        if self._uses("cron", 0.45 if unit_ms >= 20_000 else 0.1):
-            crons = RARE_CRONS if rng.random() < (0.6 if unit_ms > 60_000 else 0.25) else FREQUENT_CRONS
-            zone = self.config.zone if rng.random() < 0.9 else rng.choice(ZONES)
-            return {"kind": "cron", "cron": rng.choice(crons), "zone": zone}
-        if rng.random() < 0.6:
-            return {"kind": "every", "every_ms": self._length_ms(6)}
-        if rng.random() < 0.5:
-            return {"kind": "once", "at": self._instant(wall, 10)}
-        return {"kind": "once", "after_ms": rng.choice((0, self._length_ms(3), self._length_ms(10)))}
-
-    def _at_clock_change(self, wall: int) -> Json:
-        """A fixed time at an edge of a coming gap or fold, or inside it: daily, or on that day of the year."""
-        rng, zone = self.rng, self.config.zone
-        change_ms = rng.choice(sorted(clock_changes(zone), key=lambda at: (at < wall - DAY_MS, at))[:3])
-        offset = datetime.fromtimestamp(change_ms / 1000 - rng.randrange(2), zone_info(zone)).utcoffset()
-        local = datetime.fromtimestamp(change_ms / 1000, UTC) + (offset or timedelta())
-        local += timedelta(minutes=rng.choice((-15, -1, 0, 1, 15)))
-        days = "* *" if abs(change_ms - wall) < DAY_MS else f"{local.day} {local.month}"
-        return {"kind": "cron", "cron": f"{local.minute} {local.hour} {days} *", "zone": zone}
-
-    def _action(self, session: str | None, checked: bool = False) -> Json:
-        rng = self.rng
-        action: Json = {"kind": "task", "target": rng.choice(self.release.tasks)}
-        if session is not None:
-            delivery = rng.choice(("followup", "followup", "steer", "interrupt"))
-            action = {"kind": "prompt", "target": session, "delivery": delivery}
-        elif self._uses("jobs", 0.4):
-            action = {"kind": "job"}
-        if checked:
-            action |= {"check": rng.choice(("success", "change")), "until_success": rng.random() < 0.4}
-        if action["kind"] != "task" and rng.random() < 0.3:
-            action["machine"] = rng.choice(MACHINES)
-        queue = rng.choice(self.release.queues) if self._uses("queues", 0.6) else self.release.queues[0]
-        if queue != "default":
-            action["queue"] = queue
-        backoff_ms = rng.choice((0, 1_000, self._length_ms(3)))
-        return action | {
-            "payload": rng.choice(TEXTS),
-            "retries": 80 if self._uses("long retries", 0.03) else rng.choice((0, 0, 1, 3)),
-            "backoff_ms": backoff_ms,
-        }
-
-    def _fresh_plan(self, wall: int, session: str | None, creator: str | None) -> Json:
-        rng = self.rng
-        plan: Json = {
-            "rule": self._rule(wall),
-            "action": self._action(session, session is not None and self._uses("checks", 0.4)),
-            "missed": rng.choice(("skip", "skip", "latest", "latest", "all")),
-            "overlap": rng.choice(("coalesce", "coalesce", "allow")),
-            "creator": creator,
-        }
-        if self._uses("windows", 0.15):
-            plan["start"] = self._instant(wall, 5)
-        if self._uses("windows", 0.5):
-            plan |= rng.choice(({"end": self._instant(wall, 30)}, {"for_ms": self._length_ms(30)}))
-        if (step_ms := plan["rule"].get("every_ms") or plan["rule"].get("after_ms")) and self._uses(
-            "windows", 0.2
-        ):
-            # The window ends on an early occurrence, or a millisecond from it.
-            plan |= {"end": None, "for_ms": step_ms * rng.randint(1, 3) + rng.choice((-1, 0, 0, 1))}
-        if rng.random() < 0.25:
-            plan["times"] = rng.randint(1, 5)
-        if self._uses("jitter", 0.4):
-            plan["jitter_ms"] = rng.choice(
-                (1, self._length_ms(1), self._length_ms(8), self._length_ms(8), DAY_MS)
-            )
-        if self._uses("auto-pause", 0.5):
-            plan["pause_after"] = rng.randint(1, 3)
-        if self._uses("alarms", 0.5):
-            plan["on_failure"] = self._action(rng.choice((None, session, creator)))
-        return plan | self._mistake(wall) if self._errs() or rng.random() < 0.05 else plan
-
-    def _mistake(self, wall: int, fields: tuple[str, ...] = (*EDITABLE, "start")) -> Json:
-        rng = self.rng
-        mistakes: tuple[Json, ...] = (
-            {"rule": {"kind": "cron", "cron": rng.choice(BAD_CRONS), "zone": "UTC"}},
-            {"rule": {"kind": "cron", "cron": "* * * * *", "zone": "Mars/Olympus"}},
-            {"rule": {"kind": "every", "every_ms": rng.choice((999, 0))}},
-            {"rule": {"kind": "once", "at": rng.choice((-1, LAST_INSTANT + 1))}},
-            {"rule": {"kind": "once", "at": rng.choice((0, LAST_INSTANT))}},
-            {"rule": {"kind": "every", "every_ms": LAST_INSTANT - wall + rng.choice((0, 1))}},
-            {"end": wall + DAY_MS, "for_ms": DAY_MS},
-            {"end": None, "for_ms": rng.choice((0, 1, LAST_INSTANT))},
-            {"start": self._instant(wall, 3), "end": self._instant(wall, 3), "for_ms": None},
-            {"end": wall + rng.choice((-1, 0, 1)), "for_ms": None},
-            {"times": 0},
-            {"pause_after": 0},
-            {"jitter_ms": rng.choice((-1, DAY_MS + 1))},
-            {"action": self._action(None, checked=True)},
-            {"action": self._action(self.some_session())},
-            {"on_failure": self._action(self.some_session(), checked=rng.random() < 0.5)},
-        )
-        return rng.choice([mistake for mistake in mistakes if mistake.keys() <= set(fields)])
-
-    def _plan(self, state: State, wall: int) -> Json:
-        rng = self.rng
-        keyed = [schedule for schedule in state.schedules if schedule.plan.key is not None]
-        if keyed and rng.random() < 0.35:
-            schedule = rng.choice(keyed)
-            again: Json = to_json(schedule.plan)
-            return again | self._changes(schedule, wall) if rng.random() < 0.6 else again
-        session = self.some_session() if self._uses("prompts", 0.55) else None
-        creator = rng.choice((session, self.some_session())) if self._uses("prompts", 0.5) else None
-        plan = self._fresh_plan(wall, session, creator)
-        return (
-            plan | {"key": rng.choice(KEYS), "owner": rng.choice(OWNERS)} if self._uses("keys", 0.5) else plan
-        )
-
-    def _one_part_of_action(self, plan: Json, fresh: Json) -> Json:
-        """A store that compares actions by parts can forget one, which a wholly new action would not show."""
-        name = self.rng.choice(("action", "action", "on_failure")) if plan["on_failure"] else "action"
-        parts = [part for part in fresh["action"] if part not in ("kind", "target", "check")]
-        if plan[name]["kind"] == fresh["action"]["kind"] and name == "action":
-            parts = list(fresh["action"])
-        part = self.rng.choice(parts)
-        return {name: plan[name] | {part: fresh["action"][part]}}
-
-    def _changes(self, schedule: Schedule | None, wall: int) -> Json:
-        """One to three fields, from a fresh plan or, to change nothing, from the schedule's own."""
-        if schedule is None:
-            return {"times": 2}
-        source: dict[str, Any] = {"jitter_ms": 0}
-        source |= self._fresh_plan(wall, schedule.plan.action.session, schedule.plan.creator)
-        if self.rng.random() < 0.2:
-            source = to_json(schedule.plan)
-        elif self._errs():
-            return self._mistake(wall, EDITABLE)
-        elif self.rng.random() < 0.25:
-            return self._one_part_of_action(to_json(schedule.plan), source)
-        names = self.rng.sample(("rule", "rule", *EDITABLE), self.rng.randint(1, 3))
-        return {name: source.get(name) for name in names}
+    def _fires(self, state: State, states: tuple[str, ...]) -> list[int]:
+        return [
+            self._fire(state, lambda fire: fire.state in states) for _ in range(self.rng.choice((1, 1, 2, 3)))
+        ]

@@ -10,7 +10,8 @@ from random import Random
 
 from duebook_fuzz.generate.clocks import HIGHEST_WALL, LOWEST_WALL, SimulatedTime, Skew
 from duebook_fuzz.generate.config import DAY_MS, YEAR_MS, clock_changes, draw_config
-from duebook_fuzz.generate.processes import Process, draw_offer, draw_outcome
+from duebook_fuzz.generate.plans import Plans
+from duebook_fuzz.generate.processes import PATTERNS, Process, draw_offer, draw_outcome
 from duebook_fuzz.generate.users import Users
 from duebook_fuzz.trace import Json, Move
 from duebook_model import State
@@ -28,8 +29,25 @@ USER_WEIGHTS = {
     "report": 0.7,
     "session": 1.2,
     "stop": 0.25,
+    "move": 0.4,
+    "kill": 0.7,
+    "retry": 0.8,
+    "dismiss": 0.3,
+    "backfill": 0.5,
+    "hold": 0.8,
+    "limit": 0.7,
+    "restore": 0.08,
 }
-ROUTINE_WEIGHTS = {"tick": 22.0, "land": 9, "work": 26, "host": 14, "run": 9, "renew": 3, "leave": 1.2}
+ROUTINE_WEIGHTS = {
+    "tick": 22.0,
+    "land": 9,
+    "work": 26,
+    "host": 14,
+    "run": 9,
+    "renew": 3,
+    "leave": 1.2,
+    "land_on_limit": 1,
+}
 FAULT_WEIGHTS = {"crash": 1.5, "stall": 0.7, "land_on_lease": 1.5, "outage": 0.5, "pose": 0.3, "deploy": 0.4}
 CLOCK_FAULT_WEIGHTS = {
     "step_wall": 1.5,
@@ -48,8 +66,9 @@ class World:
     def __init__(self, rng: Random, clock_faults: bool = True) -> None:
         self.rng = rng
         self.config = draw_config(rng, WEIGHTS, FAULT_WEIGHTS | CLOCK_FAULT_WEIGHTS, clock_faults)
-        self.users = Users(self.config, rng)
-        self.time = SimulatedTime(self.config.start_ms, rng.choice((0, 5_000, DAY_MS)))
+        self.plans = Plans(self.config, rng)
+        self.users = Users(self.plans)
+        self.time = SimulatedTime(self.config.start_ms, rng.choice((0, 5_000, DAY_MS)), self.config.one_clock)
         self.state = State()
         self.user = Process("user")
         self.workers = [Process(f"worker{index}") for index in range(rng.randint(1, 3))]
@@ -136,7 +155,9 @@ class World:
         if "prompts" not in self.config.features or not (host := self._awake(self.hosts)):
             return None
         host.busy ^= rng.random() < 0.25
-        return self._step(host, {"boundary": rng.choice((None, "step", "tool")) if host.busy else "idle"})
+        boundary = rng.choice((None, "step", "tool")) if host.busy else "idle"
+        busy = [self.plans.some_session()] if rng.random() < (0.4 if host.patterns else 0.03) else []
+        return self._step(host, {"boundary": boundary, "busy": busy, "patterns": host.patterns})
 
     def run(self) -> Move | None:
         """A runner ends its command, or a new one adopts a command from the process that started it."""
@@ -181,7 +202,8 @@ class World:
             return self._move(
                 self.user, {"command": "adopt", **command, "fire": self.state.last_fire, "attempt": 1}
             )
-        session = self.rng.choice((None, self.users.some_session()))
+        session = self.rng.choice((None, self.plans.some_session()))
+        command["patterns"] = self.rng.sample(PATTERNS, self.plans.uses("patterns", 0.3))
         # Each kind ignores one of `sweep` and `boundary`.
         return self._move(
             self.user, {"command": "step", **command, "session": session, "sweep": 1, "boundary": "idle"}
@@ -211,6 +233,14 @@ class World:
             [fire.ready for fire in waiting],
             [fire.due for fire in state.fires if fire.state != "waiting"],  # ahead only after a step back
             [fire.due + grace_ms + 1 for fire in waiting if fire.schedule in perishable],
+            [at for each in going for at in (each.alert_at, each.resume_at) if at is not None],
+            [
+                due + late_ms + 1
+                for each in going
+                if (late_ms := each.plan.max_late_ms)
+                for due in (next_due(each), *[fire.due for fire in waiting if fire.schedule == each.id])
+                if due is not None
+            ],
             [holder.sweep.seen + grace_ms for holder in state.holders if holder.sweep],
         ]
         wall = self.time.wall(Skew())
@@ -230,6 +260,20 @@ class World:
         if self.state.holders:
             self._pass(self.rng.choice(self.state.holders).until + self._nudge() - self.time.steady)
 
+    def land_on_limit(self) -> None:
+        """Let time pass until a rate or a session's wakes allow one more, or until something is kept no longer."""
+        state, steady = self.state, self.time.steady
+        waits = [start + (queue.per_ms or 0) - steady for queue in state.queues for start in queue.starts]
+        if self.config.unit_ms >= 60_000:
+            waits += [wake + 3_600_000 - steady for session in state.sessions for wake in session.wakes[:1]]
+        keeps = [
+            each.keep for each in (*state.fires, *state.schedules, *state.sessions) if each.keep is not None
+        ]
+        if keeps and (not waits or self.rng.random() < 0.3):
+            waits = [self.rng.choice(keeps) - state.age - (steady - state.steady_mark)]
+        if waits and (wait_ms := self.rng.choice(waits)) <= 60 * self.config.unit_ms:
+            self._pass(wait_ms + self._nudge())
+
     # Faults
 
     def crash(self) -> None:
@@ -241,9 +285,9 @@ class World:
 
     def deploy(self) -> None:
         """Most workers start again with the new release, while its schedules are declared one by one."""
-        self.users.release = self.users.release.successor(self.rng)
+        self.plans.release = self.plans.release.successor(self.rng)
         self._declarations = len(self.users.behind_release(self.state)) + 1
-        self._notes.append(f"{self.users.release} is deployed")
+        self._notes.append(f"{self.plans.release} is deployed")
         for worker in self.workers:
             if self.rng.random() < 0.8:
                 self._kill(worker)
@@ -255,7 +299,7 @@ class World:
         rng, time = self.rng, self.time
         self._wrong_readings, self._right_wall_at_start = rng.choice((1, 1, 2, 4, 8)), time.wall_at_start
         if rng.random() < 0.4:
-            time.wall_at_start = rng.choice((0, 1, time.steady)) - time.now
+            time.set_wall_at_start(rng.choice((0, 1, time.now)) - time.now)
             self._notes.append("the wall clock says 1970")
         else:
             by_ms = time.step_wall(self.state.limits.correction_ms + self._size_ms())
@@ -266,6 +310,8 @@ class World:
         self._notes.append(f"the wall clock steps by {by_ms:+,} ms")
 
     def skew(self) -> None:
+        if self.config.one_clock:
+            return
         rng, process = self.rng, self.rng.choice(list(self._processes.values()))
         offset_ms = rng.choice((0, 1, self._units(1), self._units(4), self.state.limits.correction_ms // 2))
         process.skew = Skew(rng.choice((-1, 1)) * offset_ms, rng.choice((0, 0, -500, 500)), self.time.now)
@@ -279,7 +325,13 @@ class World:
             each.cursor for each in state.schedules
         ]
         beyond = [at for at in held if LOWEST_WALL < at < threshold]
-        if state.mark:
+        if state.peaks and self.rng.random() < 0.5:  # or forward, to where a correction begins to look false
+            leap = state.mark + state.limits.correction_ms
+            back = [*state.peaks, *(at for each in state.schedules for at in each.former)]
+            self._aim = (
+                self.rng.choice((leap, self.rng.choice(back) - state.limits.correction_ms)) + self._nudge()
+            )
+        elif state.mark:
             self._aim = self.rng.choice((threshold, self.rng.choice(beyond or [threshold]))) + self._nudge()
 
     def land_on_clock_change(self) -> None:
@@ -325,8 +377,12 @@ class World:
         self._born += 1
         # Holders are released in the order of their ids, which must not follow their kind, case or a locale.
         process.holder = f"{self.rng.choice('aBé')}{self._born}.{process.name}"
-        process.work, process.stalled_until, process.release = [], 0, self.users.release
-        process.session = self.users.some_session() if process in self.hosts else None
+        process.work, process.stalled_until, process.release = [], 0, self.plans.release
+        process.session, process.patterns = None, []
+        if process in self.hosts and self.plans.uses("patterns", 0.15):
+            process.patterns = self.rng.sample(PATTERNS, self.rng.choice((1, 1, 2)))
+        if process in self.hosts and (not process.patterns or self.rng.random() < 0.2):
+            process.session = self.plans.some_session()
         process.lease_ms = self.rng.choice((2, 6, 20, 60)) * self.config.unit_ms
         return process
 
@@ -353,6 +409,8 @@ class World:
             name = "delete"
         self._take_aim(self.user)
         waiting = [fire.schedule for fire in self.state.fires if fire.state == "waiting"]
+        if any(queue.held for queue in self.state.queues) and self.rng.random() < 0.2:
+            name = "hold"
         if len(waiting) > 5 * self.config.crowd and self.rng.random() < 0.5:
             # A long queue that nobody serves slows every step and shows nothing new.
             return self._move(self.user, {"command": "delete", "id": self.rng.choice(waiting)})
@@ -371,9 +429,17 @@ class World:
             outcomes.insert(self.rng.randint(0, len(outcomes)), stale)
         return outcomes
 
+    def _begun(self, process: Process) -> list[Json]:
+        """Only a queue with a rate takes notice, so most runs need not say."""
+        if "limits" not in self.config.features:
+            return []
+        works = [work for work in process.work if self.rng.random() < 0.4]
+        works += [self.rng.choice(self._attempts)] if self._attempts and self.rng.random() < 0.1 else []
+        return [{"fire": work["fire"], "attempt": work["attempt"]} for work in works]
+
     def _settle(self, process: Process, chance: float, leave: bool) -> Move:
-        command = self._as(process, "settle") | {"outcomes": self._outcomes(process, chance), "leave": leave}
-        return self._move(process, command)
+        fields = {"begun": self._begun(process), "outcomes": self._outcomes(process, chance), "leave": leave}
+        return self._move(process, self._as(process, "settle") | fields)
 
     def _step(self, process: Process, fields: Json) -> Move:
         rng = self.rng
@@ -382,6 +448,7 @@ class World:
         proved = [holder.id for holder in self.state.holders] if rng.random() < 0.5 else []
         fields |= {
             "session": process.session,
+            "begun": self._begun(process),
             "outcomes": self._outcomes(process, 0.65),
             "dead": [id for id in proved if id not in running],
             "alive": [id for id in proved if id in running],
@@ -419,6 +486,6 @@ class World:
         if self._wrong_readings:
             self._wrong_readings -= 1
             if not self._wrong_readings:
-                time.wall_at_start = self._right_wall_at_start
+                time.set_wall_at_start(self._right_wall_at_start)
                 self._notes.append("the wall clock is right again")
         return move

@@ -1,45 +1,29 @@
-"""I1 to I11, judged from the states before and after one move, its command and its reply.
+"""I1 to I12, judged from the states before and after one move, its command and its reply.
 
-No rule of the model or the product is called: the model's records serve only to hold the data. `check` keeps
-no memory, so a search can call it on any edge. `LeaseWatch` adds I6 on true time, and `liveness` the rest of I10.
+No rule of the model or the product is called: the model's records serve only to hold the data. `check` keeps no
+memory, so a search can call it on any edge. `true_time` has the rest of I6 and I12, and `liveness` of I10.
 """
 
 from attrs import evolve
 
 from duebook_fuzz.oracles import occurrences
 from duebook_fuzz.oracles.accounts import check_accounts
-from duebook_fuzz.oracles.change import OPEN, ORDINARY, UNENDED, Change
+from duebook_fuzz.oracles.change import OPEN, ORDINARY, REPLAYS, UNENDED, Change, serves
+from duebook_fuzz.oracles.history import check_history
+from duebook_fuzz.oracles.promises import check_promises
 from duebook_fuzz.trace import Json, Move, require
 from duebook_model.records import Fire, State
 
 HANDED_AT = {"followup": ("idle",), "steer": ("idle", "step"), "interrupt": ("idle", "step", "tool")}
-
-# For each kind of event about a fire: the states that it may find, and the state that it leaves.
-FIRE_EVENTS: dict[str, tuple[tuple[str | None, ...], str]] = {
-    "made": ((None,), "waiting"),
-    "absorbed": (("waiting",), "waiting"),
-    "started": (("waiting",), "running"),
-    "adopted": (("running",), "running"),
-    **dict.fromkeys(("retry", "returned", "checked", "lost"), (("running",), "waiting")),
-    **{kind: (("running",), kind) for kind in ("delivered", "completed")},
-    **{kind: (("waiting",), kind) for kind in ("missed", "cancelled")},
-    "failed": (OPEN, "failed"),
-}
-SCHEDULE_EVENTS: dict[str, tuple[tuple[str | None, ...], str | None]] = {
-    "created": ((None,), "active"),
-    "paused": (("active",), "paused"),
-    "resumed": (("paused",), "active"),
-    "ended": (UNENDED, None),
-}
+LONGEST_THROTTLE_MS = 2 * 86_400_000  # a day, from a wake that a restarted clock has put up to a day ahead
 
 
 def check(before: State, move: Move, reply: Json, after: State) -> None:
-    """Raise `Failure` if the move breaks an invariant."""
+    """Raise `Failure` if the move breaks an invariant or a promise."""
     if "error" in reply:
         require(after == before, "I11", "a refused command changed the state", reply)
         return
     change = _Invariants(before, move, reply, after)
-    change.log_grows()
     change.leases()
     change.fenced()
     change.no_stall()
@@ -48,23 +32,14 @@ def check(before: State, move: Move, reply: Json, after: State) -> None:
         change.ended_stays_ended()
         change.never_early()
         change.starts()
-        # A very short history can lose a command's events within that command.
-        if len(change.events) == after.last_event - before.last_event:
-            change.events_explain_states()
-            change.notices()
-            check_accounts(change)
+    check_history(change)
+    if change.is_logged:
+        change.notices()
+        check_accounts(change)
+    check_promises(change)
 
 
 class _Invariants(Change):
-    def log_grows(self) -> None:
-        before, after = self.before, self.after
-        kept = after.events[: len(after.events) - len(self.events)]
-        require(kept == before.events[len(before.events) - len(kept) :], "I11", "history was rewritten", "")
-        enough = min(self.limits.keep_events, after.last_event)
-        require(len(after.events) >= enough, "I11", "history is too short", len(after.events))
-        for id, event in enumerate(self.events, after.last_event - len(self.events) + 1):
-            require((event.id, event.at) == (id, self.wall), "I11", "an event is out of place", event)
-
     def leases(self) -> None:
         command, steady = self.command, self.move.steady
         stepping = command["command"] == "step"
@@ -121,130 +96,201 @@ class _Invariants(Change):
 
     def no_stall(self) -> None:
         """The part of I10 that one state shows: nothing sleeps until a false future."""
-        mark = self.after.mark
+        mark, limits = self.after.mark, self.limits
         right = self.wall if self.corrected else max(self.wall, self.before.mark)
         require(mark == right, "I10", "the mark is not the highest reading since the last correction", mark)
+        # A clock that leaps back to about where it was may leave a cursor ahead, by what is waited out.
+        ahead_ms = 0 if self.corrected else limits.correction_ms
         for schedule in self.after.schedules if self.corrected else self.changed_schedules:
             if schedule.state in UNENDED and schedule.plan.rule.kind != "once":
-                require(schedule.cursor <= mark, "I10", "a schedule sleeps until a false future", schedule)
-        for fire in self.after.fires if self.corrected else self.changed_fires:
-            if fire.state not in OPEN:
+                require(
+                    schedule.cursor <= mark + ahead_ms,
+                    "I10",
+                    "a schedule sleeps until a false future",
+                    schedule,
+                )
+        for fire in self.open:
+            old = self.old_fires.get(fire.id)
+            if old and old.ready == fire.ready and not self.corrected:
                 continue
+            waits = [0, LONGEST_THROTTLE_MS * (fire.action.kind == "prompt")]
+            if outcome := self.settled.get(fire.id):
+                waits += [limits.max_backoff_ms * 3 // 2, outcome.get("after_ms", 0)]
             if fire.occurrence is not None and fire.attempt == 0:
                 require(fire.occurrence <= mark, "I10", "a fire from a false future blocks the way", fire)
+                owed = fire.due
             else:
-                latest = max(mark + self.limits.max_backoff_ms, self.schedules[fire.schedule].plan.start or 0)
-                require(fire.ready <= latest, "I10", "a fire sleeps until a false future", fire)
+                start = self.schedules[fire.schedule].plan.start or 0
+                owed = start if self.corrected or fire.kind in REPLAYS else fire.due
+            require(
+                fire.ready <= max(mark + max(waits), owed), "I10", "a fire sleeps until a false future", fire
+            )
 
     def swept(self) -> None:
-        """I4, I7 and I9 for what a finished sweep leaves behind."""
+        """I4, I7, I9 and I10 for what a finished sweep leaves behind."""
         if self.command["command"] != "step" or self.reply["more"]:
             return
-        session = self.command.get("session")
-        if session is None and not self.command.get("sweep"):
+        if not self.is_host and not self.command.get("sweep"):
             return
-        perishable = set()
+        holder, swept = self.holders[self.command["holder"]], {}
         for schedule in self.after.schedules:
             plan = schedule.plan
-            target = plan.action.target if plan.action.kind == "prompt" else None
-            if schedule.state not in UNENDED or session not in (None, target, plan.creator):
-                continue
-            require(schedule.end is None or self.wall < schedule.end, "I7", "not expired", schedule)
-            if schedule.state == "active" and not occurrences.used_up(schedule):
-                left = occurrences.between(
-                    schedule, schedule.cursor + 1, self.wall - occurrences.offset_ms(schedule)
+            in_scope = not self.is_host or serves(holder, plan.action.session) or serves(holder, plan.creator)
+            if schedule.state in UNENDED and in_scope:
+                require(schedule.end is None or self.wall < schedule.end, "I7", "not expired", schedule)
+                require(
+                    not occurrences.has_due(schedule, self.wall),
+                    "I4",
+                    "a sweep left a due occurrence",
+                    schedule,
                 )
-                require(not left, "I4", "a sweep left a due occurrence", schedule)
-            if plan.missed == "skip" and target is not None:
-                perishable.add(schedule.id)
-        for fire in self.after.fires if perishable else ():
-            late = fire.state == "waiting" and self.wall > fire.due + self.limits.grace_ms
-            if (
-                late
-                and fire.kind == "occurrence"
-                and fire.schedule in perishable
-                and fire.id in self.old_fires
-            ):
-                record = self.sessions[fire.action.target]
-                resumable = record.resume is not None and fire.failures <= fire.action.retries
-                # A host that joins in this step came too late for the fire.
-                live = any(h.session == record.id and h.id in self.old_holders for h in self.after.holders)
-                require(resumable or live, "I9", "a fire is kept for a session that cannot be reached", fire)
+                timer = schedule.alert_at if schedule.state == "active" else schedule.resume_at
+                require(
+                    timer is None or self.wall < timer, "I10", "a pause or a silence goes unnoticed", schedule
+                )
+                swept[schedule.id] = plan
+        if self.after.last_event - self.before.last_event >= self.limits.batch:
+            return  # one command drops only so many fires
+        for fire in self.open:
+            perishable = fire.state == "waiting" and fire.kind == "occurrence" and not fire.news
+            if perishable and fire.schedule in swept and fire.id in self.old_fires:
+                plan = swept[fire.schedule]
+                if plan.max_late_ms is not None:
+                    require(self.wall <= fire.due + plan.max_late_ms, "I9", "a fire is kept too late", fire)
+                elif plan.missed == "skip" and fire.action.kind == "prompt":
+                    kept = self.wall <= fire.due + self.limits.grace_ms or self._was_reachable(fire)
+                    require(kept, "I9", "a fire is kept for a session that cannot be reached", fire)
+
+    def _was_reachable(self, fire: Fire) -> bool:
+        """A host that joins in this step came too late for the fire."""
+        session = self.sessions[fire.action.target]
+        live = any(serves(each, session.id) and each.id in self.old_holders for each in self.after.holders)
+        return live or (session.resume is not None and fire.failures <= fire.action.retries)
 
     def ended_stays_ended(self) -> None:
         for fire in self.changed_fires:
             old = self.old_fires.get(fire.id)
-            if old is None:
-                require(fire.id > self.before.last_fire, "I1", "a fire's id is used again", fire)
-            elif old.state not in OPEN:
-                require(evolve(old, report=fire.report) == fire, "I1", "an ended fire changed", fire)
-            else:
-                require(fire.action == old.action, "I1", "a fire's action changed", fire)
+            if old and old.state not in OPEN:
+                noted = {name: getattr(fire, name) for name in ("report", "handled", "keep", "unlogged")}
+                if self.corrected and old.attempt == 0 and fire.occurrence is None:
+                    noted["occurrence"] = None
+                require(evolve(old, **noted) == fire, "I1", "an ended fire changed", fire)
+            elif old and (old.state, old.attempt) == (fire.state, fire.attempt) and fire.state == "running":
+                require(fire.action == old.action, "I1", "a running fire's action changed", fire)
+        replaying = self.command["command"] in ("retry", "backfill")
         for schedule in self.changed_schedules:
             was = self.old_schedules.get(schedule.id)
             if was and was.state not in UNENDED:
-                require(schedule.state == was.state, "I1", "an ended schedule changed state", schedule)
+                may_return = was.before is not None and (self.corrected or replaying)
+                require(
+                    schedule.state == was.state or may_return,
+                    "I1",
+                    "an ended schedule changed state",
+                    schedule,
+                )
         busy = set()
         for fire in self.after.fires:
             owner = self.schedules.get(fire.schedule)
             require(owner, "I1", "a fire has no schedule", fire)
             if owner and fire.state in OPEN and fire.kind in ORDINARY:
                 busy.add(fire.schedule)
-                finishing = fire.state == "running" and owner.state in ("expired", "cancelled")
-                require(owner.state in UNENDED or finishing, "I1", "an ended schedule has an open fire", fire)
+                cut_short = owner.state in ("expired", "cancelled")
+                require(
+                    owner.state in UNENDED or cut_short, "I1", "a finished schedule has an open fire", fire
+                )
         for schedule in self.after.schedules:
             finished = schedule.state in UNENDED and schedule.id not in busy and occurrences.used_up(schedule)
             require(not finished, "I10", "a finished schedule has not ended", schedule)
 
     def never_early(self) -> None:
         for fire in self.changed_fires:
-            if old := self.old_fires.get(fire.id):
-                lowered = self.corrected and (old.attempt > 0 or old.occurrence is None)
-                require(fire.due == old.due or lowered, "I2", "a fire's due time moved", fire)
-            elif fire.occurrence is not None:
+            old = self.old_fires.get(fire.id)
+            if fire.occurrence is not None and (old is None or old.occurrence != fire.occurrence):
                 due = fire.occurrence + occurrences.offset_ms(self.old_schedules[fire.schedule])
-                require(fire.due == due <= self.wall, "I2", "a fire was made before it was due", fire)
-        if self.after.last_fire > self.before.last_fire:
-            own = [(f.schedule, f.occurrence) for f in self.after.fires if f.occurrence is not None]
-            require(len(own) == len(set(own)), "I3", "two fires have one occurrence", own)
+                in_time = due <= self.wall or old is not None
+                require(fire.due == due and in_time, "I2", "a fire was made before it was due", fire)
+            elif old and fire.occurrence == old.occurrence:
+                lowered = (
+                    self.corrected
+                    and fire.kind not in REPLAYS
+                    and (old.attempt > 0 or old.occurrence is None)
+                )
+                require(fire.due == old.due or lowered, "I2", "a fire's due time moved", fire)
+        own = [(f.schedule, f.occurrence) for f in self.after.fires if f.occurrence is not None]
+        require(len(own) == len(set(own)), "I3", "two fires have one occurrence", own)
 
     def starts(self) -> None:
-        for each in self.reply.get("started", ()):
-            fire = self.fires[each["fire"]]
+        for fire in self.started:
             schedule = self.schedules[fire.schedule]
-            require(self.wall >= max(fire.due, fire.ready), "I2", "an attempt started early", fire)
+            due = fire.ready if fire.kind in REPLAYS else max(fire.due, fire.ready)
+            require(self.wall >= due, "I2", "an attempt started early", fire)
+            require(fire.action.approved, "I1", "an action started that nobody has approved", fire)
             if fire.kind in ORDINARY:
-                inside = self.wall >= (schedule.plan.start or 0) and (
-                    schedule.end is None or self.wall < schedule.end
+                bound = fire.kind not in REPLAYS and not fire.news
+                inside = (schedule.plan.start or 0) <= self.wall < (schedule.end or self.wall + 1)
+                require(inside or not bound, "I7", "an attempt started outside the window", fire)
+                late_ms = schedule.plan.max_late_ms if fire.kind == "occurrence" and bound else None
+                require(
+                    late_ms is None or self.wall <= fire.due + late_ms, "I9", "an attempt started late", fire
                 )
-                require(inside, "I7", "an attempt started outside the window", fire)
                 # Failures earlier in this command can pause a schedule, and nothing later can.
-                require(schedule.state == "active", "I1", "a paused or ended schedule started a fire", fire)
-                ahead = (
-                    any(
-                        other.schedule == schedule.id and other.id < fire.id and other.state in OPEN
-                        for other in self.after.fires
-                        if other.kind in ORDINARY
-                    )
-                    if schedule.plan.overlap == "coalesce"
-                    else False
+                going = schedule.state == "active" or (
+                    schedule.state == "expired" and schedule.before is not None
                 )
-                require(not ahead, "I1", "a fire overlaps the one before it", fire)
+                require(going, "I1", "a paused or deleted schedule started a fire", fire)
+                require(not self.overlaps(fire), "I1", "a fire overlaps the one before it", fire)
+            self._limited(fire)
             if fire.action.kind == "prompt":
                 self._bound(fire)
             else:
                 require(fire.way == fire.action.kind, "I8", "a task or job went the way of a prompt", fire)
+
+    def _limited(self, fire: Fire) -> None:
+        name, lock = fire.action.queue, fire.action.lock
+        running = [other for other in self.open if other.state == "running"]
+        for queue in self.after.queues:
+            require(
+                not queue.held or queue.id not in (name, "*"), "I12", "a fire started in a held queue", fire
+            )
+            if queue.id == name and queue.concurrency is not None and fire.way != "handover":
+                count = sum(other.action.queue == name and other.way != "handover" for other in running)
+                require(count <= queue.concurrency, "I12", f"{count} fires of a queue run at once", fire)
+        for other in self.open if lock is not None else ():
+            if other.action.lock == lock and other is not fire:
+                require(other.state != "running", "I12", f"fire {other.id} has the same lock", fire)
+                # One that was held back may have been freed later in this very step.
+                was = self.old_fires.get(other.id)
+                in_line = other.action.approved and self.schedules[other.schedule].state == "active"
+                in_line = (
+                    in_line and was is not None and not self.overlaps(other) and not self.logged("missed")
+                )
+                require(
+                    other.due >= fire.due or not in_line,
+                    "I12",
+                    f"it overtook fire {other.id} for its lock",
+                    fire,
+                )
 
     def _bound(self, fire: Fire) -> None:
         session = fire.action.target
         require(not self.sessions[session].stopped, "I8", "a prompt went to a stopped session", fire)
         require(fire.checking == (fire.way == "check"), "I8", "a prompt and its check are out of order", fire)
         if fire.way == "handover":
-            require(self.command.get("session") == session, "I8", "a prompt went to another session", fire)
+            require(
+                serves(self.holders[str(fire.holder)], session),
+                "I8",
+                "a prompt went to another session",
+                fire,
+            )
             at_boundary = self.command.get("boundary") in HANDED_AT[fire.action.delivery]
-            require(at_boundary, "I8", "a prompt landed mid-turn", fire)
+            require(
+                at_boundary and session not in self.command.get("busy", ()),
+                "I8",
+                "a prompt landed mid-turn",
+                fire,
+            )
         elif fire.way != "check":
-            live = any(holder.session == session for holder in self.after.holders)
+            live = self.is_live(session)
             resumes = sum(
                 (other.state, other.way, other.action.target) == ("running", "resume", session)
                 for other in self.after.fires
@@ -252,39 +298,6 @@ class _Invariants(Change):
             require(
                 fire.way == "resume" and not live and resumes == 1, "I8", "a session in use was resumed", fire
             )
-
-    def events_explain_states(self) -> None:
-        """I1 and I11: the new events, played on the old states, are legal and give the new states."""
-        fires: dict[int | None, str] = {id: fire.state for id, fire in self.old_fires.items()}
-        schedules: dict[int | None, str | None] = {id: each.state for id, each in self.old_schedules.items()}
-        holders = set(self.old_holders)
-        for event in self.events:
-            if event.kind in FIRE_EVENTS:
-                found, left = FIRE_EVENTS[event.kind]
-                require(fires.get(event.fire) in found, "I1", f"the fire was {fires.get(event.fire)}", event)
-                fires[event.fire] = left
-            elif event.kind in SCHEDULE_EVENTS:
-                found, becomes = SCHEDULE_EVENTS[event.kind]
-                require(schedules.get(event.schedule) in found, "I1", "a schedule cannot move so", event)
-                schedules[event.schedule] = becomes or event.reason
-            elif event.kind in ("joined", "released"):
-                holders ^= {str(event.subject)}
-        require(holders == self.holders.keys(), "I11", "holders and their events differ", holders)
-        for id, state in fires.items():
-            fire = self.fires.get(id or 0)
-            require(
-                fire.state == state if fire else state not in OPEN, "I11", f"events leave fire {id}", state
-            )
-        for id, logged in schedules.items():
-            schedule = self.schedules.get(id or 0)
-            explained = schedule.state == logged if schedule else logged not in UNENDED
-            require(explained, "I11", f"events leave schedule {id}", logged)
-        named_fires, named_schedules = {e.fire for e in self.events}, {e.schedule for e in self.events}
-        for fire in self.changed_fires:
-            logged_at_all = fire.id in named_fires or (self.corrected and fire.schedule in named_schedules)
-            require(logged_at_all, "I11", "a fire changed with no event", fire)
-        for schedule in self.changed_schedules:
-            require(schedule.id in named_schedules, "I11", "a schedule changed with no event", schedule)
 
     def notices(self) -> None:
         owed = []
@@ -295,38 +308,8 @@ class _Invariants(Change):
                     schedule.end is not None and self.wall >= schedule.end, "I7", "expired early", schedule
                 )
                 action = schedule.plan.action
-                if action.kind == "prompt" and not self.sessions[action.target].stopped:
+                told = self.schedules[schedule.id].satisfied
+                if action.kind == "prompt" and not self.sessions[action.target].stopped and not told:
                     owed.append(schedule.id)
         made = [event.schedule for event in self.events if (event.kind, event.reason) == ("made", "notice")]
         require(made == owed, "I7", f"notices are owed to {owed} and made for", made)
-
-
-class LeaseWatch:
-    """I6 on true time, whatever the records and the readings say."""
-
-    def __init__(self) -> None:
-        # For each holder: the boot, the true time at which its lease ends, and whether it must last so long.
-        self._leases: dict[str, tuple[int, int, int, bool]] = {}
-
-    def check(self, move: Move, reply: Json, after: State) -> None:
-        command = move.command
-        if "error" in reply or "holder" not in command:
-            return
-        kinds = {holder.id: holder.kind for holder in after.holders}
-        self._leases.pop(command["holder"], None)
-        for id, (boot, since, lease_ms, promised) in list(self._leases.items()):
-            running = boot == move.boot and move.now < since + lease_ms
-            if id not in kinds:
-                taken = running and promised and id not in command.get("dead", ())
-                require(not taken, "I6", f"a lease was taken {move.now - since} ms after its grant", id)
-                del self._leases[id]
-            elif command["command"] == "step" and not (
-                kinds[id] == "runner" and id in command.get("alive", ())
-            ):
-                if boot == move.boot:
-                    require(running, "I6", f"a silent holder is kept after {move.now - since} ms", id)
-                else:
-                    # A restarted clock may fall inside the old lease, which then has at most its length to go.
-                    self._leases[id] = (move.boot, move.now, lease_ms, False)
-        if command["holder"] in kinds:
-            self._leases[command["holder"]] = (move.boot, move.now, command["lease_ms"], True)

@@ -14,11 +14,12 @@ from zoneinfo import ZoneInfo
 
 from croniter import croniter
 
-from duebook_model.records import Schedule
+from duebook_model.records import Rule, Schedule
 
 QUARTER_MS = 900_000
 QUARTER = timedelta(minutes=15)
-LONGEST_CRON_RANGE_MS = 26 * 3_600_000
+LONGEST_WATCH_MS = 26 * 3_600_000
+MOST_WATCHED = 3_000
 NICKNAMES = {
     "@hourly": "0 * * * *",
     **dict.fromkeys(("@daily", "@midnight"), "0 0 * * *"),
@@ -41,19 +42,45 @@ def used_up(schedule: Schedule) -> bool:
     )
 
 
+def has_due(schedule: Schedule, wall: int) -> bool:
+    """Whether an occurrence is due and not yet accounted for. In a long range it looks at the last day alone."""
+    if schedule.state != "active" or used_up(schedule):
+        return False
+    last = wall - offset_ms(schedule)
+    found = between(schedule, schedule.cursor + 1, last)
+    return bool(between(schedule, last - LONGEST_WATCH_MS, last) if found is None else found)
+
+
 def between(schedule: Schedule, first: int, last: int) -> Sequence[int] | None:
-    """The occurrences from `first` to `last`, both included. None if a cron range is too long to watch."""
-    rule = schedule.plan.rule
+    """The occurrences from `first` to `last`, both included. None if the range is too long to watch."""
+    rule, exclude = schedule.plan.rule, schedule.plan.exclude
     first = max(first, schedule.plan.start or 0)
     last = last if schedule.end is None else min(last, schedule.end - 1)
-    if rule.every_ms is not None:
-        return range(first + (schedule.anchor - first) % rule.every_ms, last + 1, rule.every_ms)
-    if rule.cron is None or rule.zone is None:
+    found: Sequence[int]
+    if rule.kind == "once":
         return [schedule.anchor] if first <= schedule.anchor <= last else []
-    if last - first > LONGEST_CRON_RANGE_MS:
+    if rule.every_ms is not None:
+        found = range(first + (schedule.anchor - first) % rule.every_ms, last + 1, rule.every_ms)
+        if exclude is None:
+            return found
+        if len(found) > MOST_WATCHED:
+            return None
+    elif last - first > LONGEST_WATCH_MS:
         return None
-    quarters = range(first // QUARTER_MS, last // QUARTER_MS + 1)
-    return [at for each in quarters for at in _in_quarter(rule.cron, rule.zone, each) if first <= at <= last]
+    else:
+        quarters = range(first // QUARTER_MS, last // QUARTER_MS + 1)
+        found = [
+            at for each in quarters for at in _in_quarter(rule, schedule.anchor, each) if first <= at <= last
+        ]
+    if exclude is None:
+        return found
+    dates = {
+        quarter: str(_local(exclude.zone, quarter).date()) for quarter in {at // QUARTER_MS for at in found}
+    }
+    shut = {
+        quarter for quarter, day in dates.items() if any(low <= day <= high for low, high in exclude.dates)
+    }
+    return [at for at in found if at // QUARTER_MS not in shut]
 
 
 @cache
@@ -68,17 +95,39 @@ def _local(zone: str, quarter: int) -> datetime:
 
 
 @lru_cache(maxsize=200_000)
-def _in_quarter(cron: str, zone: str, quarter: int) -> tuple[int, ...]:
+def _in_quarter(rule: Rule, anchor: int, quarter: int) -> tuple[int, ...]:
+    """What a cron or calendar rule yields in this quarter of an hour."""
+    zone = str(rule.zone)
+    origin = _local(zone, anchor // QUARTER_MS)
+
+    def matches(local: datetime) -> list[int]:
+        """As milliseconds after the local time `local`."""
+        if rule.cron is not None:
+            return [minute * 60_000 for minute in _matching_minutes(rule.cron, local)]
+        on_step = local.time() == origin.time() and _is_a_step(rule, origin.date(), local.date())
+        return [anchor % QUARTER_MS] if on_step else []
+
     local = _local(zone, quarter)
-    minutes = _matching_minutes(cron, local)
-    if not any(_fields(cron)[2][:2]):
+    if rule.cron is None and quarter == anchor // QUARTER_MS:
+        return (anchor,)
+    found = matches(local)
+    if rule.cron is None or not any(_fields(rule.cron)[2][:2]):  # it has fixed times
         if local.fold:
             return ()
         expected = _local(zone, quarter - 1) + QUARTER
         skipped = [expected + index * QUARTER for index in range((local - expected) // QUARTER)]
-        if len(skipped) < 12 and any(_matching_minutes(cron, each) for each in skipped):
-            minutes = sorted({0, *minutes})
-    return tuple([quarter * QUARTER_MS + minute * 60_000 for minute in minutes])
+        if len(skipped) < 12 and any(map(matches, skipped)):
+            found = sorted({0, *found})
+    return tuple([quarter * QUARTER_MS + each for each in found])
+
+
+def _is_a_step(rule: Rule, origin: date, day: date) -> bool:
+    """Whether a calendar rule comes round on this date. The origin's own date has the anchor alone."""
+    if rule.days is not None:
+        return day != origin and (day - origin).days % rule.days == 0
+    months = (day.year - origin.year) * 12 + day.month - origin.month
+    ends_short_month = day.day < origin.day and (day + timedelta(1)).day == 1
+    return months != 0 and months % (rule.months or 1) == 0 and (day.day == origin.day or ends_short_month)
 
 
 def _matching_minutes(cron: str, local: datetime) -> list[int]:
