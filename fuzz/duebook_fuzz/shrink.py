@@ -92,7 +92,7 @@ def _simpler(value: Any) -> Iterator[Any]:
             yield from ([*value[:index], simpler, *value[index + 1 :]] for simpler in _simpler(item))
     elif isinstance(value, dict):
         for key, item in value.items():
-            if key in OPTIONAL:
+            if key in OPTIONAL and value.get("command") != "backfill":
                 yield {other: part for other, part in value.items() if other != key}
             yield from (value | {key: simpler} for simpler in _simpler(item))
 

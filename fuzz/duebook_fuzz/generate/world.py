@@ -15,7 +15,7 @@ from duebook_fuzz.generate.processes import PATTERNS, Process, draw_offer, draw_
 from duebook_fuzz.generate.users import Users
 from duebook_fuzz.trace import Json, Move
 from duebook_model import State
-from duebook_model.lifecycle import next_due
+from duebook_model.occurrences import next_due
 from duebook_model.records import COMMAND_WAYS
 
 USER_WEIGHTS = {

@@ -51,7 +51,7 @@ def _tile(change: Change, old: Schedule, new: Schedule, spans: list[Event]) -> N
         cursor = last
     if "edited" in kinds:
         if not change.corrected:
-            left = occurrences.has_due(evolve(old, cursor=cursor, made=new.made), change.wall)
+            left = occurrences.has_due(evolve(old, cursor=cursor), change.wall)
             require(not left, "I4", "an edit lost past occurrences", old)
         moved_back = new.cursor < min(cursor, change.after.mark) and old.plan.rule.kind != "once"
         require(not moved_back, "I3", "an edit moved the cursor back", new)

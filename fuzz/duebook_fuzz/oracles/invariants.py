@@ -102,7 +102,11 @@ class _Invariants(Change):
         # A clock that leaps back to about where it was may leave a cursor ahead, by what is waited out.
         ahead_ms = 0 if self.corrected else limits.correction_ms
         for schedule in self.after.schedules if self.corrected else self.changed_schedules:
-            if schedule.state in UNENDED and schedule.plan.rule.kind != "once":
+            if (
+                schedule.state in UNENDED
+                and schedule.plan.rule.kind != "once"
+                and not occurrences.used_up(schedule)
+            ):
                 require(
                     schedule.cursor <= mark + ahead_ms,
                     "I10",

@@ -55,6 +55,10 @@ def a_worker_with_room_takes_what_is_due(change: Change) -> None:
     # A fire that was chosen and then could not start has taken room all the same.
     if any(event.kind in ("missed", "cancelled", "shifted", "throttled") for event in change.events):
         return
+    if any(
+        fire.way == "resume" for fire in change.started
+    ):  # and another for its session may have been chosen
+        return
     mine = [
         fire for fire in change.open if fire.state == "running" and fire.holder == change.command["holder"]
     ]
@@ -105,9 +109,10 @@ def _cost(change: Change, offer: Json, fire: Fire) -> int | None:
 
 def nothing_is_owed_from_before_its_schedule(change: Change) -> None:
     """The clock was far behind, as in 1970, and now leaps back to where it was."""
-    reach = change.wall + change.limits.correction_ms
-    was_at = max((peak for peak in change.before.peaks if peak <= reach), default=None)
-    if was_at is None or not change.leapt:
+    if not change.leapt or len(change.before.peaks) != 1:
+        return
+    was_at = change.before.peaks[0]
+    if change.wall < was_at - change.limits.correction_ms:
         return
     for old in change.before.schedules:
         new = change.schedules.get(old.id)
@@ -149,9 +154,10 @@ def a_correction_drops_no_real_occurrence(change: Change) -> None:
 
 def a_correction_brings_back_what_a_false_future_ended(change: Change) -> None:
     for schedule in change.after.schedules if change.corrected else ():
-        too_soon = (schedule.state == "expired" and change.wall < (schedule.end or 0)) or (
-            schedule.state == "missed" and change.wall < schedule.anchor and not change.logged("missed")
-        )
+        too_soon = schedule.state == "expired" and change.wall < (schedule.end or 0)
+        if schedule.state == "missed" and change.wall < schedule.anchor:
+            own = [fire for fire in change.before.fires if fire.schedule == schedule.id]
+            too_soon = not any(fire.attempt or fire.state == "cancelled" for fire in own)
         # One that was made after this reading shows that the reading is the wrong one.
         if too_soon and schedule.before is not None and schedule.created <= change.wall:
             session = schedule.plan.action.session

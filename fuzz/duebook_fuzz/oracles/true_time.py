@@ -131,7 +131,9 @@ class HistoryWatch:
             return
         limits, lengths = after.limits, {}
         for fire in after.fires:
-            if fire.state == "failed" or (fire.state not in OPEN and fire.result is not None):
+            if fire.state == "failed" or (
+                fire.state in ("completed", "delivered") and fire.result is not None
+            ):
                 lengths["fire", fire.id] = (
                     limits.keep_failures_ms if fire.state == "failed" else limits.keep_results_ms
                 )
