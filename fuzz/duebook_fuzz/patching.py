@@ -3,8 +3,8 @@
 import ast
 import inspect
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib import import_module
 from pkgutil import resolve_name
@@ -110,6 +110,14 @@ def patched(target: str, patches: list[Patch]) -> Iterator[None]:
             _require_one(_replace_statements(tree, each) or _replace_expression(tree, each), each)
         with redefined(target, tree):
             yield
+
+
+@contextmanager
+def all_patched(patches: Sequence[Patch]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for target in {each.target for each in patches}:
+            stack.enter_context(patched(target, [each for each in patches if each.target == target]))
+        yield
 
 
 def _require_one(matches: int, each: Patch) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from duebook_fuzz.explore.worlds import LEASE_MS, SESSION, START_MS, TICK_MS
+from duebook_fuzz.explore.worlds import LEASE_MS, MOST_TICKS, SESSION, START_MS, TICK_MS
 from duebook_fuzz.trace import Json
-from duebook_model import State, command_from_json
+from duebook_model import State, command_from_json, to_json
 from duebook_model.commands import Command
 from duebook_model.records import COMMAND_WAYS
 
@@ -14,6 +14,7 @@ PROCESSES = ("worker0", "worker1", "host", "runner", "user")
 FAR_WORKER, NEAR_WORKER, HOST, RUNNER, USER = range(5)
 # Further than any search can tick, so that a lease from before a reboot never holds again.
 REBOOT_MS = 1_000 * TICK_MS
+TASKS = {"t": 1, "u": 1, "costly": 3}  # a deploy renames `t` to `u`
 
 Attempt = tuple[int, int, str]
 """A fire, the number of its attempt, and the way."""
@@ -40,6 +41,7 @@ class Call(NamedTuple):
     process: int
     json: Json
     command: Command
+    wall: int | None = None  # a wrong reading, for this command alone
 
 
 Happening = tuple[str, Node, Call | None]
@@ -77,21 +79,35 @@ def upsets(node: Node, last_wall: int) -> Iterator[Happening]:
         for attempt in work:
             yield _settled(node, process, attempt, "failed")
             yield _settled(node, process, attempt, "returned")
+            yield "kill", node, _use("kill", "fire", attempt[0])
     yield _step(node, HOST, "step")
     if wall < last_wall and _tick_stalls(node):
         yield "stall", _ticked(node), None
     for ticks in (-2, -1, 2):
         if START_MS <= wall + ticks * TICK_MS <= last_wall:
             yield "clock step", Node(state, wall + ticks * TICK_MS, steady, memories), None
+    for wrong_wall in (0, START_MS + MOST_TICKS * TICK_MS):
+        _, started, call = _step(node, FAR_WORKER, "idle")
+        yield "wrong reading", started, call and call._replace(wall=wrong_wall)
     yield "reboot", Node(state, wall, steady - REBOOT_MS, NOBODY), None
     for schedule in state.schedules:
         if not schedule.ended:
             for name in ("resume" if schedule.state == "paused" else "pause", "delete"):
                 yield name, node, _use(name, "id", schedule.id)
+            if schedule.plan.action.target == "t":
+                yield (
+                    "deploy",
+                    node,
+                    _edit(schedule.id, action=to_json(schedule.plan.action) | {"target": "u"}),
+                )
+            if schedule.once and schedule.anchor <= wall:
+                yield "postpone", node, _edit(schedule.id, rule={"kind": "once", "at": wall + TICK_MS})
     yield "trigger", node, _use("trigger", "id", 1)
     for fire in state.fires:
         if fire.state == "waiting":
             yield "cancel", node, _use("cancel", "fire", fire.id)
+        elif fire.state in ("failed", "missed", "cancelled"):
+            yield "retry", node, _call(USER, {"command": "retry", "fires": [fire.id]})
     yield "stop", node, _use("stop", "id", SESSION)
 
 
@@ -174,8 +190,8 @@ def _step_call(
     if process == HOST:
         return _call(process, json | {"session": SESSION, "boundary": boundary})
     if process == FAR_WORKER:  # on another machine, where it can prove nothing and runs no commands
-        return _call(process, json | {"sweep": 1, "offer": {"tasks": {"t": 1}, "other_room": 1 - busy}})
-    offer = {"tasks": {"t": 1}, "machine": "*", "other_room": 2 - busy}
+        return _call(process, json | {"sweep": 1, "offer": {"tasks": TASKS, "other_room": 1 - busy}})
+    offer = {"tasks": TASKS, "machine": "*", "other_room": 2 - busy}
     proofs = {"dead": list(dead), "alive": [alive] if alive else []}
     return _call(process, json | {"sweep": 3, "offer": offer, **proofs})
 
@@ -198,3 +214,7 @@ def _adopt(holder: str, attempt: Attempt) -> Call:
 @cache
 def _use(name: str, field: str, value: int | str) -> Call:
     return _call(USER, {"command": name, field: value})
+
+
+def _edit(id: int, **changes: Json) -> Call:
+    return _call(USER, {"command": "edit", "id": id, "changes": changes})

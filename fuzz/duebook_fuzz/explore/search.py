@@ -71,7 +71,9 @@ def identity(node: Node) -> Hashable:
     """What makes two states distinct. A lease counts by its age, and all lapsed leases are of one age."""
     state, wall, steady, memories = node
     leases = [(each.id, each.sweep, max(-1, min(steady - each.granted, LEASE_MS))) for each in state.holders]
-    return state.schedules, state.fires, state.sessions, state.mark, wall, memories, *leases
+    # The time since the mark tells a leap from a wait, which matters only after a correction.
+    clock = state.mark, state.peaks, state.peaks and max(0, steady - state.steady_mark), state.retried, wall
+    return state.schedules, state.fires, state.sessions, *clock, memories, *leases
 
 
 def _checked(state: State, move: Move, command: Command) -> tuple[State, Json]:
@@ -86,9 +88,20 @@ def _checked(state: State, move: Move, command: Command) -> tuple[State, Json]:
 
 
 def _without_history(state: State) -> State:
-    s = state
-    return State(
-        s.limits, s.mark, s.last_schedule, s.last_fire, 0, s.schedules, s.fires, s.holders, s.sessions
+    """Nothing is pruned in a small world, so how long a record is kept, and when it last succeeded, decide nothing."""
+    schedules = [
+        s if s.keep is None and s.succeeded is None else evolve(s, keep=None, succeeded=None)
+        for s in state.schedules
+    ]
+    fires = [fire if fire.keep is None else evolve(fire, keep=None) for fire in state.fires]
+    sessions = [evolve(each, keep=0) if each.keep else each for each in state.sessions]
+    return evolve(
+        state,
+        last_event=0,
+        events=(),
+        schedules=tuple(schedules),
+        fires=tuple(fires),
+        sessions=tuple(sessions),
     )
 
 
@@ -100,6 +113,12 @@ def _move(process: str, command: Json, node: Node) -> Move:
     """True time and the number of reboots are read off the steady clock, which only these two move."""
     boots, now = divmod(node.steady - FIRST_STEADY_MS, REBOOT_MS)
     return Move(process, command, node.wall, node.steady, now, -boots)
+
+
+def _move_of(call: Call, node: Node) -> Move:
+    return _move(
+        PROCESSES[call.process], call.json, node if call.wall is None else node._replace(wall=call.wall)
+    )
 
 
 class Search:
@@ -143,7 +162,7 @@ class Search:
 
     def _send(self, name: str, node: Node, call: Call) -> Node:
         self.commands += 1
-        move = Move(PROCESSES[call.process], call.json, node.wall, node.steady)
+        move = _move_of(call, node)
         after, reply = _checked(node.state, move, call.command)
         kind = name, reply.get("error"), frozenset([(event.kind, event.reason) for event in after.events])
         if self.edge and kind not in self.kinds:
@@ -204,7 +223,7 @@ class Search:
             source, possible, index = edge
             name, node, call = list(possible(self.nodes[source], self.last_wall))[index]
             if call:
-                moves.insert(0, _move(PROCESSES[call.process], call.json, node))
+                moves.insert(0, _move_of(call, node))
             elif moves and name != "tick":
                 moves[0] = evolve(moves[0], notes=[f"a {name}", *moves[0].notes])
             edge = self._arrivals[source]

@@ -10,13 +10,14 @@ START_MS = 1_700_000_040_000 - TICK_MS  # one tick before a whole minute, for th
 MOST_TICKS = 10  # past every window and one-shot
 SESSION = "s"
 # One tick late is timely and two are missed. One tick back is waited out and two are a correction.
-LIMITS = {"grace_ms": TICK_MS, "correction_ms": TICK_MS, "catch_up": 1, "lone_losses": 1}
+LIMITS = {"grace_ms": TICK_MS, "correction_ms": TICK_MS, "catch_up": 1, "lone_losses": 1, "wakes_per_hour": 0}
 
 
 class World(NamedTuple):
     story: str
     plans: tuple[Json, Json]  # each must end by itself, so that a world can finish
     resume: str | None = None
+    concurrency: int | None = None
 
 
 def _at(ticks: int) -> int:
@@ -66,11 +67,25 @@ WORLDS = {
         (_once(1, PROMPT, missed="skip"), _once(2, PROMPT)),
         resume="resume",
     ),
+    "cold": World(
+        "a prompt each tick for a session that a worker can resume, and one task that may be too late",
+        (_each_tick(PROMPT), _once(2, TASK, max_late_ms=1)),
+        resume="resume",
+    ),
+    "limits": World(
+        "two tasks with one lock, of which one costs more than any room, in a queue with a limit",
+        (
+            _once(0, TASK | {"target": "costly", "lock": "l"}),
+            _each_tick(TASK | {"lock": "l"}, overlap="allow"),
+        ),
+        concurrency=1,
+    ),
 }
 
 
 def setup(world: World) -> list[Json]:
     return [
         {"command": "session", "id": SESSION, "resume": world.resume},
+        {"command": "limit", "queue": "default", "concurrency": world.concurrency},
         {"command": "add", "plans": list(world.plans)},
     ]

@@ -110,6 +110,8 @@ class World:
         worker = self._start(self.workers[0])
         offer = {"tasks": dict.fromkeys(worker.release.tasks, 1), "machine": "*", "other_room": 1_000}
         for _ in range(3):
+            if worker.holder is None:  # it died in its last command
+                return
             self.tick()
             fields = {"sweep": 1_000, "offer": offer, "outcomes": self._outcomes(worker, 0.97)}
             yield self._move(worker, self._as(worker, "step") | fields)

@@ -10,13 +10,25 @@ _RULE = r"[A-Z]\d+"
 ABOUT_THE_CALLER = {"C1", "C2", "G3"}
 """These say where the model's inputs come from, so they are no branch of it. Seeded defects test the first two."""
 
+FAMILIES = {
+    "F1": "occurrence triggered rerun backfill notice alarm",
+    "F4": "task job check resume handover",
+    "L4": "dead lapsed left",
+    "O1": "once every calendar cron",
+    "S5": "idle step tool",
+    "W4": "worker host runner",
+}
+"""The marks that the model makes from a value, with all their values."""
+
 
 def expected_marks() -> set[str]:
-    """Every mark that stands as plain text in the model's source, and every move of its tables."""
+    """Every mark in the model's source, and every move of its tables."""
     modules = (each for each in files("duebook_model").iterdir() if each.name.endswith(".py"))
     source = "\n".join(module.read_text(encoding="utf-8") for module in modules)
     reached = "\n".join(re.findall(r"\.reach\(.*", source))
     marks = set(re.findall(rf'(?<!f)"({_RULE}[^"]*)"', reached))
+    for family in re.findall(rf'f"({_RULE}) {{', reached):
+        marks |= {f"{family} {value}" for value in FAMILIES[family].split()}
     marks |= {f"{edge} {side:+}" for edge in re.findall(r'\.edge\("(.*?)"', source) for side in (-1, 0, 1)}
     marks |= {f"{rule} {code}" for rule, code in re.findall(r'\.refuse\("(.*?)", "(.*?)"', source)}
     marks |= {f"schedule {old} > {new}" for old, new in SCHEDULE_MOVES}

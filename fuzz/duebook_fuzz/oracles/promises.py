@@ -109,7 +109,11 @@ def _cost(change: Change, offer: Json, fire: Fire) -> int | None:
 
 def nothing_is_owed_from_before_its_schedule(change: Change) -> None:
     """The clock was far behind, as in 1970, and now leaps back to where it was."""
-    if not change.leapt or len(change.before.peaks) != 1:
+    before, move = change.before, change.move
+    awake_ms = (
+        change.limits.grace_ms if move.steady == move.wall else max(0, move.steady - before.steady_mark)
+    )
+    if move.wall - before.mark <= awake_ms + change.limits.correction_ms or len(before.peaks) != 1:
         return
     was_at = change.before.peaks[0]
     if change.wall < was_at - change.limits.correction_ms:
