@@ -44,7 +44,7 @@ _seed("P2", "retry-keeps-action", "A fire that has been attempted keeps its acti
 _seed("P2", "one-failed-resume", "After one failed resume, no later occurrence is tried.",
       ("lifecycle:_give_fires", "stranded(head)", "False"), world="cold")
 _seed("P2", "costly-task-starves", "A fire starts only if its whole cost fits the room.",
-      ("claiming:_choose", "room <= 0", "room < cost"), world="limits")
+      ("claiming:_choose", "room <= 0", "room < cost"), world="cold")
 
 _seed("P3", "believes-1970", "After a reading of 1970, all the years since are owed.",
       ("clocks:read_wall", "_take_back_correction(d)", "pass"), world="retry")

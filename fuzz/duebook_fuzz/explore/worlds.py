@@ -68,14 +68,14 @@ WORLDS = {
         resume="resume",
     ),
     "cold": World(
-        "a prompt each tick for a session that a worker can resume, and one task that may be too late",
-        (_each_tick(PROMPT), _once(2, TASK, max_late_ms=1)),
+        "a prompt each tick for a session that a worker can resume, and a task that costs more than any room",
+        (_each_tick(PROMPT), _once(1, TASK | {"target": "costly"}, max_late_ms=1)),
         resume="resume",
     ),
     "limits": World(
-        "two tasks with one lock, of which one costs more than any room, in a queue with a limit",
+        "two tasks with one lock, in a queue with a limit",
         (
-            _once(0, TASK | {"target": "costly", "lock": "l"}),
+            _once(0, TASK | {"lock": "l"}),
             _each_tick(TASK | {"lock": "l"}, overlap="allow"),
         ),
         concurrency=1,
