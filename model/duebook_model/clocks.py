@@ -21,7 +21,6 @@ def read_wall(d: Draft) -> None:
     d.edge("C3 threshold", d.wall - (d.mark - d.limits.correction_ms))
     if d.wall < d.mark - d.limits.correction_ms:
         _correct(d)
-        d.peaks = _put(d, d.mark, d.peaks)
     elif d.wall > d.mark:
         passed_ms = _surely_passed_ms(d)
         if d.wall - d.mark - passed_ms > d.limits.correction_ms:
@@ -37,11 +36,15 @@ def _correct(d: Draft) -> None:
     """C4."""
     d.reach("C4")
     d.log("corrected", first=d.mark, last=d.wall)
-    for schedule in list(d.schedules.values()):
+    before = list(d.schedules.values())
+    for schedule in before:
         revivable = _revivable(d, schedule)
         ran_ahead = not schedule.ended and (schedule.cursor > d.wall or _resumed_early(d, schedule))
         if revivable or ran_ahead or d.open_fires(schedule.id):
             _rewind(d, schedule.id, revivable)
+    d.peaks = _put(d, d.mark, d.peaks)
+    if lowered := [old.began for old in before if d.schedules[old.id].began < old.began < d.mark]:
+        d.peaks = _put(d, min(lowered), d.peaks)
 
 
 def _revivable(d: Draft, schedule: Schedule) -> bool:
@@ -102,7 +105,9 @@ def _rewind_cursor(d: Draft, schedule: Schedule, noted: list[int], revived: bool
             d.change_schedule(schedule.id, cursor=-1, outcome=None)
     elif not schedule.ended and schedule.cursor > d.wall:
         true_cursor = min([schedule.cursor, *(max(instant, schedule.began) for instant in noted)])
-        former = _put(d, true_cursor, schedule.former) if true_cursor > d.wall else schedule.former
+        former = schedule.former
+        for instant in (true_cursor, schedule.began):
+            former = _put(d, instant, former) if instant > d.wall else former
         d.change_schedule(schedule.id, cursor=d.wall, began=min(schedule.began, d.wall), former=former)
 
 

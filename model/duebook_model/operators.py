@@ -24,6 +24,8 @@ def _prepare(d: Draft, id: int) -> str | None:
     if schedule.ended and schedule.state != "expired":
         d.reach("U13 reopened")
         reopen(d, id, "active")
+        if not schedule.once:
+            d.change_schedule(id, cursor=min(schedule.cursor, d.mark), began=min(schedule.began, d.mark))
     return None
 
 

@@ -39,14 +39,15 @@ def locked_out(d: Draft, fire: Fire) -> bool:
     for schedule in d.schedules.values():
         action = schedule.plan.action
         due = next_due(schedule) if action.lock == lock and action.approved else None
-        if due is not None and (due, schedule.id) < (fire.due, fire.schedule):
+        if due is not None and (due, schedule.id) < _place(fire)[:2]:
             d.reach("F9 not swept")
             return True
     return False
 
 
 def _place(fire: Fire) -> tuple[int, int, int]:
-    return fire.due, fire.schedule, fire.id
+    """F9: a replay may be for a time in a false future, which it must not wait for."""
+    return min(fire.due, fire.ready), fire.schedule, fire.id
 
 
 def held(d: Draft, fire: Fire) -> bool:

@@ -30,6 +30,15 @@ def test_a_reading_from_the_past_makes_no_fire_from_before_a_schedule_existed(pl
     assert story.state.fires == ()
 
 
+def test_a_false_future_and_then_a_false_past_make_no_fire_from_before_a_schedule_existed():
+    story = Story()
+    story.wait(MINUTE)
+    story.add(YEARLY)
+    step_at(story, T0 + 99 * DAY)
+    step_at(story, 0)
+    assert story.step() == []
+
+
 def test_a_schedule_that_is_added_during_a_reading_of_1970_owes_nothing_for_the_years_since():
     story = Story()
     story.wait(MINUTE)
