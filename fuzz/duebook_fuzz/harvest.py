@@ -6,9 +6,10 @@ from functools import partial
 from random import Random
 
 from duebook_fuzz.generate.world import World
+from duebook_fuzz.oracles.coverage import event_marks
 from duebook_fuzz.port.levels import LEVELS, level_of
 from duebook_fuzz.shrink import shrink_while
-from duebook_fuzz.trace import Move, Trace
+from duebook_fuzz.trace import Json, Move, Trace
 from duebook_model import Clocks, Limits, State, command_from_json, step
 from duebook_model.draft import Marks
 
@@ -18,7 +19,7 @@ YEAR_2025 = 1_735_689_600_000
 
 
 def harvest(wanted: set[str]) -> Iterator[tuple[str, Trace]]:
-    """Each trace with the mark that it was found for. The lowest level comes first, so that most ports get it."""
+    """Each trace with a name for the mark that it was found for. The lowest level comes first, so that most ports get it."""
     wanted = set(wanted)
     for top, level in enumerate(LEVELS):
         for seed in range(SEEDS_OF_A_LEVEL[level]):
@@ -30,7 +31,12 @@ def harvest(wanted: set[str]) -> Iterator[tuple[str, Trace]]:
                     short = shrink_while(start, partial(_up_to, mark), seconds=10)
                     if _outlasts_zone_data(short):
                         wanted -= _marks_of(short).keys()
-                        yield mark, short
+                        yield name_for(mark), short
+
+
+def name_for(mark: str) -> str:
+    words = {">": "to", "-1": "below", "+0": "at", "+1": "above", "None": "new"}
+    return "-".join(words.get(word, word) for word in mark.replace("_", " ").split())
 
 
 def _run(seed: int, allows: Callable[[Move], bool]) -> tuple[Trace, Marks]:
@@ -40,16 +46,22 @@ def _run(seed: int, allows: Callable[[Move], bool]) -> tuple[Trace, Marks]:
     for _ in range(RUN_STEPS):
         if allows(move := world.next_move()) and not move.crash_at_commit:
             trace.moves.append(move)
-            state, reply = step(state, command_from_json(move.command), Clocks(move.wall, move.steady), marks)
+            state, reply = _step(state, move, marks)
             world.observe(move, state, reply)
     return trace, marks
+
+
+def _step(state: State, move: Move, marks: Marks) -> tuple[State, Json]:
+    after, reply = step(state, command_from_json(move.command), Clocks(move.wall, move.steady), marks)
+    marks.update(event_marks(state, after))
+    return after, reply
 
 
 def _played(trace: Trace) -> Iterator[Marks]:
     """The marks so far, after each move."""
     state, marks = State(Limits(**trace.limits)), Counter[str]()
     for move in trace.moves:
-        state, _ = step(state, command_from_json(move.command), Clocks(move.wall, move.steady), marks)
+        state, _ = _step(state, move, marks)
         yield marks
 
 

@@ -6,6 +6,7 @@ from typing import Any, Self, cast
 
 import duebook_model
 from duebook_fuzz.oracles import invariants
+from duebook_fuzz.oracles.coverage import event_marks
 from duebook_fuzz.oracles.liveness import run_without_faults
 from duebook_fuzz.oracles.true_time import watches
 from duebook_fuzz.trace import Failure, Json, Move, Trace
@@ -76,6 +77,8 @@ class Run:
         after, reply = _guarded("the model", duebook_model.step, before, command, clocks, marks)
         if move.crash_at_commit == 1:
             after = before
+        if marks is not None:
+            marks.update(event_marks(before, after))
         if self._subject:
             if move.peek and reply.get("joined") is False:
                 self._check_peek(move, command, _guarded("peek", self._subject.peek, move))

@@ -13,7 +13,7 @@ from duebook_fuzz.run import Opener
 from duebook_fuzz.trace import Failure, Json, Move, Trace
 from duebook_model import Clocks, Limits, State, command_from_json, step
 
-# A command is still well formed without any of these fields, and without any item of a list.
+# The fields that a command may do without.
 OPTIONAL = {
     *("outcomes", "dead", "alive", "offer", "boundary", "sweep", "leave", "result", "rooms", "scope"),
     *("start", "end", "for_ms", "times", "missed", "overlap", "jitter_ms", "pause_after", "on_failure"),
@@ -81,6 +81,10 @@ def _simpler_moves(move: Move) -> Iterator[Move]:
     if plain != move:
         yield plain
     for command in _simpler(move.command):
+        try:
+            command_from_json(command)
+        except TypeError:  # this command needs the field
+            continue
         yield evolve(move, command=command)
 
 
@@ -92,7 +96,7 @@ def _simpler(value: Any) -> Iterator[Any]:
             yield from ([*value[:index], simpler, *value[index + 1 :]] for simpler in _simpler(item))
     elif isinstance(value, dict):
         for key, item in value.items():
-            if key in OPTIONAL and value.get("command") != "backfill":
+            if key in OPTIONAL:
                 yield {other: part for other, part in value.items() if other != key}
             yield from (value | {key: simpler} for simpler in _simpler(item))
 

@@ -38,8 +38,8 @@ def command(write: bool, added: tuple[Path, ...], find: bool) -> None:
     for file in added:
         trace = load_trace(file)
         traces[vectors.level_for(trace)][file.stem] = trace
-    for mark, trace in harvest(set(unreached(_rendered(traces)[1]))) if find else ():
-        traces[vectors.level_for(trace)][mark.replace(" > ", " to ").replace(" ", "-")] = trace
+    for name, trace in harvest(set(unreached(_rendered(traces)[1]))) if find else ():
+        traces[vectors.level_for(trace)][name] = trace
     write = write or find or bool(added)
     texts, marks = _rendered(traces)
     if (spec := vectors.FOLDER.parent / "SPEC.md").exists():
