@@ -12,25 +12,35 @@ from unittest.mock import patch
 import click
 
 from duebook.core.records import Holder
+from duebook_fuzz.arguments import COUNT, store_option
 from duebook_fuzz.campaign import Tally, fuzz
-from duebook_fuzz.commands.fuzz import COUNT, report, store_option
+from duebook_fuzz.commands.fuzz import report
 from duebook_fuzz.oracles.coverage import expected_marks, unreached
 from duebook_fuzz.subject.product import Product
 from duebook_model import leases
 
+ENOUGH_FOR_EVERY_MARK = 1_000_000
 EXERCISED = {
     "prompts handed to a host": ["F4 handover"],
     "cold sessions resumed": ["F4 resume"],
-    "prompts missed as unreachable": ["A2"],
+    "prompts missed as unreachable": ["A2 unreachable"],
     "sessions stopped": ["U12"],
     "checks": ["F4 check"],
     "keyed plans met again": ["U3 unchanged", "U3 edited", "U3 replaced"],
-    "fires chosen in a named queue": ["W6 named queue"],
-    "queues that filled": ["W6 queue closed"],
+    "fires chosen in a named queue": ["W7 named queue"],
+    "edits that reached a waiting fire": ["F11", "F11 attempted"],
+    "fires that waited for a lock": ["F9 running", "F9 in line", "F9 not swept"],
+    "fires that waited for a rate or a concurrency": ["Q1 rate", "Q1 concurrency"],
+    "reruns and backfills": ["F1 rerun", "F1 backfill"],
+    "running fires killed": ["U16 killed"],
+    "prompts handed over by a pattern": ["S5 by a pattern"],
+    "prompts put off by the wake limit": ["S6"],
+    "restores": ["U18"],
     "advances with jitter": ["O2 offset"],
-    "auto-pauses": ["F6 paused"],
+    "auto-pauses": ["F13 halted"],
     "alarms": ["F1 alarm"],
     "corrections": ["C4"],
+    "corrections taken back": ["C8"],
     "leases that lapsed": ["L4 lapsed"],
     "stale outcomes refused": ["T1 stale"],
     "peeks that said to sleep": ["peek sleep"],
@@ -98,7 +108,8 @@ def main(steps: int, seeds: int | None, first_seed: int, jobs: int, quick: bool,
         report(finding, partial(Product, url=store))
     if not findings:
         print("No divergence and no breach.")
-    sys.exit(0 if controlled and not findings else 1)
+    thorough = not missing or steps < ENOUGH_FOR_EVERY_MARK
+    sys.exit(0 if controlled and thorough and not findings else 1)
 
 
 if __name__ == "__main__":

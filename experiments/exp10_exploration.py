@@ -5,7 +5,7 @@ import time
 
 import click
 
-from duebook_fuzz.commands.fuzz import COUNT
+from duebook_fuzz.arguments import COUNT
 from duebook_fuzz.defects import applied
 from duebook_fuzz.explore.report import explore
 from duebook_fuzz.explore.search import Bounds, survey

@@ -1,29 +1,15 @@
 """`duebook-verify`. Each subcommand is the `command` of a module of that name in `duebook_fuzz.commands`."""
 
-import math
 import pkgutil
 from importlib import import_module
-from typing import Any
 
 import click
 
 from duebook.errors import Error
 from duebook_fuzz import commands
+from duebook_fuzz.arguments import CannotRun
 
-EXTRAS = {"croniter": "verify", "hypothesis": "verify", "psycopg": "postgres"}
-
-
-class CannotRun(click.ClickException):
-    exit_code = 2  # 1 means that a check failed
-
-
-class Seconds(click.FloatRange):
-    """NaN is inside every range, and no time is ever past it."""
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if math.isnan(seconds := super().convert(value, param, ctx)):
-            self.fail(f"{value!r} is not a number of seconds.", param, ctx)
-        return seconds
+EXTRAS = {"croniter": "verify", "hypothesis": "verify", "z3": "verify", "psycopg": "postgres"}
 
 
 class Subcommands(click.Group):

@@ -7,10 +7,9 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
-from duebook_fuzz import vectors
 from duebook_fuzz.campaign import replay
 from duebook_fuzz.cli import main
-from duebook_fuzz.port import protocol
+from duebook_fuzz.port import protocol, vectors
 from duebook_fuzz.port.program import Program
 from duebook_fuzz.trace import Failure
 from support.docs import ROOT, run_examples

@@ -6,9 +6,9 @@ import attrs
 import pytest
 from click.testing import CliRunner
 
-from duebook_fuzz import vectors
 from duebook_fuzz.cli import main
 from duebook_fuzz.oracles.coverage import ABOUT_THE_CALLER, expected_marks
+from duebook_fuzz.port import vectors
 from duebook_fuzz.port.blame import FIELD_RULES
 from duebook_fuzz.port.levels import LEVELS
 from duebook_fuzz.trace import Move, Trace

@@ -6,8 +6,7 @@ from statistics import median
 
 import click
 
-from duebook_fuzz.cli import CannotRun, Seconds
-from duebook_fuzz.commands.fuzz import COUNT
+from duebook_fuzz.arguments import COUNT, CannotRun, Seconds
 from duebook_fuzz.defects import DEFECTS
 from duebook_fuzz.defects.detection import Detection, detect
 from duebook_fuzz.patching import StalePatchError

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from duebook_fuzz.cli import CannotRun
+from duebook_fuzz.arguments import CannotRun
 
 
 @click.command("experiment", context_settings={"allow_interspersed_args": False})

@@ -6,7 +6,7 @@ from functools import partial
 
 import click
 
-from duebook_fuzz.commands.fuzz import COUNT, store_option
+from duebook_fuzz.arguments import COUNT, store_option
 from duebook_fuzz.explore.report import explore
 from duebook_fuzz.explore.search import DEFAULT_BOUNDS, Bounds
 from duebook_fuzz.explore.worlds import MOST_TICKS, WORLDS

@@ -9,29 +9,14 @@ from pathlib import Path
 
 import click
 
+from duebook_fuzz.arguments import COUNT, Seconds, store_option
 from duebook_fuzz.campaign import RUN_STEPS, Finding, fuzz
-from duebook_fuzz.cli import Seconds
 from duebook_fuzz.run import Opener
 from duebook_fuzz.shrink import shrink
 from duebook_fuzz.subject.product import Product
 from duebook_fuzz.timeline import timeline
 
 DEFAULT_SECONDS = 10
-COUNT = click.IntRange(min=1)
-
-
-def _postgres_only(context: click.Context, option: click.Parameter, url: str | None) -> str | None:
-    if url and not url.lower().startswith(("postgresql://", "postgres://")):
-        raise click.BadParameter("give a postgresql:// URL, or leave it out to use temporary SQLite files.")
-    return url
-
-
-store_option = click.option(
-    "--store",
-    metavar="URL",
-    callback=_postgres_only,
-    help="A PostgreSQL server, on which each run makes and drops a schema of its own. Default: SQLite files.",
-)
 
 
 @click.command("fuzz")

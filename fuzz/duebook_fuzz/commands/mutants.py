@@ -7,8 +7,7 @@ from random import Random
 
 import click
 
-from duebook_fuzz.cli import CannotRun
-from duebook_fuzz.commands.fuzz import COUNT
+from duebook_fuzz.arguments import COUNT, CannotRun
 from duebook_fuzz.mutants.hunt import ROUNDS, Ledger, hunt
 from duebook_fuzz.mutants.population import PARTS, population
 from duebook_fuzz.mutants.score import Score

@@ -8,7 +8,7 @@ from contextlib import closing
 import click
 
 from duebook.report.inert import inert
-from duebook_fuzz.cli import CannotRun, Seconds
+from duebook_fuzz.arguments import CannotRun, Seconds
 from duebook_fuzz.port import protocol
 from duebook_fuzz.port.levels import LEVELS
 from duebook_fuzz.port.program import Program

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
+from duebook_fuzz.arguments import store_option
 from duebook_fuzz.campaign import replay
-from duebook_fuzz.commands.fuzz import store_option
 from duebook_fuzz.subject.product import Product
 from duebook_fuzz.timeline import timeline
 from duebook_fuzz.trace import Trace

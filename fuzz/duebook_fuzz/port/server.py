@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, nullcontext
 
 import click
 
-from duebook_fuzz.commands.fuzz import store_option
+from duebook_fuzz.arguments import store_option
 from duebook_fuzz.defects import DEFECTS, applied
 from duebook_fuzz.port.protocol import VERSION, move_from
 from duebook_fuzz.subject.product import Product

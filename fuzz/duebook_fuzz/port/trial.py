@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from duebook_fuzz import vectors
 from duebook_fuzz.campaign import fuzz, replay
+from duebook_fuzz.port import vectors
 from duebook_fuzz.port.blame import blame
 from duebook_fuzz.port.levels import LEVELS, level_of
 from duebook_fuzz.port.program import Program

@@ -14,6 +14,7 @@ from duebook_model import Clocks, Limits, State, command_from_json, step
 from duebook_model.draft import Marks
 
 RUN_STEPS = 200
+MOST_FIRES = 60
 SEEDS_OF_A_LEVEL = {"core": 150, "cron": 150, "sessions": 1_500}
 YEAR_2025 = 1_735_689_600_000
 
@@ -58,10 +59,12 @@ def _step(state: State, move: Move, marks: Marks) -> tuple[State, Json]:
 
 
 def _played(trace: Trace) -> Iterator[Marks]:
-    """The marks so far, after each move."""
+    """The marks so far, after each move. It stops where the state has grown too large to read."""
     state, marks = State(Limits(**trace.limits)), Counter[str]()
     for move in trace.moves:
         state, _ = _step(state, move, marks)
+        if len(state.fires) > MOST_FIRES:
+            return
         yield marks
 
 
