@@ -10,18 +10,20 @@ from duebook.store.sqlite.store import SqliteStore
 from duebook.store.sqlite.transaction import SqliteTransaction
 from duebook_fuzz.campaign import fuzz
 from duebook_fuzz.generate.world import World
-from duebook_fuzz.oracles.invariants import LeaseWatch
+from duebook_fuzz.oracles.true_time import LeaseWatch
 from duebook_fuzz.run import Run
 from duebook_fuzz.subject.product import Product
 from duebook_fuzz.trace import Failure, Move
 from duebook_model import (
     State,
+    claiming,
     clocks,
     commands,
-    holders,
     leases,
     lifecycle,
     machine,
+    queues,
+    readiness,
     records,
     sessions,
     settling,
@@ -119,20 +121,31 @@ def give_the_last_twice(d, id, owed, give=lifecycle._give_fires):
 
 
 MISTAKES = {
-    "I1": (lifecycle, "held", lambda d, fire: False),
-    "I2": (lifecycle, "ready", lambda d, fire: fire.state == "waiting" and not lifecycle.held(d, fire)),
+    "I1": (readiness, "held", readiness.locked_out),
+    "I2": (readiness, "ready", lambda d, fire: fire.state == "waiting" and not readiness.held(d, fire)),
     "I3": (lifecycle, "_give_fires", give_the_last_twice),
     "I4": (lifecycle, "_give_fires", give_fires_but_the_first),
     "I5": (settling, "settle", settle_any_attempt),
     "I6": (leases, "holds", lambda holder, steady_ms: steady_ms < holder.until),
-    "I7": (holders, "_still_ready", lambda d, fire: lifecycle.ready(d, d.fires[fire.id])),
+    "I7": (claiming, "_still_ready", lambda d, id: d.fires[id] if readiness.ready(d, d.fires[id]) else None),
     "I8": (
         sessions,
         "handed_over",
-        lambda f, session, boundary: f.action.session == session and not f.checking,
+        lambda d, c, fire: sessions.serves(c, fire.action.session) and not fire.checking,
     ),
     "I9": (lifecycle, "stale_from", lambda d, fire: None),
     "I10": (clocks, "_lower", lambda d, fire: None),
+}
+BROKEN_LIMITS = {
+    "has the same lock": (readiness, "locked_out", lambda d, fire: False),
+    "held queue": (queues, "held", lambda d, queue: False),
+    "run at once": (queues, "full", lambda d, name, chosen, full=queues.full: full(d, name, 0)),
+    "may begin within": (
+        queues,
+        "recent",
+        lambda d, readings, length_ms: [at for at in readings if abs(d.steady - at) < length_ms // 2],
+    ),
+    "woken": (sessions, "wake_up", lambda d, fire: True),
 }
 
 
@@ -142,22 +155,29 @@ def test_a_mistake_in_the_model_alone_breaks_its_invariant(monkeypatch, invarian
     assert failure_of(None, seeds=200).oracle == invariant
 
 
+@pytest.mark.parametrize("breach", BROKEN_LIMITS)
+def test_a_limit_that_the_model_does_not_keep_breaks_i12(monkeypatch, breach):
+    monkeypatch.setattr(*BROKEN_LIMITS[breach])
+    findings = (fuzz(None, [seed], run_steps=300).finding for seed in range(300))
+    assert any(each and each.failure.oracle == "I12" and breach in each.failure.detail for each in findings)
+
+
 def test_a_change_without_its_event_breaks_i11(monkeypatch):
     monkeypatch.setitem(machine.RULES, commands.Report, report_in_silence)
     assert failure_of(None).oracle == "I11"
 
 
 def test_a_fire_that_is_never_started_breaks_i10_in_the_calm(monkeypatch):
-    monkeypatch.setattr(holders, "_start_chosen", lambda d, c, offer: [])
+    monkeypatch.setattr(sessions, "handed_over", lambda d, c, fire: False)
     assert "never ends" in failure_of(None).detail
 
 
 def test_a_lease_is_judged_on_true_time_whatever_the_steady_reading():
     watch, step = LeaseWatch(), {"command": "step", "lease_ms": 100}
     first, second = (State(holders=(records.Holder(id, "worker", None, 0, 100),)) for id in "ab")
-    watch.check(Move("a", step | {"holder": "a"}, 0, 0, now=0), {}, first)
+    watch.check(State(), Move("a", step | {"holder": "a"}, 0, 0, now=0), {}, first)
     with pytest.raises(Failure, match="I6"):
-        watch.check(Move("b", step | {"holder": "b"}, 0, steady=500, now=99), {}, second)
+        watch.check(first, Move("b", step | {"holder": "b"}, 0, steady=500, now=99), {}, second)
 
 
 def test_without_clock_faults_the_wall_clock_keeps_true_time():

@@ -94,8 +94,8 @@ def test_a_state_of_any_shape_is_a_failure_and_no_traceback(state):
         ("print('[' * 100_000)", "junk"),
         ("print('[]')", "must be an object"),
         ("while True: print('x' * 65536, end='')", "a line must be shorter"),
-        ("""print('{"version": 2, "state": {}}')""", "speaks version 2"),
-        ("""print('{"version": 1, "state": {"child": 0}}')""", "child must be true or false"),
+        ("""print('{"version": 1, "state": {}}')""", "speaks version 1"),
+        ("""print('{"version": 2, "state": {"child": 0}}')""", "child must be true or false"),
         ("import sys; sys.exit('\\x1b[2J' * 100_000)", "\\x1b[2J"),
     ],
 )
@@ -131,7 +131,7 @@ def test_a_command_that_cannot_start_is_bad_input(tmp_path):
 @pytest.mark.parametrize(("mark", "said"), [("False", "must not be true or false"), ("0.0", "as an integer")])
 def test_a_port_with_the_wrong_json_types_fails(mark, said):
     result = port(
-        *python(f"import json; input(); print(json.dumps(dict(version=1, state=dict(mark={mark}))))")
+        *python(f"import json; input(); print(json.dumps(dict(version=2, state=dict(mark={mark}))))")
     )
     assert (result.exit_code, said in result.output) == (1, True)
 

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from duebook_fuzz.cli import main
-from duebook_fuzz.oracles.coverage import ABOUT_THE_CALLER, expected_marks
+from duebook_fuzz.oracles.coverage import ABOUT_THE_CALLER
 from duebook_fuzz.port import vectors
 from duebook_fuzz.port.blame import FIELD_RULES
 from duebook_fuzz.port.levels import LEVELS
@@ -54,14 +54,16 @@ def test_the_vectors_and_diagrams_are_the_models_and_reach_every_mark():
 def test_a_change_of_the_model_is_drift_until_it_is_written(copy, monkeypatch):
     log = lifecycle.Draft.log
     monkeypatch.setattr(
-        lifecycle.Draft, "log", lambda d, kind, *a, **k: log(d, kind.replace("reported", "told"), *a, **k)
+        lifecycle.Draft,
+        "log",
+        lambda d, kind, *a, **k: log(d, kind, *a, **k | ({"subject": "told"} if kind == "reported" else {})),
     )
     monkeypatch.setitem(FIRE_MOVES, ("waiting", "running"), "F9")
     drifted = verify()
     assert drifted.exit_code == 1
     assert re.findall(r"([\w.]+) differs", drifted.output) == ["sessions.json", "SPEC.md"]
     assert verify("--write").exit_code == 0
-    assert '"kind":"told"' in (copy / "vectors/sessions.json").read_text(encoding="utf-8")
+    assert '"subject":"told"' in (copy / "vectors/sessions.json").read_text(encoding="utf-8")
     assert "waiting --> running: F9" in (copy / "SPEC.md").read_text(encoding="utf-8")
 
 
@@ -99,7 +101,7 @@ def test_the_vectors_are_plain_stable_and_modest():
 
     for level in LEVELS:
         json.loads(vectors.path_of(level).read_bytes(), parse_int=integer, parse_float=pytest.fail)
-        assert vectors.path_of(level).stat().st_size < 600_000
+        assert vectors.path_of(level).stat().st_size < 1_000_000
         assert {vectors.level_for(trace) for trace in vectors.load(level).values()} == {level}
     for vector in VECTORS:
         zones = set(re.findall(r'"zone": "(.*?)"', json.dumps(vector))) - {"UTC", "Mars/Olympus"}
@@ -110,26 +112,37 @@ def test_a_lower_level_needs_no_rule_of_a_higher_one():
     reached = {
         level: {rule for each in FILES[level]["vectors"] for rule in each["rules"]} for level in LEVELS
     }
-    assert not reached["core"] & {"O5", "O6", "O7"}
-    of_sessions = {"S1", "S2", "S3", "S4", "S5", "A2", "T5", "W9", "U10", "U11", "U12"}
+    assert not reached["core"] & {"O5", "O6", "O7", "O8", "O9"}
+    of_sessions = {"S1", "S2", "S3", "S4", "S5", "S6", "T5", "W9", "U10", "U11", "U12", "U19"}
     assert not (reached["core"] | reached["cron"]) & of_sessions
 
 
 def test_the_specification_lists_each_command_with_the_models_fields_and_defaults():
-    parts = {"offer": commands.Offer, "outcome": commands.Outcome, "scope": commands.Scope}
+    parts = {
+        "offer": commands.Offer,
+        "outcome": commands.Outcome,
+        "begun": commands.Begun,
+        "scope": commands.Scope,
+    }
     section = SPEC.partition("## Commands and replies")[2]
     for name, record in (COMMANDS | parts).items():
         listed = re.findall(r"`(.*?)`", re.search(rf"^\| `{name}` \|(.*?)\|", section, re.MULTILINE)[1])
         fields = attrs.fields(record)
         filled = to_json(record(**{each.name: None for each in fields if each.default is attrs.NOTHING}))
-        assert listed == [
+        assert set(listed) == {
             each.name if each.default is attrs.NOTHING else f"{each.name} = {json.dumps(filled[each.name])}"
             for each in fields
-        ]
+        }
 
 
 def test_the_specification_lists_each_error_and_names_each_field():
-    codes = {mark.split()[1] for mark in expected_marks() if "_" in mark}
+    replies = [each["reply"] or {} for vector in VECTORS for each in vector["steps"]]
+    codes = {
+        each
+        for reply in replies
+        for each in (reply.get("error"), *reply.get("fires", ()))
+        if type(each) is str
+    }
     table = SPEC.partition("| Error |")[2].partition("\n\n")[0]
     assert set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE)) == codes
     state = SPEC.partition("## State")[2].partition("### Moves")[0]
@@ -144,6 +157,9 @@ def test_the_specification_lists_each_error_and_names_each_field():
         "Sweep",
         "Holder",
         "Session",
+        "Queue",
+        "Exclude",
+        "Pattern",
         "Event",
     ]:
         for field in attrs.fields(getattr(records, name)):

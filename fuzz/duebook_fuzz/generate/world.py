@@ -149,7 +149,9 @@ class World:
     def work(self) -> Move | None:
         if not (worker := self._awake(self.workers)):
             return None
-        sweeps = (0, 1, 1, 2) if self.config.theme in ("backlog", "windows") else (0, 1, 1, 2, 50, 50, 50, 50)
+        sweeps = (
+            (0, 1, 1, 2, 3) if self.config.theme in ("backlog", "windows") else (0, 1, 1, 2, 50, 50, 50, 50)
+        )
         return self._step(worker, {"sweep": self.rng.choice(sweeps)})
 
     def host(self) -> Move | None:

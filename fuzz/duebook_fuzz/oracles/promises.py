@@ -206,7 +206,10 @@ def a_live_schedule_keeps_its_newest_fires(change: Change) -> None:
 def a_backlog_leaves_other_queues_their_turn(change: Change) -> None:
     if not change.reply.get("more") or change.is_host or change.corrected or change.leapt:
         return
-    queues = {schedule.plan.action.queue for schedule in change.before.schedules}
+    with_fires = {fire.schedule for fire in change.before.fires if fire.state in OPEN}
+    queues = {
+        s.plan.action.queue for s in change.before.schedules if s.state in UNENDED or s.id in with_fires
+    }
     if (
         change.command["sweep"] < len(queues)
         or len(change.events) >= change.limits.batch

@@ -20,7 +20,7 @@ YEAR_2025 = 1_735_689_600_000
 
 
 def harvest(wanted: set[str]) -> Iterator[tuple[str, Trace]]:
-    """Each trace with a name for the mark that it was found for. The lowest level comes first, so that most ports get it."""
+    """Traces, named after their marks. The lowest level comes first, so that most ports get it."""
     wanted = set(wanted)
     for top, level in enumerate(LEVELS):
         for seed in range(SEEDS_OF_A_LEVEL[level]):

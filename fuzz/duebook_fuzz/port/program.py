@@ -15,20 +15,10 @@ from duebook_fuzz.trace import Failure, Json
 
 LONGEST_LINE = 16 * 2**20
 EXIT_SECONDS = 5
-BOOLEANS = frozenset(
-    (
-        "joined",
-        "more",
-        "held",
-        "deleted",
-        "satisfied",
-        "checking",
-        "until_success",
-        "child",
-        "stopped",
-        "faults",
-    )
-)
+BOOLEANS = {
+    *("joined", "more", "held", "deleted", "faults", "approved", "until_success", "satisfied"),
+    *("checking", "news", "metered", "unlogged", "child", "stopped"),
+}
 
 
 class Program:
@@ -86,7 +76,7 @@ def _no_fraction(text: str) -> NoReturn:
 def _with_true_booleans(data: Json) -> Json:
     """Python takes 1 and true for each other, and other readers of a port's JSON will not."""
     for name, value in data.items():
-        if name in BOOLEANS:
+        if name in BOOLEANS or (name == "killed" and "attempt" in data):  # in a reply it is a list
             if type(value) is not bool:
                 raise ValueError(f"{name} must be true or false")
         elif name == "accepted" and isinstance(value, list):

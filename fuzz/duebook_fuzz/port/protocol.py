@@ -4,7 +4,7 @@ from duebook_fuzz.port.program import Program
 from duebook_fuzz.run import Subject
 from duebook_fuzz.trace import Failure, Json, Move
 
-VERSION = 1
+VERSION = 2
 FAULTS = ("early", "crash_at_commit", "reopen")
 
 
