@@ -1,0 +1,1 @@
+"""`duebook-verify prove`: the model's own functions, run on unknown integers, with z3 deciding each branch."""
