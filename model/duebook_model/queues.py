@@ -44,7 +44,8 @@ def stop_metering(d: Draft, fire: Fire, may_have_begun: bool = True) -> None:
     queue = d.queues.get(fire.action.queue)
     if may_have_begun and queue is not None and queue.per_ms is not None:
         d.reach("Q2")
-        d.queues[queue.id] = evolve(queue, starts=(*recent(d, queue.starts, queue.per_ms), d.steady))
+        starts = sorted([*recent(d, queue.starts, queue.per_ms), d.steady])
+        d.queues[queue.id] = evolve(queue, starts=tuple(starts))
 
 
 def recent(d: Draft, readings: Sequence[int], length_ms: int) -> list[int]:
