@@ -1,7 +1,7 @@
 """EXP-25: what was acknowledged is kept, whatever else the process does with a SQLite store's files.
 
 Two processes add schedules, note each key once its add has returned, and are killed. One of them also opens and
-closes the store's files. The control is 0.1.0, which must lose adds, damage the store or crash in each such case.
+closes the store's files. The control is 0.1.0, which must lose adds, damage the store or fail in each such case.
 """
 
 import argparse
@@ -65,7 +65,8 @@ def add(store: Path, name: str, case: str, adds: int) -> None:
             time.sleep(0.001)
 
     book = duebook.open(store)
-    book.add("work", after="1h")
+    if name == "intruder":
+        book.add("work", after="1h")
     if intrude and name == "intruder":
         intrude(store)
         if repeatedly:
@@ -74,9 +75,12 @@ def add(store: Path, name: str, case: str, adds: int) -> None:
         subprocess.run([sys.executable, "-m", "duebook", "list", "--store", store], capture_output=True)
         print("ready", flush=True)
     for number in range(adds):
-        with suppress(duebook.Error):
+        try:
             book.add("work", after="1h", key=f"{name}{number}")
             print(f"{name}{number}", flush=True)
+        except duebook.Error as problem:
+            if problem.code != "store_shared":  # the refusal of a file with another's table
+                raise
     os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -103,7 +107,7 @@ def trial(env: dict[str, str], store: Path, case: str, adds: int) -> tuple[int, 
     return (
         len(acknowledged),
         len(acknowledged - kept),
-        "the file is damaged" if not sound else "a crash" * crashed,
+        "the file is damaged" if not sound else "adds fail" * crashed,
     )
 
 
