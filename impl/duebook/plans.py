@@ -49,10 +49,6 @@ class Plan(core.Plan):
 
     @takes(AddOptions)
     def __init__(self, work: Work, /, **options: Unpack[AddOptions]) -> None:
-        if "surface" in options:
-            former: Any = options
-            Door({}, former.pop("surface"), former.pop("creator", None)).fill(self, work, former)
-            return
         # Plans in bulk differ in these four, and share the rest.
         arguments, at = options.pop("arguments", None), options.pop("at", None)
         key, owner = options.pop("key", None), options.pop("owner", None)

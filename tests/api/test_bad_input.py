@@ -71,7 +71,7 @@ def test_no_argument_crashes_any_other_call(book, clock):
         "text": lambda v: duebook.Prompt("s", v),
         "cron": lambda v: duebook.Cron(v, task=anything),
         "cron task": lambda v: duebook.Cron("@daily", task=v),
-        "open clock": lambda v: duebook.open(book.operations.store.location, clock=v).close(),
+        "open clock": lambda v: duebook.open(book._engine.store.location, clock=v).close(),
     }
     with_options = {
         "owner key limit all": book.schedules,

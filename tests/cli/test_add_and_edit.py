@@ -55,6 +55,7 @@ BAD_ADDS = [
 
 @pytest.mark.parametrize(("line", "field", "way_out"), BAD_ADDS, ids=[line[:60] for line, _, _ in BAD_ADDS])
 def test_bad_input_gets_one_message_and_stores_nothing(cli, line, field, way_out):
+    duebook.open(cli.store).close()
     message = cli.refused("add", *shlex.split(line))
     assert field in message and way_out in message
     assert cli.json("events") == []

@@ -26,7 +26,7 @@ def test_store_and_json_work_before_and_after_the_command(cli):
         == cli.ok("--json", "--store=other.db", "list")
         != "[]\n"
     )
-    assert cli.json("list") == []
+    assert "no store at" in cli.refused("list")
 
 
 @pytest.mark.parametrize(
@@ -56,6 +56,7 @@ def test_store_and_json_work_before_and_after_the_command(cli):
     ids=lambda text: text[:30],
 )
 def test_bad_usage_gets_one_message(cli, line, word):
+    duebook.open(cli.store).close()
     assert word in cli.refused(*line.split())
 
 
@@ -80,6 +81,7 @@ def test_a_stores_password_never_appears(postgres_server, postgres_url, tmp_path
     url, password = postgres_url, postgres_server.password
     cli = Cli(url, tmp_path)
     assert "no store" in cli.run("check").err
+    duebook.open(url).close()
     lines = [["list"], ["check", "--json"], [url], ["list", url], ["show", url], ["list", f"--stor={url}"]]
     lines += [
         ["list", "--store", url + "&dbname=absent"],
@@ -94,7 +96,7 @@ WITH_NO_EXTRAS = """
 import sys
 from duebook.cli import main
 
-BASE = "duebook apsw attr attrs click cronsim platformdirs psutil yaml rich tomlkit tzdata tzlocal".split()
+BASE = "duebook apsw attr attrs click platformdirs psutil yaml rich tomlkit tzdata tzlocal".split()
 
 class Absent:
     def find_spec(self, name, path, target=None):

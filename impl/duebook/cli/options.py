@@ -5,6 +5,7 @@ The group gives both options to every command. A command reads them with `open_b
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -66,7 +67,7 @@ def open_book(*, create: bool | None = None) -> Book:
     from duebook.book import open
 
     if create is None:
-        create = True
+        create = values.is_blank(store_option()) and values.is_blank(os.environ.get("DUEBOOK_STORE"))
     return click.get_current_context().with_resource(open(store_option(), create=create))
 
 

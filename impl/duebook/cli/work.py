@@ -22,6 +22,11 @@ WORK_FLAGS = [
         ("--cwd", "FOLDER", "Where commands run. Default: the current folder."),
         ("--env", "NAME=VALUE", "A setting for commands. May be repeated."),
         ("--sandbox/--no-sandbox", "", "Keep commands from reading or altering the store."),
+        (
+            "--leave-running/--no-leave-running",
+            "",
+            "Do not end what a command leaves running, such as a daemon.",
+        ),
         ("--machine", "NAME", "On PostgreSQL, the machine that runs commands. Default: this one."),
         ("--task", "NAME", "Call a task, in place of a command."),
         ("--arguments", "JSON", "The task's arguments, as an object."),
@@ -43,7 +48,7 @@ _ONLY_FOR = {
     "task": ("arguments",),
     "prompt": ("session", "steer", "mode", "notify", "check", "wake", "until_success"),
 }
-_OF_COMMANDS = ("cwd", "env", "sandbox", "machine")
+_OF_COMMANDS = ("cwd", "env", "sandbox", "leave_running", "machine")
 
 
 def flag(name: str) -> str:
@@ -150,7 +155,7 @@ class WorkOptions:
         """`old` gives what the flags leave unsaid."""
         given, self._has_command = self._given, True
         job = old or Job(words or ())
-        parts = {name: given[name] for name in ("cwd", "sandbox") if name in given}
+        parts = {name: given[name] for name in ("cwd", "sandbox", "leave_running") if name in given}
         parts["env"] = ({} if "env" in self._cleared else job.command.env) | _settings(given.get("env", ()))
         if self._changes("queue"):
             parts["queue"] = values.queue_name(given.get("queue", "default"), "--queue")

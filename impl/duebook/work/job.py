@@ -25,6 +25,7 @@ class Job:
     """A command: a list of words, or one string for the shell. It runs in `cwd`, by default the current folder.
 
     On PostgreSQL it runs on `machine`, by default this one; a job that names a `queue` instead runs anywhere.
+    What it leaves running when it exits is ended, unless `leave_running` is set.
     """
 
     def __init__(
@@ -37,8 +38,9 @@ class Job:
         sandbox: bool = False,
         queue: str | None = None,
         machine: str | None = None,
+        leave_running: bool = False,
     ) -> None:
-        self.command = Command(_words(command), _folder(cwd), env or {}, stdin, sandbox)
+        self.command = Command(_words(command), _folder(cwd), env or {}, stdin, sandbox, bool(leave_running))
         self.queue = None if values.is_blank(queue) else values.queue_name(queue)
         self.machine = values.optional_name(machine, "machine")
 
@@ -66,6 +68,8 @@ class Job:
         job.queue, job.machine = changes.pop("queue", self.queue), changes.pop("machine", self.machine)
         if "command" in changes:
             changes["argv"] = _words(changes.pop("command"))
+        if "leave_running" in changes:
+            changes["leaves"] = changes.pop("leave_running")
         if "cwd" in changes:
             changes["cwd"] = _folder(changes["cwd"])
         job.command = attrs.evolve(self.command, **changes)
@@ -89,6 +93,7 @@ class Job:
             "command": list(command.argv),
             "cwd": command.cwd,
             "sandbox": command.sandbox,
+            "leave_running": command.leaves,
         }
 
 

@@ -6,10 +6,8 @@ from duebook import values
 from duebook.core.plan import UNREADABLE, Action
 from duebook.errors import Refused, quoted
 from duebook.work.encoding import arguments_text
-from duebook.work.job import Job as Job
-from duebook.work.prompt import DELIVERIES as DELIVERIES
-from duebook.work.prompt import Prompt as Prompt
-from duebook.work.prompt import prompt_text as prompt_text
+from duebook.work.job import Job
+from duebook.work.prompt import Prompt
 from duebook.work.task import DEFAULT_RETRIES, DEFAULT_TIMEOUT_MS, Task
 
 Work = Task[..., Any] | Job | Prompt | str
