@@ -32,7 +32,8 @@ def check() -> None:
 @click.option("--keep", metavar="N", help="Keep this many events, and the fires that they tell of.")
 def history(keep: str | None) -> None:
     """Show or set how many events the store keeps. A fire takes about three. Workers prune the oldest."""
-    events, book = count(keep, "--keep", 1000), open_book()
+    events = count(keep, "--keep", 1000)
+    book = open_book(create=True if events else None)
     if events is not None:
         book.keep_history(events)
     kept = book.limits().keep_events
