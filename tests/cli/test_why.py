@@ -43,7 +43,8 @@ def test_times_that_ran_or_were_never_due(book, why):
 
 
 @pytest.mark.parametrize(
-    ("missed", "cause", "words"), [("skip", "skipped", "downtime"), ("latest", "ran", "1m5s late")]
+    ("missed", "cause", "words"),
+    [("skip", "skipped", "no worker was running"), ("latest", "ran", "1m5s late")],
 )
 def test_a_short_outage_over_an_occurrence_is_never_silent(book, clock, why, missed, cause, words):
     book.add(tick_for_why, cron="30 8 * * *", missed=missed)
@@ -94,7 +95,7 @@ def test_a_window_that_ended_in_downtime(book, clock, why):
 
 
 def test_pruned_history_is_not_guessed_at(book, why):
-    book.operations.configure(keep_events=20, prune_batch=5)
+    book._engine.configure(keep_events=20, prune_batch=5)
     book.add(tick_for_why, every="1m")
     book.advance("1h")
     assert why("07:15").startswith("pruned:") and why("08:09").startswith("ran:")

@@ -23,7 +23,7 @@ def parsed(text):
 
 
 def test_outcomes_and_lateness_are_counted(book, clock):
-    meter = Meter(book.operations)
+    meter = Meter(book._engine)
     book.add(fine, after=10)
     book.add(broken, after=0, max_retries=1)
     book.add(fine, every=100, missed="skip")
@@ -51,7 +51,7 @@ def test_outcomes_and_lateness_are_counted(book, clock):
 
 
 def test_backlog_lost_attempts_and_clock_steps_are_shown(book, clock):
-    meter = Meter(book.operations)
+    meter = Meter(book._engine)
     book.add_many(duebook.Plan(fine, after=0, queue="reports") for _ in range(3))
     book.add("unknown_task", after=0)
     with idle_worker(book) as sweep:
@@ -74,16 +74,16 @@ def test_backlog_lost_attempts_and_clock_steps_are_shown(book, clock):
 
 
 def test_counters_rise_across_runs_while_history_is_pruned(book, tmp_path):
-    book.operations.configure(keep_events=200, prune_batch=10)
+    book._engine.configure(keep_events=200, prune_batch=10)
     for done in (20, 40, 60, 80):
         book.add_many(duebook.Plan(fine, after=0) for _ in range(20))
         book.run_due()
-        found = parsed(Meter(book.operations, tmp_path / "tally.json").text())
+        found = parsed(Meter(book._engine, tmp_path / "tally.json").text())
         assert (found["fires_ended_total completed"], found["events_unseen_total"]) == (done, 0)
     assert len(book.fires()) < 60
     book.add_many(duebook.Plan(fine, after=0) for _ in range(100))
     book.run_due()
-    assert parsed(Meter(book.operations, tmp_path / "tally.json").text())["events_unseen_total"] > 0
+    assert parsed(Meter(book._engine, tmp_path / "tally.json").text())["events_unseen_total"] > 0
 
 
 def test_a_tally_of_another_log_is_not_continued(tmp_path, clock):
@@ -92,16 +92,16 @@ def test_a_tally_of_another_log_is_not_continued(tmp_path, clock):
         with duebook.open(tmp_path / name, clock=clock) as book:
             book.add_many(duebook.Plan(fine, after=0) for _ in range(fires))
             book.run_due()
-            assert parsed(Meter(book.operations, tmp_path / "tally.json").text())["fires_made_total"] == fires
+            assert parsed(Meter(book._engine, tmp_path / "tally.json").text())["fires_made_total"] == fires
 
 
 def test_an_event_that_commits_after_a_later_one_is_counted(postgres_url, clock):
     with duebook.open(postgres_url, clock=clock) as book:
-        meter = Meter(book.operations)
+        meter = Meter(book._engine)
 
         def log(event):
             row = (event, clock.wall_ms, "lost", *[None] * 7)
-            book.operations.store.write(lambda t: t.insert("events", rows.EVENT, [row]))
+            book._engine.store.write(lambda t: t.insert("events", rows.EVENT, [row]))
             return parsed(meter.text())["attempts_lost_total"]
 
         assert [log(1), log(3), log(2), log(5)] == [1, 1, 3, 3]

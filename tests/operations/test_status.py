@@ -9,12 +9,12 @@ from duebook.agents.hosts.health import Health
 from duebook.agents.inbox import Inbox
 from duebook.agents.tools import Caller, call
 from duebook.report.problems import problems_of
-from duebook.report.status import RECENT_EVENTS, read_status
+from duebook.report.status import RECENT_EVENTS
 from support.watching import broken, fine, idle_worker, until
 
 
 def problems(book):
-    return problems_of(read_status(book.operations))
+    return problems_of(book.reader.status())
 
 
 def codes(book):
@@ -30,7 +30,7 @@ def test_a_store_with_a_worker_and_nothing_wrong_has_no_problem(book):
     book.pause(book.add(fine, every=60))
     book.advance(120)
     with idle_worker(book):
-        status = read_status(book.operations)
+        status = book.reader.status()
     assert problems_of(status) == []
     assert (len(status.workers), status.schedules, status.paused, status.overdue()) == (1, 2, 1, None)
     assert status.size_bytes > 0
@@ -46,7 +46,7 @@ def test_with_no_worker_it_names_the_oldest_overdue_work(book, clock):
         "No worker is running. The oldest work was due 1 h ago.",
     )
     assert "duebook serve" in problem.remedy
-    overdue = read_status(book.operations).to_json()["oldest_overdue"]
+    overdue = book.reader.status().to_json()["oldest_overdue"]
     assert (overdue["schedule_id"], overdue["seconds"]) == (oldest.id, 3600)
 
 
@@ -54,14 +54,14 @@ def test_sessions_that_serve_themselves_need_no_worker(book):
     book.add(duebook.Prompt("s1", "Look."), after=60)
     with Inbox(book, "s1"):
         assert codes(book) == [("no_worker", "warning")]
-        assert read_status(book.operations).to_json()["sessions"][0]["state"] == "live"
+        assert book.reader.status().to_json()["sessions"][0]["state"] == "live"
         book.add(fine, after=60)
         assert codes(book) == [("no_worker", "failure")]
 
 
 def test_a_cold_session_that_a_worker_would_resume_needs_one(book):
     book.add(duebook.Prompt("s1", "Look."), after=60)
-    book.operations.describe_session("s1", '{"argv": ["true"]}', "", False)
+    book._engine.describe_session("s1", '{"argv": ["true"]}', "", False)
     assert codes(book) == [("no_worker", "failure")]
 
 
@@ -140,7 +140,7 @@ def test_failing_schedules_beyond_those_named_are_counted(book):
 
 def test_an_unreadable_schedule_stays_in_sight(book, clock):
     damaged = book.add(fine, every=60)
-    book.operations.store.write(lambda t: t.query("UPDATE schedules SET terms = '{'"))
+    book._engine.store.write(lambda t: t.query("UPDATE schedules SET terms = '{'"))
     book.pause(book.add(fine, every=60))
     book.advance(60)
     bury_the_log(book)
@@ -186,9 +186,9 @@ def test_occurrences_skipped_in_downtime_are_a_warning(book, clock):
 def test_status_changes_nothing(book, clock):
     book.add(fine, after=1)
     clock.advance(60)
-    before = repr(book.operations.dump())
+    before = repr(book._engine.dump())
     problems(book)
-    assert repr(book.operations.dump()) == before
+    assert repr(book._engine.dump()) == before
 
 
 def test_the_exit_code_follows_a_real_worker_through_its_death(cli):
@@ -242,7 +242,7 @@ def test_add_and_the_tools_also_say_that_the_worker_has_stopped(cli, tmp_path):
         caller = Caller("s1", allow_jobs=True, cwd=str(tmp_path))
         job = {"prompt": "Build.", "after_seconds": 600, "action": "job", "job_spec": {"command": "true"}}
         added = cli.run("add", "--in", "1h", "--", "true")
-        return [added.out + added.err, json.dumps(call(book.operations, caller, "schedule_create", job))]
+        return [added.out + added.err, json.dumps(call(book, caller, "schedule_create", job))]
 
     with duebook.open(cli.store) as book:
         with idle_worker(book):
@@ -254,4 +254,5 @@ def test_an_adapter_is_this_stores_however_its_url_is_written(cli, monkeypatch, 
     recorded = postgres_url.replace("postgresql://", "postgres://") + "&sslmode=prefer"
     found = [Health("codex", True, recorded, ("Its Python is gone.",))]
     monkeypatch.setattr("duebook.agents.hosts.health.adapters", lambda: found)
+    duebook.open(postgres_url).close()
     assert "Failure: The codex adapter is broken" in cli.run("status", "--store", postgres_url).out

@@ -22,7 +22,7 @@ def broken(text="no such account"):
 @contextlib.contextmanager
 def idle_worker(book, tasks=("watched_fine", "watched_broken"), queues=None):
     """A live worker that takes nothing. It yields a function that makes the fires that are due."""
-    operations = book.operations
+    operations = book._engine
     readings = operations.store.read(lambda t: (t.wall_ms, t.steady_ms))
     presence = Presence(operations.store, "worker", tasks=tasks, queues=queues, started=readings)
 

@@ -36,7 +36,9 @@ def summary(schedule: Schedule, now_ms: int) -> list[tuple[str, object]]:
         ("Next", times[0] if times else None),
         (
             "",
-            f"here: {format_human(record.next_due, local_zone())}" if record.next_due and elsewhere else None,
+            f"here: {format_human(schedule.next_ms, local_zone())}"
+            if schedule.next_ms and elsewhere
+            else None,
         ),
         *zip(("Then", "", ""), times[1:] if terms.cron else (), strict=False),
         ("From", terms.start and when(terms.start, now_ms, schedule.zone)),

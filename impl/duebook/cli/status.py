@@ -93,6 +93,11 @@ def _of_machine(book: Book, sandbox: str | None, hosts: list[Health]) -> Iterato
         yield Problem("sandbox", "failure", message, [remedy])
     for host in hosts:
         ours = host.store is None or shown_store(host.store) == book.location
+        if host.upgrade:
+            message = (
+                f"The {host.host} adapter is that of an earlier Duebook, and lacks what has been added since."
+            )
+            yield Problem("adapter_old", "warning", message, [Remedy(host.upgrade)])
         for problem in host.problems:
             message = (
                 f"The {host.host} adapter{'' if ours else ', which uses another store,'} is broken. {problem}"

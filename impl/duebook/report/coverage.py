@@ -165,7 +165,3 @@ def _unheard_alarm(coverage: Coverage, schedule: Schedule) -> str | None:
         return None
     what = f"task {alarm.target}" if alarm.kind == "task" else "command"
     return f"No running worker can take the on-failure {what}, which is on queue {alarm.queue}."
-
-
-def absence(engine: Reading, schedule: Schedule) -> str | None:
-    return next(map(str, gaps(engine, [schedule])), None)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from duebook.core.occurrences import first_after
 from duebook.core.records import HELD, INBOX, Event, Fire, Schedule
 from duebook.errors import Refused
-from duebook.report.events import explain_event as explain_event
+from duebook.report.events import explain_event
 from duebook.report.events import last_line as last_line
 from duebook.store import lookups
 from duebook.store.transaction import Transaction

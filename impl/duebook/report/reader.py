@@ -71,6 +71,10 @@ class Reader:
 
         return Targets(self._whole().store)
 
+    def notifies(self) -> bool:
+        """Whether the store has a target for notifications."""
+        return bool(self._store.read(lambda transaction: transaction.query("SELECT 1 FROM targets LIMIT 1")))
+
     def uses_sandbox(self) -> bool:
         """Whether one of the soonest schedules asks for it."""
         from duebook.report.status import CAP

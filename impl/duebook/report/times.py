@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from duebook.core.occurrences import first_after, span_of
 from duebook.core.records import Schedule
+from duebook.time.instants import AT_BOOT_MS
 
 
 def coming(schedule: Schedule, now_ms: int = 0) -> Iterator[int]:
     """Of the occurrences that are overdue at `now_ms`, only the first is given."""
     times, made, occurrence = schedule.terms.times, schedule.made, schedule.next
     offset_ms, end = schedule.offset_ms, schedule.end
-    while occurrence is not None and (times is None or made < times):
+    while occurrence is not None and occurrence != AT_BOOT_MS and (times is None or made < times):
         if end is not None and occurrence + offset_ms >= end:  # jitter has put it outside the window
             return
         yield occurrence + offset_ms

@@ -15,7 +15,7 @@ from duebook.core.plan import UNREADABLE, Action, Terms
 from duebook.core.words import AddResult, FireEnd, FireKind, FireState, RuleKind, ScheduleState, Way
 from duebook.errors import Refused
 from duebook.report.times import coming
-from duebook.time.instants import format_human, format_instant, to_datetime
+from duebook.time.instants import AT_BOOT_MS, format_human, format_instant, to_datetime
 from duebook.values import session_name
 from duebook.work.kinds import stored_work
 
@@ -69,8 +69,10 @@ def action_words(action: Action, payload: str) -> str:
 
 
 def rule_words(terms: Terms, anchor: int) -> str:
-    if terms.kind == "once" or terms.kind == UNREADABLE:
-        return f"once at {format_human(anchor, terms.zone)}" if terms.kind == "once" else UNREADABLE
+    if terms.kind == UNREADABLE:
+        return UNREADABLE
+    if terms.kind == "once":
+        return "at each boot" if anchor == AT_BOOT_MS else f"once at {format_human(anchor, terms.zone)}"
     from duebook.time.describe import describe_rule
 
     return describe_rule(terms.zone, anchor, cron=terms.cron, every_ms=terms.every_ms)
@@ -81,10 +83,12 @@ class Schedule:
 
     __slots__ = ("_engine", "change", "record")
 
-    def __init__(self, record: records.Schedule, engine: Any = None, change: AddResult | None = None) -> None:
+    def __init__(
+        self, record: records.Schedule, engine: Reading | None = None, change: AddResult | None = None
+    ) -> None:
         self.record = record
         self.change = change
-        self._engine: Reading | None = engine
+        self._engine = engine
 
     @property
     def id(self) -> int:
@@ -147,11 +151,11 @@ class Schedule:
     @property
     def next_fire(self) -> datetime | None:
         """With its jitter. None while it is paused, and when it has no occurrence left."""
-        return _moment(self.record.next_due)
+        return _moment(self.next_ms)
 
     @property
     def next_ms(self) -> int | None:
-        return self.record.next_due
+        return None if self.record.next == AT_BOOT_MS else self.record.next_due
 
     def next_fires(self, n: int = 4) -> list[datetime]:
         """Up to `n` of the times at which its next fires will be due."""
@@ -227,10 +231,12 @@ class Schedule:
         return {
             "id": record.id,
             "state": record.state,
-            "next_fire": instant_json(record.next_due),
+            "next_fire": instant_json(self.next_ms),
             "rule": terms.kind,
             "rule_human": self.rule,
-            "at": format_instant(record.anchor) if terms.kind == "once" else None,
+            "at": format_instant(record.anchor)
+            if terms.kind == "once" and record.anchor != AT_BOOT_MS
+            else None,
             "every_seconds": _seconds(terms.every_ms or None),
             "cron": terms.cron,
             **options.to_json(record),

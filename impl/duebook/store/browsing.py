@@ -10,6 +10,7 @@ from duebook.core.records import HELD, Fire
 from duebook.store.health import IN_TROUBLE
 from duebook.store.queries import FIRES
 from duebook.store.transaction import Transaction
+from duebook.time.instants import AT_BOOT_MS
 
 View = Literal["current", "coming", "paused", "failing", "all"]
 VIEWS: tuple[View, ...] = get_args(View)
@@ -44,8 +45,8 @@ def last_schedule(transaction: Transaction, top: int | None = None) -> int:
 
 def soonest(transaction: Transaction, limit: int) -> list[int]:
     sql = """SELECT id FROM (SELECT id, wake, next FROM schedules WHERE wake IS NOT NULL ORDER BY wake, id LIMIT ?2)
-        AS first WHERE next IS NOT NULL ORDER BY wake, id LIMIT ?1"""
-    return [found for (found,) in transaction.query(sql, limit, NEARBY_IDS)]
+        AS first WHERE next <> ?3 ORDER BY wake, id LIMIT ?1"""
+    return [found for (found,) in transaction.query(sql, limit, NEARBY_IDS, AT_BOOT_MS)]
 
 
 def newest(transaction: Transaction, view: View, top: int, limit: int) -> list[int]:

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from duebook.core.change import by_id
 from duebook.core.plan import UNREADABLE, read_terms
-from duebook.core.records import HELD, INBOX, NEVER, Event, Fire, Schedule
+from duebook.core.records import HELD, INBOX, Event, Fire, Schedule
 from duebook.store import rows
 from duebook.store.base import Store
 from duebook.store.queries import SCHEDULES
 from duebook.store.transaction import Transaction
+from duebook.time.instants import AT_BOOT_MS
 
 # A query may use the index `schedules_in_trouble` only if it repeats the index's condition.
 IN_TROUBLE = "(streak > 0 OR state = 'paused')"
@@ -57,7 +58,7 @@ def fires_held_by(transaction: Transaction, holder: str, cap: int) -> int:
 def first_due(transaction: Transaction) -> tuple[int, int] | None:
     """The earliest wake, and its schedule."""
     found = transaction.query(
-        "SELECT wake, id FROM schedules WHERE wake < ?1 ORDER BY wake, id LIMIT 1", NEVER
+        "SELECT wake, id FROM schedules WHERE wake < ?1 ORDER BY wake, id LIMIT 1", AT_BOOT_MS
     )
     return (found[0][0], found[0][1]) if found else None
 
