@@ -174,6 +174,18 @@ def test_importing_again_keeps_what_a_crontab_cannot_say(cli):
     assert (after["sandbox"], stored(cli)) == (True, [(1, "0 3 * * *", "backup")])
 
 
+def test_a_removed_setting_goes_and_one_that_the_user_added_stays(cli, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    load(cli, "OLD=1\n@daily true\n")
+    cli.ok("edit", 1, "--env", "MINE=2", "--cwd", tmp_path / "elsewhere", "--no-leave-running")
+    load(cli, '@daily echo "[$OLD] [$MINE]"; pwd\n')
+    assert cli.json("show", 1)["leave_running"] is False
+    with duebook.open(cli.store) as book:
+        fire = book.trigger(1)
+        book.run_due()
+        assert book.output(fire).decode() == f"[] [2]\n{tmp_path}/elsewhere\n"
+
+
 @pytest.mark.parametrize("order", ["ab", "ba"])
 def test_a_line_in_two_files_runs_until_it_has_left_both(cli, order):
     own = {"a": REPORT, "b": SWEEP}

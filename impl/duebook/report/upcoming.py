@@ -2,7 +2,7 @@
 
 from datetime import datetime, timezone, tzinfo
 
-from duebook.core import values
+from duebook import values
 from duebook.time.clock import SystemClock
 from duebook.time.cron.rule import parse_cron
 from duebook.time.instants import from_datetime, parse_instant, to_datetime

@@ -1,6 +1,7 @@
 """Turns a crontab's lines into plans, under the keys of the schedules that earlier imports made of them.
 
-A schedule's `surface` lists its *sources*: the crontabs that have its line.
+A schedule's `surface` lists its *sources*: the crontabs that have its line. Its note `settings` names the part of its
+environment that came from them, so that an import can tell it from what the user has added since.
 """
 
 import os
@@ -98,10 +99,18 @@ class Import:
     def _revised(self, line: Line, plan: Plan, old: Schedule) -> Plan:
         """Only what a crontab can say changes. The rest is the user's to edit."""
         was, job = _job(old.plan), Job.stored(plan.terms.action, plan.payload)
-        if was is not None and was.command.sandbox:
-            job = job.replace(sandbox=was.command.sandbox, leaves=was.command.leaves)
+        if was is not None:
+            had, imported = was.command, _settings(old.plan, was)
+            job = job.replace(
+                env={name: value for name, value in had.env.items() if name not in imported}
+                | job.command.env,
+                cwd=job.command.cwd if had.cwd == imported.get("HOME") else had.cwd,
+                sandbox=had.sandbox,
+                leave_running=had.leaves or "settings" not in old.terms.notes,  # it was no option then
+            )
         rule = {"kind": plan.terms.kind, "cron": plan.terms.cron, "at": plan.at, "zone": plan.terms.zone}
-        new = old.plan.changed(rule | {"payload": job.payload})
+        notes = old.terms.notes | {"settings": plan.terms.notes["settings"]}
+        new = old.plan.changed(rule | {"payload": job.payload, "notes": notes})
         line.old, line.change = old, "unchanged" if new.same_as(old.plan) else "edited"
         names = sources(old)
         if self._source not in names and not self._source.startswith(PIPE):
@@ -125,18 +134,20 @@ class Import:
                 raise Refused(
                     "invalid_crontab", f"HOME {quoted(home)} must be a full path, such as /srv/app."
                 )
-            job = Job([shell, "-c", entry.command], cwd=home, env=env, stdin=entry.stdin).replace(leaves=True)
-            if entry.cron == REBOOT:  # such a command is often a server, which no time limit should end
-                plan = door.plan(job, at=to_datetime(AT_BOOT_MS), tz=zone)
-                plan.terms = attrs.evolve(plan.terms, action=attrs.evolve(plan.terms.action, timeout_ms=None))
-                return plan
-            plan = door.plan(job, cron=entry.cron, tz=zone)
+            job = Job([shell, "-c", entry.command], cwd=home, env=env, stdin=entry.stdin, leave_running=True)
+            rule = {"at": to_datetime(AT_BOOT_MS)} if entry.cron == REBOOT else {"cron": entry.cron}
+            plan = door.plan(job, tz=zone, **rule)
         except Refused as problem:
             self._crontab.errors.append(Remark(entry.line, problem.message))
             return None
-        self._crontab.warnings.extend(
-            Remark(entry.line, why) for why in cron_warnings(parse_cron(entry.cron, zone))
-        )
+        action = plan.terms.action
+        if entry.cron == REBOOT:  # such a command is often a server, which no time limit should end
+            action = attrs.evolve(action, timeout_ms=None)
+        else:
+            doubts = cron_warnings(parse_cron(entry.cron, zone))
+            self._crontab.warnings.extend(Remark(entry.line, why) for why in doubts)
+        notes = plan.terms.notes | {"settings": " ".join(sorted(env))}
+        plan.terms = attrs.evolve(plan.terms, action=action, notes=notes)
         return plan
 
 
@@ -170,10 +181,17 @@ def _job(plan: core.Plan) -> Job | None:
         return None
 
 
+def _settings(plan: core.Plan, job: Job) -> dict[str, str]:
+    """The part of its environment that a crontab gave it."""
+    names = plan.terms.notes.get("settings")
+    imported = job.command.env.keys() if names is None else set(str(names).split())
+    return {name: value for name, value in job.command.env.items() if name in imported}
+
+
 def _traits(plan: core.Plan) -> Traits:
     time = (plan.terms.cron or REBOOT).lower()
     if (job := _job(plan)) is None:
         return Traits(time, "", ())
     command = job.command
-    rest = plan.terms.zone, command.argv[:-1], command.cwd, tuple(sorted(command.env.items())), command.stdin
+    rest = plan.terms.zone, tuple(sorted(_settings(plan, job).items())), command.stdin
     return Traits(time, command.argv[-1], rest)
