@@ -1,6 +1,8 @@
 """Jobs and checks that agents schedule, run by real runners."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -144,3 +146,45 @@ def test_a_one_shot_cannot_wait_for_a_change(tools):
 def test_output_is_refused_when_its_two_ids_disagree(tools, inbox):
     fire_id = run_job(tools, "true")["fire_id"]
     assert [tools.job_output(id=id, fire_id=fire_id)["ok"] for id in (1, 2)] == [True, False]
+
+
+def test_an_agents_command_writes_only_in_its_folder_and_a_temporary_one(real_book, inbox, tmp_path):
+    (project := tmp_path / "project" / ".git" / "hooks").mkdir(parents=True)
+    tools = duebook.Tools(real_book, "s1", allow_jobs=True, cwd=project.parents[1])
+    tries = ("own", '"$(mktemp)"', "../beside", "../store/beside", ".git/hooks/pre-commit")
+    output = run_job(tools, "; ".join(f"touch {each} 2>/dev/null; echo $?" for each in tries))["output"]
+    assert output.split() == ["0", "0", "1", "1", "1"]
+    assert (tmp_path / "project" / "own").exists()
+
+
+def test_an_agents_command_gets_no_model_key(real_book, tools, tmp_path, monkeypatch):
+    (home := tmp_path / "codex").mkdir()
+    (home / "auth.json").write_text("made-up-key")
+    (home / "config.toml").write_text('[model_providers.ours]\nenv_key = "OURS"\n')
+    keys = dict.fromkeys(
+        ("ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "DEEPSEEK_API_KEY", "OURS"), "made-up-key"
+    )
+    for name, value in {**keys, "CODEX_HOME": str(home), "GH_TOKEN": "for-ci"}.items():
+        monkeypatch.setenv(name, value)
+    with duebook.Inbox(real_book, "s1"):
+        output = run_job(tools, f"cat {home}/auth.json; echo $GH_TOKEN {' '.join('$' + n for n in keys)}")[
+            "output"
+        ]
+    assert "for-ci" in output and "made-up-key" not in output
+
+
+def test_a_check_sees_the_users_processes_but_not_their_settings(tools, inbox):
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as build:
+        line = f"! kill -0 {build.pid} || cat /proc/{build.pid}/environ"
+        tools.cron_create(**MONITOR, check_command=line, until_success=True)
+        assert run_check(tools, inbox) == []
+        build.communicate(b"\n")
+    assert len(run_check(tools, inbox)) == 1
+
+
+def test_a_check_that_its_sandbox_stops_fails_loudly(real_book, inbox, tmp_path):
+    (tmp_path / "project").mkdir()
+    tools = duebook.Tools(real_book, "s1", allow_jobs=True, cwd=tmp_path / "project")
+    tools.cron_create(**MONITOR, check_command="date > ../seen && grep -q . ../seen")
+    tools.schedule_trigger(id=1)
+    assert "because of its sandbox" in until(lambda: real_book.fire(1).error)

@@ -6,6 +6,7 @@ if sys.platform == "win32":
     from duebook.process.sandbox_windows import sandbox_problem
 else:
     import subprocess
+    from pathlib import Path
 
     from duebook.process.start import Guarded, NoSandbox, Start
 
@@ -32,7 +33,18 @@ else:
             return str(error)
         if trial.returncode == 0:
             return None
-        return trial.stderr.decode(errors="replace").strip() or f"{confined.argv[0]} failed"
+        return (trial.stderr.decode(errors="replace").strip() or f"{confined.argv[0]} failed") + _advice()
+
+    def _advice() -> str:
+        """Ubuntu 24.04 and later let only programs that have an AppArmor profile make user namespaces."""
+        switch = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+        if not switch.exists() or switch.read_text().strip() != "1":
+            return ""
+        profile = "abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }"
+        return (
+            f". AppArmor forbids it here. Allow it with: echo '{profile}' | sudo tee /etc/apparmor.d/bwrap "
+            "&& sudo apparmor_parser -r /etc/apparmor.d/bwrap"
+        )
 
 
 __all__ = ["sandbox_problem"]

@@ -7,17 +7,21 @@ from contextlib import suppress
 
 import attrs
 
+from duebook import values
 from duebook.core.records import Fire, Outcome
 from duebook.engine.reading import Reading
 from duebook.errors import Refused
+from duebook.process.sandbox_strict import STOPPED
 from duebook.process.start import CannotStart, Ending, Start
 from duebook.time.durations import format_duration
 from duebook.time.instants import format_instant
 from duebook.work.command import ORIGIN, Command
 from duebook.work.environment import without_password
 from duebook.work.frame import framed
-from duebook.work.guarded import guarded_paths
+from duebook.work.guarded import guarded_paths, strictly, without_model_keys
+from duebook.work.job import Job
 from duebook.work.output import Capture
+from duebook.work.prompt import Prompt
 
 TEXT_WORD = "{text}"
 """The word of a resume command that stands for the framed prompt."""
@@ -35,13 +39,19 @@ def start_for(book: Reading, fire: Fire) -> Start:
     # The ids that a command is given mean other things in any other store.
     location = book.store.location
     env = without_password({**inherited, "DUEBOOK_STORE": location, **command.env}, location, os.environ)
+    guarded = guarded_paths(book.store) if command.sandbox else None
+    if guarded and command.sandbox == "strict":
+        guarded, env = (
+            strictly(guarded, env, command.cwd, watches=fire.way == "check"),
+            without_model_keys(env),
+        )
     return Start(
         command.argv,
         command.cwd,
         {**env, "PWD": command.cwd, **_settings(fire)},
         None if command.stdin is None else command.stdin.encode(errors="surrogateescape"),
         fire.action.timeout_ms,
-        guarded_paths(book.store) if command.sandbox else None,
+        guarded,
         leaves=command.leaves and not command.sandbox,
     )
 
@@ -49,9 +59,9 @@ def start_for(book: Reading, fire: Fire) -> Start:
 def _command(book: Reading, fire: Fire) -> Command:
     try:
         if fire.way == "job":
-            return Command.from_json(json.loads(fire.payload))
-        if fire.way == "check":
-            return Command.from_json(json.loads(fire.payload)["check"])
+            return Job.stored(fire.action, fire.payload).command
+        if fire.way == "check" and (check := Prompt.stored(fire.action, fire.payload).check):
+            return check.command
         return _resume(book, fire)
     except (Refused, ValueError, KeyError, TypeError) as error:
         raise CannotStart(f"The stored command cannot be used: {error}") from None
@@ -79,11 +89,13 @@ def _settings(fire: Fire) -> dict[str, str]:
     if fire.cause is not None:
         settings["DUEBOOK_FAILED_FIRE_ID"] = str(fire.cause)
     if fire.way == "resume":
-        settings |= {"DUEBOOK_RESUMED": "1", "DUEBOOK_SESSION": fire.action.target.partition("\x1f")[0]}
+        settings |= {"DUEBOOK_RESUMED": "1", "DUEBOOK_SESSION": values.session_name(fire.action.target)}
         # A notice has no prompt of its own.
         payload = fire.schedule.payload if fire.kind == "notice" else fire.payload
-        with suppress(ValueError, KeyError, TypeError):
-            settings[ORIGIN] = json.dumps(json.loads(payload)["origin"])
+        with suppress(Refused):
+            settings[ORIGIN] = json.dumps(
+                Prompt.stored(attrs.evolve(fire.action, check=None), payload).origin or {}
+            )
     return settings
 
 
@@ -99,6 +111,8 @@ def outcome_of(fire: Fire, ending: Ending, capture: Capture) -> Outcome:
         outcome.error = (
             f"The check exited with code {code}: {_NOT_RUN[code]}. {capture.last_text().strip()}".strip()
         )
+    elif fire.way == "check" and code and (stopped := _stopped_by_sandbox(fire, capture.last_text())):
+        outcome.error = f"The check may have failed only because of its sandbox: {stopped}"
     elif fire.way == "check":
         outcome.outcome, outcome.passed = "checked", code == 0
         outcome.digest, outcome.result = capture.digest(), capture.last_text()
@@ -110,3 +124,10 @@ def outcome_of(fire: Fire, ending: Ending, capture: Capture) -> Outcome:
     else:
         outcome.error = f"The command exited with code {code}."
     return outcome
+
+
+def _stopped_by_sandbox(fire: Fire, output: str) -> str | None:
+    """Taken for "not yet", a check that its sandbox stops would stay quiet for ever."""
+    check = Prompt.stored(fire.action, fire.payload).check
+    found = STOPPED.search(output) if check and check.command.sandbox == "strict" else None
+    return found[0].strip() if found else None

@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
@@ -64,7 +64,7 @@ class Command:
     cwd: str
     env: dict[str, str] = attrs.field(factory=dict, converter=_settings, hash=False)
     stdin: str | None = None
-    sandbox: bool = False
+    sandbox: bool | Literal["strict"] = False  # strict: as for an agent, with its writes and keys limited too
     leaves: bool = False  # what it leaves running when it exits lives on
 
     def __attrs_post_init__(self) -> None:
@@ -83,7 +83,7 @@ class Command:
             raise _refuse(f"cwd {quoted(self.cwd)} must be an absolute path, such as /srv/app.")
         if self.stdin is not None:
             _size("stdin", self.stdin, MAX_STDIN_BYTES)
-        if not isinstance(self.sandbox, bool):
+        if not isinstance(self.sandbox, bool) and self.sandbox != "strict":
             raise _refuse(f"sandbox {quoted(self.sandbox)} must be true or false.")
 
     def to_json(self) -> dict[str, Any]:

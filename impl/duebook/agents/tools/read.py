@@ -95,7 +95,8 @@ def _shown_zone(request: Request, schedule: Schedule) -> str:
 
 
 def _times(request: Request, schedule: Schedule) -> Reply:
-    shown, next_ms, status = schedule.to_json(), schedule.next_ms, schedule.state
+    shown, next_ms = schedule.to_json(), schedule.next_ms
+    status: str = schedule.state
     # A one-shot whose fire waits for its session has no next time, but it is still owed.
     owed_ms = from_datetime(datetime.fromisoformat(shown["at"]), "at") if schedule.kind == "once" else next_ms
     if status == "active":

@@ -189,7 +189,7 @@ def _command(request: Request, command: object, field: str, kind: str | None = N
         command = command.replace("\r\n", "\n")  # a shell would take the CR for part of a word
         if (kind or "").strip().lower() == "bash":
             command = ["bash", "-c", command]
-    return Job(command, cwd=request.caller.cwd, env=request.caller.env, sandbox=True)
+    return Job(command, cwd=request.caller.cwd, env=request.caller.env, sandbox="strict")
 
 
 def _alarm(request: Request, session: str, text: str, **how: object) -> Options:
