@@ -90,7 +90,8 @@ def _under_sqlalchemy(given: Any) -> Connection:
 
 def _under_async_sqlalchemy(given: Any, loop: "_Loop") -> Connection:
     if loop.is_elsewhere():
-        return loop.run(given.run_sync(_under_sqlalchemy))
+        found: Connection = loop.run(given.run_sync(_under_sqlalchemy))
+        return found
     try:
         return _under_sqlalchemy(getattr(given, "sync_session", None) or given.sync_connection)
     except sys.modules["sqlalchemy.exc"].MissingGreenlet:

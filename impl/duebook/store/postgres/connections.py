@@ -1,21 +1,17 @@
-"""Connecting to a PostgreSQL store: made if it is not there, and left untouched unless it is ours."""
+"""Connecting to a PostgreSQL server, and keeping a store's connections between calls."""
 
 import os
-import re
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import cache, partial
+from functools import partial
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from psycopg.pq import TransactionStatus
 
 from duebook.errors import Refused, StoreError
-from duebook.store.base import FORMAT_VERSION
-from duebook.store.postgres import origin
 from duebook.store.postgres.url import Address
 from duebook.store.postgres.wire import ReadOnly, Wire, unreachable
 
@@ -24,7 +20,6 @@ SHARED_CONNECTIONS = 4
 
 OLDEST_SERVER = 14
 GREETING_S = 10.0
-UPGRADE_S = 3600.0
 AFTER_TIMEOUT_S = 2.0
 """For this long after a server has not answered, calls fail at once, so that their waits do not add up."""
 
@@ -40,10 +35,6 @@ _GREETING = """SELECT pg_backend_pid(), current_setting('server_encoding'),
     current_setting('server_version_num')::integer, pg_is_in_recovery()"""
 _AT_WORK = """SELECT 1 FROM pg_stat_activity WHERE pid = ?1
     AND coalesce(state, '') NOT LIKE 'idle%' AND coalesce(wait_event_type, '') <> 'Client'"""
-_COLUMNS = """
-    SELECT relname::text, attname::text, atttypid::bigint
-    FROM pg_namespace n JOIN pg_class c ON relnamespace = n.oid JOIN pg_attribute ON attrelid = c.oid
-    WHERE nspname = ?1::name AND relkind NOT IN ('i', 'I') AND attnum > 0"""
 
 IDENTITY = "SELECT current_database()::text, extract(epoch FROM pg_postmaster_start_time())::text"
 """Equal on two connections only if they are to the same database of the same server."""
@@ -113,93 +104,16 @@ def _is_at_work(address: Address, backend: int) -> bool:
         )  # it is there, but has no room for us
 
 
-def open_schema(wire: Wire, address: Address, create: bool) -> ColumnTypes:
-    """Check that the schema holds a store that this version reads, making one if it holds nothing."""
-    columns = wire.query(_COLUMNS, address.schema)
-    if not columns and not create:
-        raise Refused(
-            "store_not_found", f"There is no store in the schema {address.schema} of {address.shown}."
-        )
-    if not columns:
-        wire.send("BEGIN ISOLATION LEVEL READ COMMITTED")
-        wire.send("SELECT pg_advisory_xact_lock(?1)", address.lock_key("setup"))
-        if not wire.query(_COLUMNS, address.schema):
-            _initialise(wire, address)
-        wire.send("COMMIT")
-        columns = wire.query(_COLUMNS, address.schema)
-    types = {(table, column): oid for table, column, oid in columns}
-    if ("store", "duebook_format") not in types:
-        raise StoreError(
-            "not_a_store",
-            f"The schema {address.schema} of {address.shown} is not a Duebook store. It is untouched; "
-            "name another with ?schema=NAME.",
-        )
-    wire.patience_s = UPGRADE_S if wire.prepares else GREETING_S * 6  # an upgrade has the table locked
-    version = _format(wire, address)
-    if version is not None and version > FORMAT_VERSION:
-        raise StoreError(
-            "store_too_new",
-            f"{address.shown} has format {version}, and this Duebook reads up to {FORMAT_VERSION}. Upgrade Duebook.",
-        )
-    if version is not None and version < FORMAT_VERSION:
-        _upgrade(wire, address)
-    if _missing(types):  # they were read before an upgrade, by this process or another
-        types = {(table, column): oid for table, column, oid in wire.query(_COLUMNS, address.schema)}
-    if missing := _missing(types):
-        raise damaged(address.shown, f"the table {min(missing)} is missing")
-    origin.skip_ids_if_restored(wire, address)
-    return types
-
-
-def _missing(types: ColumnTypes) -> set[str]:
-    return set(re.findall(r"CREATE (?:UNLOGGED )?TABLE (\w+)", _schema())) - {table for table, _ in types}
-
-
-def _format(wire: Wire, address: Address) -> int | None:
-    version: int | None = wire.query(f'SELECT max(duebook_format) FROM "{address.schema}".store')[0][0]
-    return version
-
-
-def _upgrade(wire: Wire, address: Address) -> None:
-    """In one transaction, so a kill leaves the old format whole. Of many that try at once, the first does it."""
-    from duebook.store.postgres.upgrade import upgrade
-
-    wire.patience_s = UPGRADE_S
-    wire.send("BEGIN ISOLATION LEVEL READ COMMITTED")
-    wire.send("SELECT set_config('statement_timeout', '0', true), set_config('lock_timeout', '0', true)")
-    wire.send("SELECT pg_advisory_xact_lock(?1)", address.lock_key("setup"))
-    wire.send("SELECT set_config('search_path', ?1, true)", address.search_path)
-    if _format(wire, address) != FORMAT_VERSION:
-        upgrade(wire, address)
-        origin.adopt(wire, address)
-    wire.query("COMMIT")
-
-
 def damaged(shown: str, how: str) -> StoreError:
     return StoreError("store_damaged", f"The store {shown} is damaged: {how}. Restore it from a backup.")
-
-
-def _initialise(wire: Wire, address: Address) -> None:
-    # IF NOT EXISTS would need the right to make schemas even when an administrator has made this one.
-    if not wire.query("SELECT 1 FROM pg_namespace WHERE nspname = ?1::name", address.schema):
-        wire.send(f'CREATE SCHEMA "{address.schema}"')
-    wire.send("SELECT set_config('search_path', ?1, true)", address.search_path)
-    for statement in _schema().split(";\n")[:-1]:
-        wire.send(statement)
-    origin.adopt(wire, address)
-
-
-@cache
-def _schema() -> str:
-    with open(os.path.join(os.path.dirname(__file__), "schema.sql"), encoding="utf-8") as schema:
-        return schema.read()
 
 
 class Connections:
     """A store's connections, opened on demand and used by one thread at a time."""
 
-    def __init__(self, address: Address, create: bool) -> None:
-        self._address, self._create = address, create
+    def __init__(self, address: Address, open_schema: Callable[[Wire, bool], ColumnTypes]) -> None:
+        """`open_schema` is called on each new connection, and told whether that is the first."""
+        self._address, self._open_schema = address, open_schema
         self._closed = False
         self.types: ColumnTypes = {}
         self.identity: object = None
@@ -221,9 +135,9 @@ class Connections:
             wire, is_new = connect(self._address), True
         try:
             if is_new:
-                self.types = open_schema(wire, self._address, self._create)
+                self.types = self._open_schema(wire, not self.types)
                 self.identity = wire.query(IDENTITY)
-                is_new = self._create = False  # a schema that goes later may be in the middle of a restore
+                is_new = False
             yield wire
         except Refused as problem:
             if is_new and self.types:
@@ -234,7 +148,7 @@ class Connections:
             wire.lost |= isinstance(problem, ReadOnly) or problem.code == "store_damaged"
             raise
         finally:
-            if is_new or wire.lost or wire.pgconn.transaction_status != TransactionStatus.IDLE:
+            if is_new or not wire.is_idle():
                 wire.close()
                 self._close_idle()  # whatever ended this one has probably ended them
             else:

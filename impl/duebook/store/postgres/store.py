@@ -14,6 +14,7 @@ from duebook.errors import StoreError, StoreUnavailable
 from duebook.store.doorbell import Doorbell
 from duebook.store.postgres.connections import Connections
 from duebook.store.postgres.hints import Listener, hint_for
+from duebook.store.postgres.opening import open_schema
 from duebook.store.postgres.queries import WriteQueries
 from duebook.store.postgres.transaction import (
     READ_SETTINGS,
@@ -63,7 +64,11 @@ class PostgresStore:
         self.address = parse_url(location)
         self.shown = self.address.shown
         self.clock = clock
-        self.connections = Connections(self.address, create)
+        # Only the first connection makes the store: a schema that goes later may be in the middle of a restore.
+        address = self.address
+        self.connections = Connections(
+            address, lambda wire, first: open_schema(wire, address, create and first)
+        )
         self.lock_folder = _lock_folder()
         self._up_ms = (0, 0)  # when this run of the server was first used, and its latest reading
         try:
@@ -80,13 +85,16 @@ class PostgresStore:
                 try:
                     wire.send("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
                     wire.send(_BEGIN_READ, self.address.search_path)
-                    return work(self._noted(ReadTransaction(wire, self.clock)))
-                except StoreUnavailable:
+                    result = work(self._noted(ReadTransaction(wire, self.clock)))
+                except BaseException as problem:
                     reconnections -= 1
-                    if not wire.lost or reconnections < 0:
-                        raise
-                finally:
+                    again = isinstance(problem, StoreUnavailable) and wire.lost and reconnections >= 0
                     _roll_back(wire)
+                    if not again:
+                        raise
+                else:
+                    wire.send_last("ROLLBACK")
+                    return result
 
     def write(self, work: Callable[[Transaction], T], holder: str | None = None, beside: bool = False) -> T:
         locks = Locks(holder, beside)
@@ -195,7 +203,7 @@ class PostgresStore:
         if hint := hint_for(change):
             with suppress(StoreError), self._turn(sender), self.connections.borrowed() as wire:
                 wire.patience_s = SILENCE_S
-                wire.query("SELECT pg_notify(?1, ?2)", self.address.channel, hint)
+                wire.send_last("SELECT pg_notify(?1, ?2)", self.address.channel, hint)
 
     def listen(self, doorbell: Doorbell, session: str | None) -> Callable[[], None]:
         return Listener(self.address, doorbell, session).stop

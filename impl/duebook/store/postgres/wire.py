@@ -9,14 +9,14 @@ import re
 import selectors
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import count
 from typing import Any
 
 import psycopg
 from psycopg.adapt import Transformer
-from psycopg.pq import DiagnosticField, ExecStatus, Format
+from psycopg.pq import DiagnosticField, ExecStatus, Format, TransactionStatus
 from psycopg.pq.abc import PGconn, PGresult
 
 from duebook.errors import StoreError, StoreUnavailable
@@ -24,6 +24,7 @@ from duebook.store.postgres.values import TEXT, parameter, unescaped
 from duebook.store.rows import Row
 
 MAX_PREPARED = 400
+MAX_UNHEEDED = 16
 QUIET_S = 5.0
 """After this much silence, and each time again, a wire asks whether the server is still at work for it."""
 
@@ -59,6 +60,7 @@ class Wire:
         ] = []  # what is being prepared, or a statement
         self._unsynced = False
         self._syncs = 0
+        self._unheeded = 0  # how many of the expected replies nobody is waiting for
         self._loader = Transformer()
         self._socket = pgconn.socket
         self._selector = _Selector()
@@ -84,6 +86,23 @@ class Wire:
                 self.pgconn.send_query_prepared(name, data, formats, Format.BINARY)
             self._expected.append(None)
 
+    def send_last(self, sql: str, *values: Any) -> None:
+        """Send a statement that leaves no transaction open and whose outcome does not matter, saving a round trip.
+
+        Its reply is read, and ignored, with those of the connection's next use.
+        """
+        with suppress(StoreError):
+            if self._unheeded > MAX_UNHEEDED:
+                self.collect(0)
+            self.send(sql, *values)
+            self.push()
+            self._unheeded = len(self._expected)
+
+    def is_idle(self) -> bool:
+        """Whether it is fit for another use."""
+        ending = 0 < self._unheeded == len(self._expected)
+        return not self.lost and (ending or self.pgconn.transaction_status == TransactionStatus.IDLE)
+
     def push(self) -> None:
         """Have the server start on what is queued."""
         if not self._unsynced:
@@ -102,6 +121,7 @@ class Wire:
         failed = None
         with self._in_step():
             expected, self._expected = iter(self._expected), []
+            unheeded, self._unheeded = self._unheeded, 0
             while self._syncs:
                 while self.pgconn.is_busy():
                     self._wait(selectors.EVENT_READ)
@@ -112,7 +132,8 @@ class Wire:
                 elif result.status == ExecStatus.PIPELINE_SYNC:
                     self._syncs -= 1
                 else:
-                    if result.status == ExecStatus.FATAL_ERROR and failed is None:
+                    unheeded -= 1
+                    if result.status == ExecStatus.FATAL_ERROR and failed is None and unheeded < 0:
                         failed = result
                     if (preparing := next(expected, None)) is None:
                         results.append(result)
@@ -162,6 +183,12 @@ class Wire:
             raise
 
     def close(self) -> None:
+        if (
+            self._unheeded and not self.lost
+        ):  # a pooler drops the session of a client that leaves in mid-statement
+            self.patience_s = 0.2
+            with suppress(StoreError):
+                self.collect(0)
         self.lost = True
         self.pgconn.finish()
 
