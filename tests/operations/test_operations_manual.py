@@ -8,10 +8,9 @@ def test_the_examples_run(cli, tmp_path):
 
 
 def test_every_metric_and_problem_is_explained(cli):
+    cli.ok("add", "--in", "1h", "--", "true")
     manual = (ROOT / "docs/operations.md").read_text()
-    source = "".join(
-        (ROOT / "impl/duebook" / f).read_text() for f in ("api/status_problems.py", "cli/status.py")
-    )
+    source = "".join((ROOT / "impl/duebook" / f).read_text() for f in ("report/problems.py", "cli/status.py"))
     names = re.findall(r"# TYPE duebook_(\w+)", cli.ok("metrics"))
     names += re.findall(r'"(\w+)",\s+"(?:failure|warning)"', source)
     assert [name for name in names if f"`{name}`" not in manual] == []

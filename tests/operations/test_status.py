@@ -8,6 +8,7 @@ import duebook
 from duebook.agents.hosts.health import Health
 from duebook.agents.inbox import Inbox
 from duebook.agents.tools import Caller, call
+from duebook.core.records import Offer, Outcome
 from duebook.report.problems import problems_of
 from duebook.report.status import RECENT_EVENTS
 from support.watching import broken, fine, idle_worker, until
@@ -85,6 +86,54 @@ def test_fires_that_no_worker_can_take_are_named_by_task_and_queue(book):
         ("unserved", "failure", "has task unknown_task on queue default."),
         ("unserved", "failure", "has task watched_fine on queue reports."),
     }
+
+
+def test_a_schedule_that_no_worker_would_run_fails_before_it_is_due(book):
+    for _ in range(3):
+        book.add("renamed", every=3600)
+    book.add(duebook.Prompt("s1", "Look."), every=3600, queue="agents")
+    book._engine.describe_session("s1", '{"argv": ["true"]}', "", False)
+    with idle_worker(book, queues=["default"]):
+        task, prompt = problems(book)
+        assert "none can resume session s1" in book.schedule(4).warnings[0]
+    assert (
+        task.message
+        == "Schedule 1 and 2 others cannot run. No running worker has task renamed on queue default."
+    )
+    assert (task.level, "aliases=['renamed']" in task.remedy) == ("failure", True)
+    assert (prompt.level, "duebook serve --queue agents" in prompt.remedy) == ("failure", True)
+
+
+def test_a_failed_resume_is_a_failure_at_once(book):
+    book.add(duebook.Prompt("s1", "Look."), every=60, max_retries=0)
+    book._engine.describe_session("s1", '{"argv": ["false"]}', "", False)
+    with idle_worker(book) as sweep:
+        book._engine.store.clock.advance(60)
+        (fire,) = sweep(offer=Offer({}, "*", 1, {}, 1)).started
+        sweep(outcomes=[Outcome(fire.id, 1, "failed", error="No conversation found")])
+        (problem,) = problems(book)
+    assert (problem.code, problem.level) == ("undeliverable", "failure")
+    assert problem.message.endswith("resuming session s1 failed: No conversation found")
+
+
+def test_a_fire_that_holds_up_its_schedule_or_overruns_is_named(book, clock):
+    book.add("watched_fine", every=60, timeout="10m")
+    with idle_worker(book) as sweep:
+        clock.advance(60)
+        sweep(offer=Offer({"watched_fine": 1}, "*", 1, {}, 1))
+        seen = []
+        for seconds in (60, 60, 300, 300):
+            clock.advance(seconds)
+            sweep()
+            seen += [codes(book)]
+        assert "fire 1 " in problems(book)[0].message
+    assert seen == [[], [("held_up", "warning")], [("held_up", "failure")], [("overrun", "failure")]]
+
+
+def test_list_says_that_no_worker_runs_although_a_session_is_open(cli):
+    cli.ok("add", "--in", "1h", "--", "true")
+    with duebook.open(cli.store) as book, Inbox(book, "s1"):
+        assert "No worker is running" in cli.run("list").err
 
 
 def test_a_backlog_is_first_a_warning_and_then_a_failure(book, clock):
