@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import attrs
 
@@ -35,7 +35,7 @@ class Job:
         cwd: Path | None = None,
         env: Mapping[str, str] | None = None,
         stdin: str | None = None,
-        sandbox: bool = False,
+        sandbox: bool | Literal["strict"] = False,
         queue: str | None = None,
         machine: str | None = None,
         leave_running: bool = False,

@@ -74,14 +74,14 @@ class Prompt:
                 values.session_name(action.target),
                 body["text"],
                 delivery=action.delivery,
-                mode=body["mode"],
+                mode=body.get("mode", "self"),
                 check=Job.of(Command.from_json(body["check"]), action) if action.check else None,
                 wake=action.check or "success",
                 until_success=action.until_success,
                 notify=body.get("notify", False),
                 origin=body.get("origin"),
             )
-        except (ValueError, RecursionError, TypeError, KeyError, Refused) as problem:
+        except (ValueError, RecursionError, TypeError, KeyError, AttributeError, Refused) as problem:
             raise Refused(UNREADABLE, f"The stored prompt is unreadable: {problem}") from None
 
     def replace(self, **changes: Any) -> Self:
