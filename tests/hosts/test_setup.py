@@ -271,3 +271,17 @@ def test_a_host_that_is_too_old_is_named_by_setup_and_by_status(home, version, i
     program.chmod(0o700)
     assert ("2.1.358 or later" in setup("claude-code").stderr) == is_old
     assert bool(health("claude-code").problems) == is_old
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="stands in for systemctl")
+def test_setup_offers_a_worker_and_installs_one_if_asked(home, monkeypatch):
+    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    (program := home.parent / "systemctl").write_text(f'#!/bin/sh\necho "$@" >> "{home.parent}/asked"\n')
+    program.chmod(0o700)
+    assert "duebook service --install" in setup("dsh").stdout
+    assert not (home.parent / "asked").exists()
+    assert json.loads(setup("dsh", "--service", "--store", str(home / "other.db"), "--json").stdout)[
+        "changes"
+    ]
+    assert "enable" in (home.parent / "asked").read_text()
+    assert "other.db" in (home / ".config/systemd/user/duebook.service").read_text()

@@ -4,6 +4,7 @@ import importlib.util
 import json
 import re
 import sys
+from contextlib import redirect_stdout
 
 import click
 
@@ -25,9 +26,12 @@ _SPELLINGS = {"claude": "claude-code", "claudecode": "claude-code", "deepseekhar
 @click.argument("host", metavar="|".join(HOMES))
 @click.option("--allow-jobs", is_flag=True, help="Let agents run commands, outside the host's permissions.")
 @click.option("--hung-after", metavar="D", help="In dsh, when a tool call counts as hung. Default: 10s.")
+@click.option("--service/--no-service", default=None, help="Keep a worker running. Default: ask, if none is.")
 @click.option("--dry-run", is_flag=True, help="Show the changes and make none.")
 @click.option("--remove", is_flag=True, help="Take the adapter out. Schedules are kept.")
-def setup(host: str, allow_jobs: bool, hung_after: str | None, dry_run: bool, remove: bool) -> None:
+def setup(
+    host: str, allow_jobs: bool, hung_after: str | None, service: bool | None, dry_run: bool, remove: bool
+) -> None:
     """Install the adapter that gives a host's agents the scheduling tools, and brings their prompts back.
 
     Each run sets the store and the options anew. The host's other settings are kept.
@@ -38,9 +42,13 @@ def setup(host: str, allow_jobs: bool, hung_after: str | None, dry_run: bool, re
     store = "" if remove else lasting_location()
     adapter = Adapter(host, folder_of(host), store, allow_jobs, _hung_after_ms(host, hung_after))
     changes = install.changes(adapter, remove=remove)
+    has_worker = False
     if not dry_run:
         if not remove:
-            adapter.open_book().close()  # A store that is of no use is refused now, not inside the host.
+            with (
+                adapter.open_book() as book
+            ):  # A store that is of no use is refused now, not inside the host.
+                has_worker = book.hosting.has_worker()
         install.apply(adapter, changes, remove=remove)
     if not remove and (old := too_old(host_of(adapter))):
         warn([f"The adapter may not work. {' '.join(old)}"])
@@ -48,7 +56,14 @@ def setup(host: str, allow_jobs: bool, hung_after: str | None, dry_run: bool, re
         listed = [{"path": str(c.path), "action": c.verb, "lines": _lines(c)} for c in changes]
         shown = None if remove else shown_store(store)
         print_json({"host": host, "store": shown, "dry_run": dry_run, "changes": listed})
-        return
+    else:
+        _print(adapter, changes, dry_run, remove)
+    if not (dry_run or remove):
+        _offer_service(service, has_worker)
+
+
+def _print(adapter: Adapter, changes: list[Change], dry_run: bool, remove: bool) -> None:
+    host, store = adapter.host, adapter.store
     for change in changes:
         say(f"{change.verb} {change.path}")
         for line in _lines(change):
@@ -61,7 +76,24 @@ def setup(host: str, allow_jobs: bool, hung_after: str | None, dry_run: bool, re
         say(f"Removed the {host} adapter. Its sessions' schedules are kept: see duebook list.")
     else:
         say(f"Installed the {host} adapter for {shown_store(store)}. {host_of(adapter).next_step}")
-        say("Closed sessions are resumed by a worker: run duebook serve, or duebook service --install.")
+
+
+def _offer_service(wanted: bool | None, has_worker: bool) -> None:
+    if wanted is None and not has_worker:
+        why = "A closed conversation is resumed by a worker, and none is running."
+        if sys.stdin.isatty() and sys.stderr.isatty() and sys.platform != "win32" and not wants_json():
+            wanted = click.confirm(f"{why} Start one now and at each login?", default=True, err=True)
+        if not wanted and not wants_json():
+            say(f"{why} Keep one running with: duebook service --install")
+    if wanted:
+        context = click.get_current_context()
+        root = context.find_root()
+        assert isinstance(root.command, click.Group)
+        command = root.command.get_command(root, "service")
+        assert command is not None
+        # With --json, standard output holds one document.
+        with redirect_stdout(sys.stderr if wants_json() else sys.stdout):
+            command.invoke(command.make_context("service", ["--install"], parent=context))
 
 
 def _host(typed: str) -> str:

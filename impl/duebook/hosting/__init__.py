@@ -17,6 +17,7 @@ from duebook.core.plan import lane_for
 from duebook.engine.operations import Operations
 from duebook.engine.presence import machine_name
 from duebook.errors import Refused
+from duebook.hosting.project import Project
 from duebook.plans import Plan, for_owner
 from duebook.report.coverage import Coverage
 from duebook.report.views import Fire, Schedule
@@ -99,6 +100,12 @@ class Hosting:
 
     def stop(self, session: str) -> None:
         self._engine.stop_session(self._stored(session))
+
+    def project(self, folder: str) -> Project:
+        return Project(self._engine, self._owner, folder)
+
+    def has_worker(self) -> bool:
+        return bool(self._coverage().workers)
 
     def holding(self, session: str, lease: object, on_wake: Callable[[], None]) -> Holding:
         from duebook.hosting.holding import Holding

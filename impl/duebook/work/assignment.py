@@ -118,6 +118,8 @@ def outcome_of(fire: Fire, ending: Ending, capture: Capture) -> Outcome:
         outcome.digest, outcome.result = capture.digest(), capture.last_text()
     elif code == 0:
         outcome.outcome = "ok"
+        if fire.way == "resume":
+            outcome.result = capture.last_text().strip() or None
     elif code is not None and code < 0:
         name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
         outcome.error = f"The command was ended by {name}."

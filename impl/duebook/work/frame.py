@@ -38,13 +38,13 @@ def json_string(text: str) -> str:
     return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in encoded)
 
 
-def _prompt(action: Action, payload: str) -> tuple[str, str]:
-    """A prompt's text and mode. A damaged payload is handed over as it is, since it may still tell what was meant."""
+def _prompt(action: Action, payload: str) -> tuple[str, str, bool]:
+    """A prompt's text, mode and `notify`. A damaged payload is given as it is: it may still tell what was meant."""
     try:
         prompt = Prompt.stored(action, payload)
     except Refused:
-        return payload, "self"
-    return prompt.text, prompt.mode
+        return payload, "self", False
+    return prompt.text, prompt.mode, prompt.notify
 
 
 def framed(book: Reading, fire: Fire) -> str:
@@ -81,7 +81,7 @@ def frame(fire: Fire, schedule: Schedule, earlier: Fire | None = None) -> str:
 
 
 def _work(fire: Fire, schedule: Schedule, noun: str) -> list[str]:
-    text, mode = _prompt(fire.action, fire.payload)
+    text, mode, notify = _prompt(fire.action, fire.payload)
     lines = [f"prompt: {json_string(text)}"]
     if fire.action.check is not None:
         # A resume that failed has put its own exit code in place of the check's.
@@ -104,6 +104,13 @@ def _work(fire: Fire, schedule: Schedule, noun: str) -> list[str]:
         )
     else:
         lines.append("The prompt was scheduled earlier and is now due. Act on it in this conversation.")
+    if notify and mode == "sub-agent":
+        lines.append("The user may be away, and is sent that summary.")
+    elif notify:
+        lines.append(
+            f"The user may be away. Call cron_report with task_id {schedule.id}, fire_id {fire.id}, a status, and "
+            "as the summary what they should be sent."
+        )
     return lines
 
 

@@ -78,6 +78,8 @@ class Attendant:
                     conversation.session.hand_over("step", lambda text: tell(line, text), _STEP_BYTES)
                 elif request["event"] in _OPENS:
                     conversation.session.join()
+                if request["event"] == "SessionStart":
+                    conversation.session.tell_unread(lambda text: tell(line, text))
         except Exception as error:
             log.warning("duebook: %r", error)
         return dismiss(line)

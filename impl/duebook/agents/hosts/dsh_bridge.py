@@ -118,7 +118,9 @@ class Bridge:
                     "description": t.description,
                     "parameters": t.schema,
                 }
-                for t in tools.offered(tools.Caller("", allow_jobs=self.adapter.allow_jobs))
+                for t in tools.offered(
+                    tools.Caller("", allow_jobs=self.adapter.allow_jobs, project=os.curdir)
+                )
             ]
             self._say({"id": heard["id"], "tools": listed})
         elif event == "can_load":
@@ -158,9 +160,13 @@ class Bridge:
 
     def _step(self, heard: Message, conversation: Conversation | None) -> None:
         reply = {"id": heard["id"]}
+
+        def deliver(text: str) -> bool:
+            return self.deliver({**reply, "text": text})
+
         try:
-            if conversation:
-                conversation.session.hand_over("step", lambda text: self.deliver({**reply, "text": text}))
+            if conversation and not conversation.session.tell_unread(deliver):
+                conversation.session.hand_over("step", deliver)
         except Exception as problem:
             log.warning("duebook: %s", problem)
         self._say(reply)  # After a delivery the plugin no longer waits for this, and drops it.

@@ -58,6 +58,11 @@ def _pass_on(line: socket.socket, event: str, mode: str) -> int:
     if mode == "wait":
         sys.stderr.buffer.write(text.encode(errors="backslashreplace"))
         sys.stderr.flush()
+    elif event == "SessionStart":  # Its findings follow two lines for the model, and the user sees them too.
+        findings = text.split("\n", 2)[2]
+        _answer(
+            event, {"systemMessage": f"Duebook, while you were away:\n{findings}"}, additionalContext=text
+        )
     else:
         _answer(event, additionalContext=text)
     with contextlib.suppress(OSError):  # The text is out. Without a receipt it comes once more.
@@ -65,8 +70,10 @@ def _pass_on(line: socket.socket, event: str, mode: str) -> int:
     return _WAKE if mode == "wait" else 0
 
 
-def _answer(event: str, **fields: object) -> None:
-    print(json.dumps({"hookSpecificOutput": {"hookEventName": event, **fields}}), flush=True)
+def _answer(event: str, general: dict[str, str] | None = None, **fields: object) -> None:
+    print(
+        json.dumps({"hookSpecificOutput": {"hookEventName": event, **fields}, **(general or {})}), flush=True
+    )
 
 
 if __name__ == "__main__":

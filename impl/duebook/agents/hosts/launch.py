@@ -55,7 +55,15 @@ class Launch:
         # A worker may have been started with fewer programs in reach than the user has.
         env = {name: os.environ[name] for name in ("PATH", HOMES[current.host][0]) if os.environ.get(name)}
         return Caller(
-            session, call.child, current.allow_jobs, call.cwd, open_session, host_zone(), origin, env
+            session,
+            call.child,
+            current.allow_jobs,
+            call.cwd,
+            open_session,
+            host_zone(),
+            origin,
+            env,
+            self.cwd,
         )
 
     def _command(self, conversation: str, dedicated: str) -> Job:

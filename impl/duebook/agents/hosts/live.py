@@ -1,15 +1,18 @@
 """A conversation that a host has open: it is held live, and its prompts go over at the host's boundaries."""
 
 import logging
+import os
 import threading
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
 
 from duebook.agents.hosts.launch import Launch, session_of
+from duebook.agents.hosts.unread import unread_text
 from duebook.agents.inbox import Inbox
 from duebook.book import Book
 from duebook.errors import Refused, StoreUnavailable
+from duebook.time.zones import host_zone
 from duebook.work.command import MAX_WORD_BYTES
 
 POLL_S = 0.2
@@ -30,6 +33,8 @@ class LiveSession:
         self.id = session_of(launch.adapter, conversation)
         self._book = book
         self._describe = partial(launch.describe, book, self.id, conversation if resumable else None)
+        self._project = book.hosting.project(launch.cwd)
+        self._has_reader = not os.environ.get("DUEBOOK_RESUMED")  # nobody reads a run in the background
         self._attend = attend
         self._inbox: Inbox | None = None
         self._is_described = False
@@ -63,6 +68,15 @@ class LiveSession:
                 finally:
                     inbox.acknowledge(deliveries[:taken])
                     inbox.give_back(deliveries[taken:])
+
+    def tell_unread(self, deliver: Deliver) -> bool:
+        """Once, as the conversation opens. Returns whether there was anything to tell."""
+        if not self._has_reader:
+            return False
+        self._has_reader, unread = False, self._project.unread()
+        if not unread.fires or deliver(unread_text(unread.fires, host_zone())):
+            self._project.mark_read(unread)
+        return bool(unread.fires)
 
     def close(self) -> None:
         """The session turns cold."""

@@ -42,7 +42,11 @@ class Callers:
 def main(folder: str) -> None:
     adapter = Adapter.read(folder)
     with adapter.open_book() as book:
-        mcp.serve(book, Callers(book, adapter), offered(Caller("", allow_jobs=adapter.allow_jobs)))
+        mcp.serve(
+            book,
+            Callers(book, adapter),
+            offered(Caller("", allow_jobs=adapter.allow_jobs, project=os.curdir)),
+        )
 
 
 if __name__ == "__main__":

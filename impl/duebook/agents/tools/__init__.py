@@ -73,7 +73,9 @@ class _Schemas:
     def __get__(self, tools: "Tools | None", _: type) -> Callable[[], list[dict[str, Any]]]:
         def schemas() -> list[dict[str, Any]]:
             """Each tool's `name`, `description` and `input_schema`, to give to a model."""
-            listed = offered(Caller("", allow_jobs=True) if tools is None else tools._caller)
+            listed = offered(
+                Caller("", allow_jobs=True, project=os.curdir) if tools is None else tools._caller
+            )
             return [{"name": t.name, "description": t.description, "input_schema": t.schema} for t in listed]
 
         return schemas
@@ -82,7 +84,8 @@ class _Schemas:
 class Tools:
     """The tools of one session: `tools.call("cron_create", {...})`, or `tools.cron_create(...)`.
 
-    `time_zone` is the user's. Local times are read and shown in it.
+    `time_zone` is the user's. Local times are read and shown in it. Sessions with the same `project`, a folder, may
+    list, adopt and delete each other's schedules.
     """
 
     schemas = _Schemas()
@@ -95,13 +98,22 @@ class Tools:
         time_zone: str | tzinfo | None = None,
         allow_jobs: bool = False,
         cwd: str | os.PathLike[str] | None = None,
+        project: str | os.PathLike[str] | None = None,
         child: bool = False,
         open_session: Callable[[], str] | None = None,
     ) -> None:
         self._book = book
         folder = os.path.abspath(cwd or os.curdir)
         zone = None if values.is_blank(time_zone) else parse_zone(time_zone, "time_zone")
-        self._caller = Caller(values.name(session, "session"), child, allow_jobs, folder, open_session, zone)
+        self._caller = Caller(
+            values.name(session, "session"),
+            child,
+            allow_jobs,
+            folder,
+            open_session,
+            zone,
+            project=None if project is None else os.path.abspath(project),
+        )
 
     def call(self, name: str, arguments: object = None) -> Reply:
         """`arguments` is a dict, or the JSON text of one."""

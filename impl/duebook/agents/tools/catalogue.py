@@ -45,9 +45,12 @@ def _choice(*choices: str, about: str = "") -> Schema:
 
 _ID = _object("id", id=_integer())
 _IDS = _object(id=_integer(), ids={"type": "array", "items": _integer()})
-_LISTING = _object(id=_integer("Only this one, in full."), include_ended=_flag())
+_LISTING = _object(
+    id=_integer("Only this one, in full."), include_ended=_flag(), project=_flag("Also other conversations'.")
+)
 _MODES = ("sub-agent", "self")
 _OF_COMMANDS = ("check_command", "wake_on", "until_success", "action", "job_spec")
+_OF_PROJECTS = ("project",)
 
 TOOLS = (
     Tool(
@@ -174,13 +177,13 @@ TOOLS = (
 
 def offered(caller: Caller) -> list[Tool]:
     """The tools as this caller is shown them, without what is switched off for it. The schemas are copies."""
-    hidden = () if caller.allow_jobs else _OF_COMMANDS
+    hidden = (*(() if caller.allow_jobs else _OF_COMMANDS), *(() if caller.project else _OF_PROJECTS))
     shown = []
     for tool in TOOLS:
         schema = copy.deepcopy(tool.schema)
         schema["properties"] = {
             name: each for name, each in schema["properties"].items() if name not in hidden
         }
-        description = tool.description if hidden else f"{tool.description} {tool.of_commands}".strip()
+        description = f"{tool.description} {tool.of_commands * bool(caller.allow_jobs)}".strip()
         shown.append(tool._replace(description=description, schema=schema))
     return shown

@@ -1,6 +1,7 @@
 """The tools that only read, and the form in which every tool shows a schedule."""
 
 import json
+from collections.abc import Iterator
 from datetime import datetime
 
 from duebook.agents.tools.request import Reply, Request
@@ -15,6 +16,7 @@ from duebook.work.frame import is_cron_task
 LISTED_FIRES, FIRES_OF_ONE = 3, 20
 LISTED_CHARACTERS, CHARACTERS_OF_ONE = 200, 2000
 LISTED_ENDED = 20
+LISTED_OF_PROJECT = 100
 LISTED_WARNINGS = 3
 SEARCHED_ENDED = 200
 UPCOMING = 3
@@ -55,13 +57,22 @@ def schedule_list(request: Request) -> Reply:
 def _listing(request: Request, name: str) -> Reply:
     hosting, session, wants_tasks = request.book.hosting, request.caller.session, name == "tasks"
     one = request.given.has("id")
-    found = [request.schedule()] if one else hosting.schedules(session)
+    found = [request.schedule(request.shares)] if one else hosting.schedules(session)
+    reply, notes = _now(request, request.zone), []
+    theirs = (
+        []
+        if one or request.project is None
+        else [s for s in request.project.schedules() if not request.owns(s)]
+    )
+    if request.given.flag("project"):
+        found += theirs[:LISTED_OF_PROJECT]
+    elif theirs:
+        notes.append(f"Other conversations in this project have {len(theirs)}, which project: true shows.")
     listed = [each for each in found if one or is_task(each) == wants_tasks]
-    reply = _now(request, request.zone)
     if others := len(found) - len(listed):
-        reply["note"] = (
-            f"This session has {others} more, which {'schedule' if wants_tasks else 'cron'}_list shows."
-        )
+        notes.insert(0, f"There are {others} more, which {'schedule' if wants_tasks else 'cron'}_list shows.")
+    if notes:
+        reply["note"] = " ".join(notes)
     if request.given.flag("include_ended") and not one:
         past = hosting.schedules(session, ended=True, limit=SEARCHED_ENDED)
         listed += [each for each in past if each.ended and is_task(each) == wants_tasks][:LISTED_ENDED]
@@ -82,6 +93,8 @@ def _entry(request: Request, schedule: Schedule, alone: bool) -> Reply:
     elif work["action"] == "job":
         entry["prompt"] = _cut((schedule.on_failure or {}).get("prompt", ""), most)
         entry["job_spec"] = {"command": _cut(typed(work["command"]), most), "label": schedule.label}
+    if not request.owns(schedule):
+        entry["of_another_conversation"] = True
     skipped, last_ms = request.book.hosting.skipped(schedule)
     if last_ms is not None:
         entry |= {"skipped_count": skipped, "last_skipped_at": format_instant(last_ms)}
@@ -134,13 +147,25 @@ def echo(request: Request, schedule: Schedule) -> Reply:
     if schedule.state == "active":
         reply |= _turns(schedule)
         warn(reply, *schedule.warnings)
-        if schedule.absence is None and request.book.hosting.can_resume(schedule) is False:
-            warn(
-                reply,
-                "No worker is running, so nothing would resume this conversation once it is closed. "
-                "Tell the user to keep it open, or to run: duebook service --install",
-            )
+        warn(reply, *_once_closed(request, schedule))
     return reply
+
+
+def _once_closed(request: Request, schedule: Schedule) -> Iterator[str]:
+    """What would keep the user from hearing of it, if they closed this conversation."""
+    can_resume = request.book.hosting.can_resume(schedule)
+    if can_resume is False and schedule.absence is None:
+        yield (
+            "No worker is running, so nothing would resume this conversation once it is closed. "
+            "Tell the user to keep it open, or to run: duebook service --install"
+        )
+    elif can_resume is None and request.project is not None and schedule.absence is None:
+        yield "This host cannot resume this conversation, so prompts come only while it is open. Tell the user."
+    if can_resume and schedule.work.get("notify") and not request.book.reader.notifies():
+        yield (
+            "No notification target is set, so what is found while this conversation is closed is shown when the "
+            "user next opens one here. To be told at once, they can run: duebook notify add URL"
+        )
 
 
 def _turns(schedule: Schedule) -> Reply:
@@ -183,7 +208,7 @@ def job_output(request: Request) -> Reply:
 
     def visible(schedule: Schedule) -> bool:
         """Any session of the same owner reads a job's output."""
-        return request.owns(schedule) or (schedule.work["action"] == "job" and schedule.owner == book.owner)
+        return request.shares(schedule) or (schedule.work["action"] == "job" and schedule.owner == book.owner)
 
     if not given.has("fire_id") and not given.has("id"):
         raise Refused("invalid_arguments", "Give id, for a schedule's latest run, or fire_id, for one run.")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import attrs
@@ -10,6 +11,7 @@ import attrs
 from duebook.agents.tools.arguments import Arguments
 from duebook.book import Book
 from duebook.errors import Refused, quoted
+from duebook.hosting.project import Project
 from duebook.report.views import Fire, Schedule
 from duebook.time.zones import host_zone
 
@@ -29,7 +31,8 @@ class Caller:
     `cwd` and `env` are where and with which settings its jobs and checks run. `open_session` gives the id of a new
     dedicated session, which it has registered with a resume command; without it, such a session is cold until someone
     opens its inbox. `zone` is the user's, if the host knows it. `origin` is what the conversation is allowed: it is
-    kept with each prompt, for the command that resumes it.
+    kept with each prompt, for the command that resumes it. Conversations with the same `project`, a folder, may
+    list, adopt and delete each other's schedules.
     """
 
     session: str
@@ -40,9 +43,10 @@ class Caller:
     zone: str | None = None
     origin: dict[str, Any] | None = None
     env: Mapping[str, str] = attrs.field(factory=dict)
+    project: str | None = None
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Request:
     book: Book
     caller: Caller
@@ -56,6 +60,13 @@ class Request:
 
     def owns(self, schedule: Schedule) -> bool:
         return self.book.hosting.is_of(schedule, self.caller.session)
+
+    @cached_property
+    def project(self) -> Project | None:
+        return None if self.caller.project is None else self.book.hosting.project(self.caller.project)
+
+    def shares(self, schedule: Schedule) -> bool:
+        return self.owns(schedule) or (self.project is not None and self.project.has(schedule))
 
     def schedule(self, visible: Callable[[Schedule], bool] | None = None) -> Schedule:
         return self.find(self.given.number("id") or self.given.raw("id"), visible)

@@ -218,6 +218,8 @@ def _add(request: Request, plan: Callable[[str], Plan], dedicated: bool = False)
                 note = "This was already scheduled, so no second one was made. schedule_edit changes it."
                 return echo(request, old) | {"duplicate": True, "note": note}
         schedule = book.add_plan(plan(_dedicate(request, own)) if dedicated else own)
+    if request.project is not None:
+        request.project.enrol(me, request.now_ms)
     reply = echo(request, schedule)
     if runs_a_command(schedule) and (problem := _sandbox_problem()):
         warn(reply, f"The command will fail, because it cannot be sandboxed: {problem}")
@@ -344,7 +346,7 @@ def delete(request: Request) -> Reply:
 def _delete(request: Request, given: object) -> Reply:
     number = whole_number(given)
     try:
-        if request.book.delete(request.find(number or given)):
+        if request.book.delete(request.find(number or given, request.shares)):
             return {"id": number, "deleted": True}
         note = "It had already ended, so there was nothing to delete."
     except Refused as missing:
