@@ -41,7 +41,7 @@ def test_serve_in_an_event_loop_runs_async_tasks_there_until_cancelled(live):
         await asyncio.gather(serving, return_exceptions=True)
 
     asyncio.run(main())
-    assert live.operations.holders() == []
+    assert live._engine.holders() == []
 
 
 def test_leaving_the_block_lets_a_running_task_finish(live):

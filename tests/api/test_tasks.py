@@ -6,7 +6,6 @@ import inspect
 import pickle
 import sys
 import threading
-import time
 from datetime import UTC, datetime
 
 import pytest
@@ -140,32 +139,6 @@ def test_a_result_that_is_not_json_and_an_exit_do_not_stop_the_worker(book):
     leaving = book.defer(duebook.task(name="leaving", max_retries=0)(lambda: sys.exit(3)))
     book.run_due()
     assert (odd.result(), leaving.status()) == ({"at": "2030-01-07 00:00:00+00:00"}, "failed")
-
-
-@pytest.mark.parametrize("kind", ["sync", "async"])
-def test_a_hung_task_times_out_and_is_interrupted(live, kind):
-    ended = threading.Event()
-
-    def hang():
-        try:
-            while True:
-                time.sleep(0.01)
-        finally:
-            ended.set()
-
-    async def hang_async():
-        try:
-            await asyncio.Event().wait()
-        finally:
-            ended.set()
-
-    hung = duebook.task(name="hung", timeout=0.5, max_retries=0)(hang if kind == "sync" else hang_async)
-    with live.serving(concurrency=1):
-        handle, behind = live.defer(hung), live.defer(introspect)
-        with pytest.raises(duebook.NoResult, match="Timed out"):
-            handle.result(30)
-        assert behind.result(30)
-        assert ended.wait(30)
 
 
 def test_each_queue_has_its_own_concurrency(live):

@@ -59,15 +59,14 @@ def test_logs_give_a_tasks_result_or_traceback_and_the_worker_logs_json(cli, tmp
     assert "Traceback" in traceback and "ValueError: no\\x1b[2J good" in traceback
     assert "ValueError: no\\x1b" in cli.ok("fires") and cli.json("fires", 3)[0]["state"] == "waiting"
     record = json.loads(worker.stderr.readline())
-    assert record["level"] == "warning" and "ValueError" in record["message"]
+    assert record["level"] == "error" and "ValueError" in record["message"]
 
 
-def test_a_task_that_kills_its_worker_ends_failed(cli, tmp_path):
+def test_a_task_that_kills_its_process_ends_failed_and_the_worker_goes_on(cli, tmp_path):
     write_tasks(tmp_path)
-    cli.ok("add", "--in", "0", "--task", "suicidal")
-    assert [cli.start("serve", ".").wait() for _ in range(6)] == [-9] * 6
-    cli.serve(".")
-    assert ended(cli, 1)["state"] == "failed" and "too many times" in cli.ok("show", 1)
+    cli.ok("add", "--in", "0", "--task", "suicidal", "--retries", "0")
+    worker = cli.serve(".")
+    assert "was ended by SIGKILL" in ended(cli, 1)["error"] and worker.poll() is None
 
 
 def test_an_unreadable_row_is_reported_and_the_rest_fire(cli):
@@ -88,10 +87,10 @@ def test_an_unreadable_row_is_reported_and_the_rest_fire(cli):
 def test_reading_changes_nothing_while_something_is_overdue(cli):
     with duebook.open(cli.store, clock=duebook.ManualClock("2020-01-01T00:00Z")) as book:
         book.add("report", every=60)
-        before = book.operations.dump()
+        before = book._engine.dump()
         for line in ("list", "show 1", "show 1 --at 09:00", "fires", "events", "check", "history"):
             cli.ok(*line.split())
-        assert repr(book.operations.dump()) == repr(before)
+        assert repr(book._engine.dump()) == repr(before)
     assert "no worker has come to it" in cli.ok("show", 1)
 
 
@@ -169,7 +168,7 @@ def test_an_async_task_that_raises_generator_exit_fails_at_once(cli, tmp_path):
 def test_odd_extras_and_warnings_are_logged_as_json(cli, tmp_path):
     worker = serve_odd_task(cli, tmp_path, "logs")
     odd, old = (json.loads(worker.stderr.readline()) for _ in range(2))
-    assert (odd["nan"], odd["keys"], old["logger"]) == ("nan", {"(1, 2)": 3}, "py.warnings")
+    assert (odd["nan"], odd["keys"], old["logger"]) == ("nan", "{(1, 2): 3}", "py.warnings")
 
 
 def test_a_failed_job_is_in_its_workers_log(cli):

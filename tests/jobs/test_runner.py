@@ -11,7 +11,7 @@ from duebook.core.plan import Action
 from duebook.time.instants import format_instant
 from duebook.work.frame import frame
 from duebook.work.output import CHUNK_BYTES, HEAD_BYTES, TAIL_BYTES, Transcript
-from support.jobs import until
+from support.jobs import is_running, until
 
 AWAIT_GO = "while not os.path.exists('go'): time.sleep(0.02)"
 
@@ -135,7 +135,9 @@ def test_a_timeout_fails_the_fire(worker):
 @pytest.mark.parametrize(("code", "state"), [(0, "waiting"), (1, "completed")])
 def test_a_check_wakes_its_session_only_if_it_passes(worker, code, state):
     check = python(rf"write('é\0'.encode() * 500_000 + b'end'); sys.exit({code})")
-    schedule = worker.add(Action("prompt", "s", check="success"), {"check": worker.command(check)})
+    schedule = worker.add(
+        Action("prompt", "s", check="success"), {"text": "t", "mode": "self", "check": worker.command(check)}
+    )
     worker.launch()
     fire = worker.finish()
     assert (fire.state, fire.exit_code) == (state, code)
@@ -146,7 +148,10 @@ def test_a_check_wakes_its_session_only_if_it_passes(worker, code, state):
 
 @pytest.mark.parametrize("check", [("no-such-program",), python("time.sleep(600)")], ids=["missing", "slow"])
 def test_a_check_that_gives_no_answer_fails(worker, check):
-    worker.add(Action("prompt", "s", check="success", timeout_ms=200), {"check": worker.command(check)})
+    worker.add(
+        Action("prompt", "s", check="success", timeout_ms=200),
+        {"text": "t", "mode": "self", "check": worker.command(check)},
+    )
     worker.launch()
     assert worker.finish().state == "failed"
 
@@ -163,3 +168,16 @@ def test_a_resume_command_is_handed_the_framed_prompt(worker, words):
     assert fire.state == "delivered"
     assert (arguments, given) == (([text], "") if words else ([], text))
     assert (env["DUEBOOK_RESUMED"], env["DUEBOOK_SESSION"]) == ("1", "s")
+
+
+def test_a_fire_says_that_what_its_command_left_running_was_ended(worker):
+    fire = worker.run("sleep 600 & echo $!")
+    assert (fire.state, is_running(int(worker.output(fire.id)))) == ("completed", False)
+    assert "left a process running, which was ended" in fire.error
+
+
+def test_what_a_command_may_leave_running_lives_on_and_can_still_write(worker):
+    fire = worker.run("(until [ -e go ]; do sleep 0.02; done; echo late && touch done) &", leaves=True)
+    assert (fire.state, fire.error) == ("completed", None)
+    (worker.folder / "go").touch()
+    until((worker.folder / "done").exists)

@@ -61,14 +61,14 @@ def test_a_timeout_asks_the_whole_tree_to_end_and_then_kills_it(worker):
     assert not any(map(is_running, tree(worker)))
 
 
-@pytest.mark.parametrize("killed", ["runner", "keeper", "both"])
+@pytest.mark.parametrize("killed", ["runner", "watchdog", "both"])
 def test_a_killed_runners_tree_is_gone_before_the_fire_runs_again(worker, killed):
     survivors = "for pid in $(cat pids); do ps -o stat= -p $pid | grep -v Z; done; echo again"
     worker.add_job(f"if [ $DUEBOOK_ATTEMPT = 2 ]; then {survivors}; exit; fi\n{DAEMON}exec sleep 600")
     fire_id = worker.launch()
     pids = tree(worker)
-    runner, keeper = worker.runner(fire_id), psutil.Process(pids[1]).parent()
-    victims = {"runner": [runner], "keeper": [keeper], "both": [runner, keeper]}[killed]
+    runner, watchdog = worker.runner(fire_id), psutil.Process(pids[1]).parent()
+    victims = {"runner": [runner], "watchdog": [watchdog], "both": [runner, watchdog]}[killed]
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for victim in victims:
             victim.send_signal(number)
@@ -127,14 +127,14 @@ def test_a_signal_that_the_worker_ignores_still_reaches_a_command(worker):
         signal.signal(signal.SIGHUP, before)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a nursery")
-def test_killing_the_nursery_harms_neither_running_nor_later_jobs(worker):
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a forker")
+def test_killing_the_forker_harms_neither_running_nor_later_jobs(worker):
     worker.add_job(f"touch ready; {AWAIT_GO}")
     fire_id = worker.launch()
     until((worker.folder / "ready").exists)
-    nursery = worker.runner(fire_id).parent()
-    nursery.kill()
-    until(lambda: not is_running(nursery.pid))
+    forker = worker.runner(fire_id).parent()
+    forker.kill()
+    until(lambda: not is_running(forker.pid))
     assert worker.run("true").state == "completed"
     (worker.folder / "go").touch()
     assert worker.finish().state == "completed"

@@ -29,8 +29,8 @@ def test_no_process_of_a_job_shows_the_password(
         fire_id = worker.launch()
         assert until(lambda: worker.output(fire_id)).decode() == bare + "\n"
         runner = worker.runner(fire_id)
-        keeper = runner.children()[0]
-        for process in (runner, keeper, keeper.children()[0]):
+        watchdog = runner.children()[0]
+        for process in (runner, watchdog, watchdog.children()[0]):
             assert password not in repr([process.cmdline(), process.environ()])
         (tmp_path / "go").touch()
         assert worker.finish().state == "completed"

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import duebook
 from support.postgres import require
 from support.watching import until
 
@@ -63,6 +64,7 @@ def test_systemd_accepts_the_unit_and_reads_awkward_paths_as_they_were_given(
 
 
 def test_the_agents_command_runs_a_worker_on_the_same_store(cli, tmp_path):
+    duebook.open(cli.store).close()
     (tmp_path / AWKWARD / "tasks").mkdir(parents=True)
     (tmp_path / AWKWARD / "tasks" / "a.py").write_text("import duebook\n@duebook.task\ndef a(): ...")
     agent = plistlib.loads(cli.ok("service", AWKWARD, "--for", "launchd", "--queue", "reports=2").encode())

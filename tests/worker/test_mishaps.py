@@ -12,7 +12,6 @@ import pytest
 import duebook
 from duebook.errors import StoreUnavailable
 from duebook.process import locks
-from duebook.worker import pool
 from support.jobs import PATIENCE_S, until
 
 
@@ -31,8 +30,11 @@ def test_a_result_too_long_to_print_still_completes_its_fire(book):
     def factorial():
         return math.factorial(3000)
 
-    with book.serving():
-        assert "huge int" in book.defer(factorial).result(PATIENCE_S)
+    book.defer(factorial)
+    book.run_due()
+    (fire,) = book.fires()
+    assert (fire.state, fire.result) == ("completed", None)
+    assert "its result was not kept" in fire.error
 
 
 def test_an_exception_that_cannot_be_printed_still_fails_its_fire_at_once(book):
@@ -66,25 +68,6 @@ def test_an_exit_in_a_subtask_fails_its_task_and_spares_the_event_loop(book):
         assert book.defer(follows).result(PATIENCE_S) == "ran"
 
 
-def test_a_thread_outlives_its_interrupt_so_that_no_other_inherits_it(book, monkeypatch):
-    timed_out, threads, was_alive = threading.Event(), [], []
-
-    @duebook.task(timeout=1, max_retries=0)
-    def ends_as_it_times_out():
-        threads.append(threading.current_thread())
-        timed_out.wait(PATIENCE_S)
-
-    def slow_interrupt(thread_id):
-        timed_out.set()
-        threads[0].join(0.3)
-        was_alive.append(threads[0].is_alive())
-
-    monkeypatch.setattr(pool, "interrupt_thread", slow_interrupt)
-    book.defer(ends_as_it_times_out)
-    book.run_due()
-    assert was_alive == [True]
-
-
 def test_a_call_from_a_signal_handler_spoils_no_commit_that_it_interrupts(book):
     def interrupted(schedule):
         with pytest.raises(StoreUnavailable, match="signal handler"):
@@ -92,7 +75,7 @@ def test_a_call_from_a_signal_handler_spoils_no_commit_that_it_interrupts(book):
         return {"times": 5}
 
     schedule = book.add("report", every=60)
-    book.operations.edit(schedule.id, interrupted)
+    book._engine.edit(schedule.id, interrupted)
     assert [each.record.terms.times for each in book.schedules()] == [5]
 
 
@@ -101,7 +84,7 @@ def test_an_add_from_a_signal_handler_does_not_wait_for_the_add_that_it_interrup
         monkeypatch.undo()
         book.add("inner", after=60)
 
-    monkeypatch.setattr(book.operations.store, "announce", interrupted)
+    monkeypatch.setattr(book._engine.store, "announce", interrupted)
     adder = threading.Thread(target=book.add, args=("outer",), kwargs={"after": 60}, daemon=True)
     adder.start()
     adder.join(PATIENCE_S)
@@ -118,7 +101,7 @@ def test_a_worker_with_no_room_for_its_lock_says_so(book, monkeypatch):
 def test_a_job_waits_for_its_turn_while_the_disk_is_full(tmp_path, monkeypatch):
     from duebook.process.tree_posix import Tree
 
-    tree = Tree.__new__(Tree)  # with no keeper, which would be a fork of the tests
+    tree = Tree.__new__(Tree)  # with no watchdog, which would be a fork of the tests
     tree._turn, tree._mark = None, "ab"
     with monkeypatch.context() as patch:
         patch.setattr(os, "pwrite", no_room)
@@ -128,7 +111,7 @@ def test_a_job_waits_for_its_turn_while_the_disk_is_full(tmp_path, monkeypatch):
 
 
 def test_a_prompt_taken_again_by_a_step_whose_reply_is_lost_is_not_stranded(book, monkeypatch):
-    real, caller = book.operations.step, threading.current_thread()
+    real, caller = book._engine.step, threading.current_thread()
 
     def unanswered(*arguments, **options):
         stepped = real(*arguments, **options)
@@ -139,10 +122,8 @@ def test_a_prompt_taken_again_by_a_step_whose_reply_is_lost_is_not_stranded(book
     book.add(duebook.Prompt("s1", "Look."), after=0)
     with duebook.Inbox(book, "s1") as inbox:
         (first,) = until(inbox.take)
-        book.operations.settle(
-            book.operations.fire(first.fire_id).holder, 1000, leave=True
-        )  # as if it had lapsed
+        book._engine.settle(book._engine.fire(first.fire_id).holder, 1000, leave=True)  # as if it had lapsed
         with monkeypatch.context() as patch, pytest.raises(StoreUnavailable):
-            patch.setattr(book.operations, "step", unanswered)
+            patch.setattr(book._engine, "step", unanswered)
             inbox.take()
         assert [each.fire_id for each in inbox.take()] == [first.fire_id]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import json
 import threading
 import time
 from collections import Counter
@@ -10,7 +11,7 @@ from datetime import UTC, datetime
 import pytest
 
 import duebook
-from duebook.worker import loop, pool
+from duebook.worker import dispatcher, loop
 
 
 def eventually(condition, seconds=30):
@@ -124,34 +125,51 @@ def test_a_task_that_outlasts_the_lease_is_renewed_not_run_twice(book, location)
     assert runs == [1]
 
 
-@pytest.mark.parametrize("kind", ["blocked", "spinning", "async"])
-def test_a_hung_task_times_out_and_frees_its_slot(book, gate, kind):
-    ended = threading.Event()
+def test_a_sync_task_past_its_timeout_is_told_and_keeps_its_slot_until_it_returns(book, gate):
+    told, cleaned = threading.Event(), []
 
-    def blocked():
-        gate.wait()
-
-    def spinning():
+    @duebook.task(timeout=0.2, max_retries=1, backoff=0)
+    def deaf():
+        attempt = duebook.current()
         try:
-            while not gate.is_set():
-                time.sleep(0.001)
+            eventually(lambda: attempt.cancelled)
+            told.set()
         finally:
-            ended.set()
+            gate.wait()
+            cleaned.append(attempt.attempt)
 
-    async def asleep():
-        try:
-            await asyncio.sleep(3600)
-        finally:
-            ended.set()
-
-    function = {"blocked": blocked, "spinning": spinning, "async": asleep}[kind]
-    hung = book.defer(duebook.task(timeout=0.5, max_retries=0)(function))
-    healthy = book.defer(duebook.task(name="healthy")(lambda: 7))
+    hung, healthy = book.defer(deaf), book.defer(duebook.task(name="healthy")(lambda: 7))
     with book.serving(concurrency=1):
+        assert told.wait(30)
+        (fire,) = book.fires(hung)
+        eventually(lambda: json.loads(book._engine.holders()[0].about)["overrunning"] == [fire.id])
+        assert (book.fire(fire).attempt, hung.status(), healthy.status()) == (1, "running", "waiting")
+        gate.set()
         assert healthy.result(timeout=30) == 7
         with pytest.raises(duebook.NoResult, match="Timed out after"):
             hung.result(timeout=30)
-        assert kind == "blocked" or ended.wait(30)
+    assert cleaned == [1, 2]
+
+
+def test_an_async_task_is_cancelled_at_a_timeout_that_counts_from_its_first_line(book, gate):
+    @duebook.task
+    async def blocks_the_loop():
+        gate.wait()
+
+    @duebook.task(timeout=0.2, max_retries=0)
+    async def asleep(seconds):
+        await asyncio.sleep(seconds)
+
+    with book.serving():
+        blocker = book.defer(blocks_the_loop)
+        eventually(lambda: blocker.status() == "running")
+        brief, endless = (book.defer(asleep, arguments={"seconds": s}) for s in (0, 3600))
+        eventually(lambda: endless.status() == "running")
+        time.sleep(0.7)
+        gate.set()
+        brief.result(timeout=30)
+        with pytest.raises(duebook.NoResult, match=r"(?s)in asleep.*Timed out after"):
+            endless.result(timeout=30)
 
 
 def test_quick_fires_stuck_behind_slow_ones_go_back_for_another_worker(book, location, gate):
@@ -187,7 +205,7 @@ def test_a_stop_lets_running_tasks_finish_and_takes_no_more(book, gate):
         serving.stop()
         gate.set()
     assert states(book) == {"completed": 1, "waiting": 2}
-    assert not book.operations.holders()
+    assert not book._engine.holders()
 
 
 def test_a_task_still_running_after_the_grace_passes_to_the_next_worker(book, gate):
@@ -234,7 +252,7 @@ def test_a_task_that_exits_fails_without_ending_the_worker(book):
 
 
 def test_fires_claimed_by_a_step_whose_reply_was_lost_run_once(book, monkeypatch):
-    runs, step, lost = [], book.operations.step, []
+    runs, step, lost = [], book._engine.step, []
 
     def forgetful(*arguments, **options):
         stepped = step(*arguments, **options)
@@ -248,7 +266,7 @@ def test_fires_claimed_by_a_step_whose_reply_was_lost_run_once(book, monkeypatch
         runs.append(n)
 
     with book.serving():
-        monkeypatch.setattr(book.operations, "step", forgetful)
+        monkeypatch.setattr(book._engine, "step", forgetful)
         due_now(book, counted, [{"n": n} for n in range(100)])
         eventually(lambda: states(book) == {"completed": 100})
     assert len(lost) == 2
@@ -264,15 +282,15 @@ def test_a_backlog_larger_than_a_batch_causes_no_miss(tmp_path):
 
     steps = 0
     with duebook.open(tmp_path / "a.db", clock=Racing()) as book:
-        book.add_many(duebook.Plan("absent", after=0, missed="skip") for _ in range(5 * pool.BATCH))
-        step = book.operations.step
+        book.add_many(duebook.Plan("absent", after=0, missed="skip") for _ in range(5 * dispatcher.BATCH))
+        step = book._engine.step
 
         def slow_step(*arguments, **options):
             nonlocal steps
             steps += 1
             return step(*arguments, **options)
 
-        book.operations.step = slow_step
+        book._engine.step = slow_step
         book.run_due()
         assert steps >= 5
-        assert states(book) == {"waiting": 5 * pool.BATCH}
+        assert states(book) == {"waiting": 5 * dispatcher.BATCH}

@@ -4,12 +4,13 @@ import codecs
 import json
 import sys
 import time
+from collections.abc import Callable
 
 import click
 
 from duebook.cli.options import open_book, wants_json
 from duebook.cli.printing import inert, note, print_json, say, warn
-from duebook.report.explain import last_line
+from duebook.report.events import last_line
 from duebook.report.views import Fire
 
 POLL_S = 0.1
@@ -19,7 +20,7 @@ POLL_S = 0.1
 @click.argument("fire_id", metavar="FIRE")
 @click.option("--follow", "-f", is_flag=True, help="Go on until the fire has ended.")
 def logs(fire_id: str, follow: bool) -> None:
-    """Print a command's output, or a task's result or traceback. duebook fires lists the fires."""
+    """Print a fire's output, and a task's result or traceback. duebook fires lists the fires."""
     book = open_book()
     fire = book.fire(fire_id)
     transcript = book.transcript(fire)
@@ -44,19 +45,19 @@ def logs(fire_id: str, follow: bool) -> None:
     if wants_json():
         print_json(fire.to_json() | {"output": output.decode(errors="replace")})
     else:
-        _print_ending(fire, bool(output))
+        _print_ending(fire, bool(output), lambda: book.reader.no_output(fire))
 
 
-def _print_ending(fire: Fire, had_output: bool) -> None:
-    is_task = fire.record.action.kind == "task"
-    if is_task and fire.state == "completed":
-        say(json.dumps(fire.result, indent=2, ensure_ascii=False))
-    elif is_task and fire.error:
+def _print_ending(fire: Fire, had_output: bool, why_none: Callable[[], str]) -> None:
+    is_task, is_done = fire.record.action.kind == "task", fire.state == "completed"
+    if is_task and fire.error:
         say(fire.error.rstrip())
+    elif is_task and is_done and (fire.result is not None or not had_output):
+        say(json.dumps(fire.result, indent=2, ensure_ascii=False))
     if fire.report is not None:
         say(json.dumps(fire.report, indent=2, ensure_ascii=False))
-    if fire.state != "completed":
-        reason = "" if is_task or not fire.error else f" {last_line(fire.error)}"
+    reason = "" if is_task or not fire.error else f" {last_line(fire.error)}"
+    if not is_done or reason:
         note(f"[duebook: fire {fire.id}, {fire.state}.{reason}]")
     elif not is_task and not had_output:
-        note(f"[duebook: fire {fire.id}, completed. It wrote nothing, or its output is no longer kept.]")
+        note(f"[duebook: fire {fire.id}, completed. {why_none()}]")

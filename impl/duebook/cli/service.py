@@ -7,17 +7,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import attrs
 import click
 
 from duebook import values
-from duebook.cli.options import open_book, wants_json
+from duebook.cli.options import open_book, store_option, wants_json
 from duebook.cli.printing import note, print_json, say, warn
 from duebook.cli.service_files import MANAGERS, MARK, Launchd, Service, Systemd
-from duebook.cli.serving import serving_options
-from duebook.cli.setup import lasting_location
+from duebook.cli.serving import given_flags, serve_options, worker_flags
 from duebook.errors import Error, Refused, quoted
-from duebook.work.environment import is_postgres, without_password
-from duebook.worker.loop import DEFAULT_GRACE_S
+from duebook.process.paths import as_typed
+from duebook.time.durations import parse_duration
+from duebook.work.environment import is_postgres, resolved_store, without_password
 
 # A service manager starts with almost no environment, and jobs expect the one in which they were tried.
 _CARRIED = ("PATH", "PYTHONPATH", "LANG", "TZ", "DUEBOOK_MACHINE", "XDG_STATE_HOME")
@@ -34,10 +35,7 @@ _VERBS = {"install": "install", "remove": "remove", "uninstall": "remove", "prin
 @click.option(
     "--env", "settings", metavar="NAME[=VALUE]", multiple=True, help="A private setting for the worker."
 )
-@click.option("--concurrency", metavar="N", help="As for serve.")
-@click.option("--queue", "queues", metavar="Q[=N]", multiple=True, help="As for serve.")
-@click.option("--lease", metavar="D", help="As for serve.")
-@click.option("--grace", metavar="D", help="As for serve.")
+@worker_flags
 @click.option("--log-json", is_flag=True, help="As for serve.")
 def service(
     folder: str | None,
@@ -47,11 +45,8 @@ def service(
     manager: str | None,
     name: str,
     settings: tuple[str, ...],
-    concurrency: str | None,
-    queues: tuple[str, ...],
-    lease: str | None,
-    grace: str | None,
     log_json: bool,
+    **keywords: tuple[str, ...],
 ) -> None:
     """Print a systemd user unit or a launchd agent that runs duebook serve [FOLDER], or install it."""
     if folder is not None and folder in _VERBS and not os.path.isdir(folder):
@@ -62,18 +57,14 @@ def service(
     system = _manager(manager, name.strip())
     if remove:
         return _remove(system, no_start)
-    lengths_ms = serving_options(concurrency, queues, lease or "", grace or "")[2]
-    grace_s = lengths_ms["grace"] / 1000 if "grace" in lengths_ms else DEFAULT_GRACE_S
-    given = [
-        ("--concurrency", concurrency),
-        *(("--queue", q) for q in queues),
-        ("--lease", lease),
-        ("--grace", grace),
-    ]
-    options = [f"{option}={value.strip()}" for option, value in given if value and value.strip()]
+    flags = given_flags(keywords)
+    grace_s = parse_duration(serve_options(flags)["grace"], "--grace") / 1000
+    options = [f"{flag}={text}" for flag, texts in flags.items() for text in texts]
     wanted = _service(folder, options + ["--log-json"] * log_json, settings, grace_s)
+    if flags["--import"] or flags["--around"]:  # modules are found from the folder in which they were named
+        wanted = attrs.evolve(wanted, folder=as_typed())
     if install:
-        return _install(system, wanted, no_start)
+        return _install(system, wanted, folder, no_start)
     text = system.printed(wanted)
     if wants_json():
         print_json({"manager": system.kind, "path": str(system.path), "text": text})
@@ -94,11 +85,13 @@ def _manager(kind: str | None, name: str) -> Systemd | Launchd:
 
 
 def _service(folder: str | None, options: list[str], settings: tuple[str, ...], grace_s: float) -> Service:
-    if folder is not None and not os.path.isdir(folder := os.path.abspath(os.path.expanduser(folder))):
+    if folder is not None and not os.path.isdir(folder := as_typed(folder)):
         raise Refused(
             "invalid_folder", f"FOLDER {quoted(folder, 300)} is not a folder. Give one that holds tasks/."
         )
-    location, private = lasting_location(), dict(map(_setting, settings))
+    location, private = resolved_store(store_option()), dict(map(_setting, settings))
+    if heartbeat := os.environ.get("DUEBOOK_HEARTBEAT"):
+        private.setdefault("DUEBOOK_HEARTBEAT", heartbeat)
     if is_postgres(location):
         private = {name: value for name, value in os.environ.items() if name.startswith("PG")} | private
     carried = {name: os.environ[name] for name in _CARRIED if os.environ.get(name)}
@@ -125,16 +118,16 @@ def _setting(text: str) -> tuple[str, str]:
     return name, value if has_value else os.environ[name]
 
 
-def _install(system: Systemd | Launchd, wanted: Service, no_start: bool) -> None:
+def _install(system: Systemd | Launchd, wanted: Service, folder: str | None, no_start: bool) -> None:
     from duebook.agents.hosts.settings_files import whole_file
     from duebook.sources.folder.imports import PARTS
 
     files = system.files(wanted)
     _require_ours(system)
     # Both are better refused here than in a loop of restarts.
-    if wanted.folder and not any(any(Path(wanted.folder, part).glob("*.py")) for part in PARTS):
+    if folder and not any(any(Path(folder, part).expanduser().glob("*.py")) for part in PARTS):
         advice = "has no Python file in tasks/ or cron/. Leave it out to run only jobs and prompts."
-        raise Refused("invalid_folder", f"FOLDER {quoted(wanted.folder, 300)} {advice}")
+        raise Refused("invalid_folder", f"FOLDER {quoted(folder, 300)} {advice}")
     open_book(create=True)
     for path, text in files.items():
         if path.exists():

@@ -1,6 +1,7 @@
 """Who a holder is, and what this machine can prove about the others."""
 
 import json
+import math
 import os
 import time
 from functools import cache
@@ -39,16 +40,24 @@ class Presence:
     ) -> None:
         described = json.dumps({"pid": os.getpid(), **about})
         self.holder = Holder(os.urandom(6).hex(), kind, session, machine_name(), port, described)
+        self._lock: locks.HolderLock | None = None
         try:
             self._lock = locks.HolderLock(store.lock_folder, self.holder.id)
         except OSError as problem:
+            if not store.single_machine:  # to the others it is then as a holder on another machine
+                return
             message = f"A lock cannot be made in {store.lock_folder}: {problem.strerror}."
             if problem.errno in locks.NO_ROOM:
                 raise StoreUnavailable("store_unavailable", message) from problem
             raise StoreError("store_inaccessible", message) from problem
 
+    @property
+    def descriptor(self) -> int | None:
+        return self._lock and self._lock.descriptor
+
     def close(self) -> None:
-        self._lock.close()
+        if self._lock is not None:
+            self._lock.close()
 
 
 class Prober:
@@ -58,6 +67,7 @@ class Prober:
         self._store = store
         self._proofs: dict[str, str] = {}
         self._expires = 0.0
+        self.shortest_lease_ms = math.inf  # of the workers on this machine that it has found alive
 
     def __call__(self, holder: Holder) -> str:
         if (now := time.monotonic()) >= self._expires:
@@ -65,6 +75,8 @@ class Prober:
         proof = self._proofs.get(holder.id)
         if proof is None:
             proof = self._proofs[holder.id] = locks.probe(self._store.lock_folder, holder.id)
+        if proof == "alive" and holder.kind == "worker":
+            self.shortest_lease_ms = min(self.shortest_lease_ms, max(holder.until - holder.granted, 1000))
         if proof == "unknown" and self._store.vouches_for(holder):
             return "alive"
         return proof

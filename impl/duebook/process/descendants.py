@@ -1,7 +1,6 @@
 """Find and end the processes of one command, on Linux and macOS."""
 
 import contextlib
-import ctypes
 import os
 import signal
 import sys
@@ -17,28 +16,21 @@ assert sys.platform != "win32"
 MARK = "DUEBOOK_TREE"
 """A setting that names a command's tree. It finds the processes that no ancestor of ours has adopted."""
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _GIVE_UP_S = 10.0
-
-_libc = ctypes.CDLL(None)
-_prctl = _libc.prctl if sys.platform == "linux" else None
-ADOPTS_ORPHANS = _prctl is not None
-
-
-def adopt_orphans() -> None:
-    """Stay the ancestor of every descendant, whichever of their parents exit or call `setsid`."""
-    if _prctl:
-        _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
-
-
-def die_with_parent() -> None:
-    if _prctl:
-        _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
 def find(mark: str | None) -> list[psutil.Process]:
     """This process's descendants and, given a mark, those of every process that carries it."""
     return _families(os.getpid(), mark)
+
+
+def family_of(pid: int) -> list[psutil.Process]:
+    """A process and its descendants."""
+    try:
+        root = psutil.Process(pid)
+    except psutil.Error:
+        return []
+    return [] if _is_detached(root) else [root, *_families(pid, None)]
 
 
 def marked(mark: str) -> list[psutil.Process]:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping
 from typing import IO, NoReturn
 
 if sys.platform == "linux":
-    from duebook.process.nursery import Nursery, nurse
+    from duebook.process.forker import Forker, fork_on_request
 
 FLAG = "--duebook-detached"
 """Tells a detached process from the other descendants of a command that started it."""
@@ -26,12 +26,12 @@ class Detacher:
         self._argv = [sys.executable, "-P", "-m", module, FLAG, *options]
         self._env = env
         if sys.platform == "linux":
-            self._nursery = Nursery(lambda stdin: self._spawn(stdin, subprocess.DEVNULL))
+            self._forker = Forker(lambda stdin: self._spawn(stdin, subprocess.DEVNULL))
 
     def start(self, request: bytes) -> IO[bytes]:
         """The stream that holds the reply, as one line, and ends when the detached process does."""
         if sys.platform == "linux":
-            return self._nursery.start(request + b"\n")
+            return self._forker.start(request + b"\n")
         process = self._spawn(subprocess.PIPE, subprocess.PIPE)
         assert process.stdin and process.stdout
         threading.Thread(target=process.wait, daemon=True).start()
@@ -42,7 +42,7 @@ class Detacher:
     def close(self) -> None:
         """Detached processes go on."""
         if sys.platform == "linux":
-            self._nursery.close()
+            self._forker.close()
 
     def _spawn(self, stdin: int, stdout: int) -> "subprocess.Popen[bytes]":
         def spawn(flags: int) -> "subprocess.Popen[bytes]":
@@ -75,7 +75,7 @@ def serve(handle: Callable[[bytes, Callable[[bytes], None]], None]) -> NoReturn:
             signal.signal(number, signal.SIG_DFL)
     source, sink = 0, 1
     if sys.platform == "linux":
-        source = sink = nurse()
+        source = sink = fork_on_request()
 
     def reply(text: bytes) -> None:
         with contextlib.suppress(OSError):  # The starter may be gone.

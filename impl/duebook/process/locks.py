@@ -27,6 +27,11 @@ class HolderLock:
         self._handle = create_locked(_path(folder, holder_id))
         self._pid: int | None = os.getpid()
 
+    @property
+    def descriptor(self) -> int | None:
+        """Another process that is given a copy keeps the holder alive for as long as it lives. Not on Windows."""
+        return None if sys.platform == "win32" else self._handle
+
     def close(self) -> None:
         """Remove the lock. In a forked child, or a second time, this does nothing."""
         if self._pid == os.getpid():

@@ -11,7 +11,7 @@ import attrs
 
 from duebook.errors import Error, quoted
 
-TERM_GRACE_S = 5.0
+KILL_AFTER_S = 5.0
 """How long a tree that was asked to end has before it is killed."""
 
 LINGER_S = 0.5
@@ -103,6 +103,8 @@ class Ending:
     problem: str | None = None
     lost: bool = False
     """The process that watched the command was killed, and took the command with it."""
+    ended: int = 0
+    """How many processes the command left running, which were then ended."""
 
 
 @attrs.frozen

@@ -1,4 +1,4 @@
-"""A process tree on Linux and macOS: the runner's side of the keeper.
+"""A process tree on Linux and macOS: the runner's side of the watchdog.
 
 Each of the two ends the tree if the other is killed. If both are, the next turn ends what is left.
 """
@@ -9,13 +9,14 @@ import os
 import pickle
 import select
 import socket
+import subprocess
 import sys
 from typing import NoReturn
 
 import attrs
 import psutil
 
-from duebook.process import descendants, keeper
+from duebook.process import descendants, kinship, watchdog
 from duebook.process.locks import NO_ROOM
 from duebook.process.start import Ending, Start
 
@@ -29,12 +30,12 @@ class Tree:
     def __init__(self) -> None:
         self._turn: tuple[str, int] | None = None
         self._mark = os.urandom(_MARK_BYTES).hex()
-        self._keeper, runner = socket.socketpair()
+        self._watchdog, runner = socket.socketpair()
         self.output, output_sink = os.pipe()
-        descendants.adopt_orphans()
-        self._keeper_pid = os.fork()
-        if self._keeper_pid == 0:
-            _keep(runner, output_sink)
+        kinship.adopt_orphans()
+        self._watchdog_pid = os.fork()
+        if self._watchdog_pid == 0:
+            _watch(runner, output_sink)
         runner.close()
         os.close(output_sink)
 
@@ -50,9 +51,15 @@ class Tree:
                     descendants.kill_all(lambda: descendants.marked(earlier))
                 os.pwrite(turn, self._mark.encode(), 0)
             except OSError as problem:
-                if problem.errno not in NO_ROOM:
+                if problem.errno in NO_ROOM:
+                    return False
+                if os.access(os.path.dirname(path), os.W_OK):
                     raise
-                return False
+                self._turn = (
+                    "",
+                    os.open(os.devnull, os.O_RDONLY),
+                )  # with nowhere to write, turns cannot be kept
+                return True
             unless_taken.pop_all()
         self._turn = path, turn
         return True
@@ -60,16 +67,16 @@ class Tree:
     def start(self, start: Start) -> None:
         assert self._turn is not None
         order = pickle.dumps(attrs.evolve(start, env={**start.env, descendants.MARK: self._mark}))
-        with contextlib.suppress(ConnectionError):  # `wait` reports a keeper that is gone.
-            # The keeper shares the turn's lock, so that it lasts as long as the tree.
-            socket.send_fds(self._keeper, [len(order).to_bytes(_LENGTH_BYTES)], [self._turn[1]])
-            self._keeper.sendall(order)
+        with contextlib.suppress(ConnectionError):  # `wait` reports a watchdog that is gone.
+            # The watchdog shares the turn's lock, so that it lasts as long as the tree.
+            socket.send_fds(self._watchdog, [len(order).to_bytes(_LENGTH_BYTES)], [self._turn[1]])
+            self._watchdog.sendall(order)
 
     def wait(self, timeout_s: float) -> Ending | None:
         """None until the whole tree has ended."""
-        if not select.select([self._keeper], [], [], timeout_s)[0]:
+        if not select.select([self._watchdog], [], [], timeout_s)[0]:
             return None
-        with contextlib.suppress(ConnectionError, EOFError), self._keeper.makefile("rb") as reports:
+        with contextlib.suppress(ConnectionError, EOFError), self._watchdog.makefile("rb") as reports:
             ending: Ending = pickle.load(reports)
             return ending
         descendants.kill_all(self._orphans)
@@ -77,13 +84,17 @@ class Tree:
 
     def stop(self) -> None:
         with contextlib.suppress(OSError):
-            self._keeper.send(b".")
+            self._watchdog.send(b".")
+
+    def discard_output(self) -> None:
+        """From now on, and after this process has ended: what was left running would die of a pipe with no reader."""
+        subprocess.Popen(["/bin/sh", "-c", "exec cat"], stdin=self.output, stdout=subprocess.DEVNULL, env={})
 
     def close(self) -> None:
-        self._keeper.close()
-        # The turn is not over until the keeper has ended the tree.
+        self._watchdog.close()
+        # The turn is not over until the watchdog has ended the tree.
         with contextlib.suppress(ChildProcessError):
-            os.waitpid(self._keeper_pid, 0)
+            os.waitpid(self._watchdog_pid, 0)
         if self._turn is not None:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self._turn[0])
@@ -102,7 +113,7 @@ def _lock(turn: int, path: str) -> bool:
     return False
 
 
-def _keep(runner: socket.socket, output_sink: int) -> NoReturn:
+def _watch(runner: socket.socket, output_sink: int) -> NoReturn:
     try:
         _close_all_but(runner.fileno(), output_sink)
         length, turn, _, _ = socket.recv_fds(runner, _LENGTH_BYTES, 1)
@@ -110,7 +121,7 @@ def _keep(runner: socket.socket, output_sink: int) -> NoReturn:
             order = b""
             while (missing := int.from_bytes(length) - len(order)) and (part := runner.recv(missing)):
                 order += part
-            ending = keeper.Keeper(pickle.loads(order), runner).run(output_sink)
+            ending = watchdog.Watchdog(pickle.loads(order), runner).run(output_sink)
             runner.sendall(pickle.dumps(ending))
     finally:
         os._exit(0)

@@ -38,8 +38,12 @@ class Tree:
         self._held = contextlib.ExitStack()
         self.output, self._output_sink = os.pipe()
         self._job = _jobs.CreateJobObject(None, "")
+        self._is_left = False
+        self._limit(win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE)
+
+    def _limit(self, flags: int) -> None:
         limits = _jobs.QueryInformationJobObject(self._job, win32job.JobObjectExtendedLimitInformation)
-        limits["BasicLimitInformation"]["LimitFlags"] = win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
+        limits["BasicLimitInformation"]["LimitFlags"] = flags
         _jobs.SetInformationJobObject(self._job, win32job.JobObjectExtendedLimitInformation, limits)
 
     def take_turn(self, path: str) -> bool:
@@ -55,7 +59,7 @@ class Tree:
         except (OSError, pywintypes.error) as error:
             self._end(Ending(problem=f"Cannot start {quoted(start.argv[0], 400)}: {error.strerror}"))
         else:
-            threading.Thread(target=self._watch, args=(process, start.timeout_ms), daemon=True).start()
+            threading.Thread(target=self._watch, args=(process, start), daemon=True).start()
         finally:
             os.close(self._output_sink)
 
@@ -64,7 +68,12 @@ class Tree:
         return self._ending
 
     def stop(self) -> None:
-        _jobs.TerminateJobObject(self._job, 1)
+        if not self._is_left:
+            _jobs.TerminateJobObject(self._job, 1)
+
+    def discard_output(self) -> None:
+        reader = [sys.executable, "-I", "-c", "import os\nwhile os.read(0, 65536): pass"]
+        subprocess.Popen(reader, stdin=self.output, creationflags=subprocess.DETACHED_PROCESS)
 
     def close(self) -> None:
         self.stop()
@@ -104,24 +113,29 @@ class Tree:
         _processes.ResumeThread(thread)
         return process
 
-    def _watch(self, process: Any, timeout_ms: int | None) -> None:
+    def _watch(self, process: Any, start: Start) -> None:
+        timeout_ms = start.timeout_ms
         deadline = time.monotonic() + (timeout_ms / 1000 if timeout_ms else float("inf"))
         exited = False
         while not exited and (left_ms := (deadline - time.monotonic()) * 1000) > 0:
             waited = win32event.WaitForSingleObject(process, int(min(left_ms, _LONGEST_WAIT_MS)) + 1)
             exited = waited == win32event.WAIT_OBJECT_0
-        if exited:
-            self._wait_until_empty(LINGER_S)
-        self.stop()
-        self._wait_until_empty(10.0)
-        self._end(Ending(_processes.GetExitCodeProcess(process), timed_out=not exited))
+        left = self._wait_until_empty(LINGER_S) if exited else 0
+        if exited and start.leaves and start.guarded is None:
+            self._is_left, left = True, 0
+            self._limit(0)
+        else:
+            self.stop()
+            self._wait_until_empty(10.0)
+        self._end(Ending(_processes.GetExitCodeProcess(process), timed_out=not exited, ended=left))
 
-    def _wait_until_empty(self, limit_s: float) -> None:
+    def _wait_until_empty(self, limit_s: float) -> int:
+        """Returns how many processes are left."""
         deadline = time.monotonic() + limit_s
-        while time.monotonic() < deadline:
+        while True:
             counts = _jobs.QueryInformationJobObject(self._job, win32job.JobObjectBasicAccountingInformation)
-            if not counts["ActiveProcesses"]:
-                return
+            if not counts["ActiveProcesses"] or time.monotonic() >= deadline:
+                return int(counts["ActiveProcesses"])
             time.sleep(0.02)
 
     def _end(self, ending: Ending) -> None:

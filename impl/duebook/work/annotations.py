@@ -85,7 +85,7 @@ class Annotations:
         for name, value in arguments.items() if self._checks else ():
             found = self._checks.get(name if name in self._named else "**")
             if found is not None and not found[0](value):
-                raise wrong_type(f"{field}[{quoted(name)}]", value, found[1])
+                raise encoding.wrong_type(f"{field}[{quoted(name)}]", value, found[1])
         return text
 
     def arguments_of(self, payload: str) -> dict[str, Any]:
@@ -112,13 +112,6 @@ class Annotations:
             return stored if self._result is None else self._result.from_json(stored, "The result")
         except Refused:
             return stored
-
-
-def wrong_type(path: str, value: object, wanted: object, detail: str = "") -> Refused:
-    shown = wanted.__name__ if isinstance(wanted, type) else inspect.formatannotation(wanted)
-    return Refused(
-        "invalid_arguments", f"{path} is {quoted(value)}, but the annotation says {shown}.{detail}"
-    )
 
 
 def _conversion(wanted: object) -> Conversion | None:

@@ -7,8 +7,7 @@ from typing import Any
 from pydantic import ConfigDict, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
 
 from duebook.errors import Refused, quoted
-from duebook.work.annotations import wrong_type
-from duebook.work.encoding import exact_text
+from duebook.work.encoding import exact_text, wrong_type
 
 _CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 

@@ -1,5 +1,6 @@
 """A task's arguments and result as JSON: whole, or refused with the cause."""
 
+import inspect
 import json
 import math
 from collections.abc import Callable
@@ -139,6 +140,13 @@ def _with_text(value: object) -> object:
     if isinstance(value, list | tuple):
         return [_with_text(each) for each in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def wrong_type(path: str, value: object, wanted: object, detail: str = "") -> Refused:
+    shown = wanted.__name__ if isinstance(wanted, type) else inspect.formatannotation(wanted)
+    return Refused(
+        "invalid_arguments", f"{path} is {quoted(value)}, but the annotation says {shown}.{detail}"
+    )
 
 
 def _too_large(field: str) -> Refused:

@@ -55,7 +55,7 @@ class Launcher:
     def _attend(self, fire_id: int, attempt: int, request: bytes) -> None:
         problem: str | None
         try:
-            # Perhaps only the nursery had died. H2 lets one runner adopt, so asking again is safe.
+            # Perhaps only the forker had died. H2 lets one runner adopt, so asking again is safe.
             reply = self._run(request) or self._run(request)
             problem = (
                 json.loads(reply) if reply else "The job's runner ended before it could start the command."
@@ -71,7 +71,7 @@ class Launcher:
         with contextlib.ExitStack() as stack, contextlib.suppress(ConnectionError):
             with self._gate:
                 channel = stack.enter_context(self._detacher.start(request))
-                if self._closed:  # This launch was still on its way, and has started the nursery again.
+                if self._closed:  # This launch was still on its way, and has started the forker again.
                     self._detacher.close()
                 reply = channel.readline()
             channel.read()

@@ -1,6 +1,5 @@
-"""A command's output: read without ever blocking the command, bounded, and cut into chunks for the store."""
+"""An attempt's output: bounded, and cut into chunks for the store."""
 
-import hashlib
 import os
 import threading
 from typing import NamedTuple
@@ -22,21 +21,21 @@ class Piece(NamedTuple):
     drop: tuple[int, int] | None
 
 
-class Capture:
+class Kept:
     """The head is kept for good, and the tail rolls. A gap in positions shows what was dropped."""
 
-    def __init__(self, source: int) -> None:
-        self._source = source
-        self._lock = threading.Lock()
-        self._digest = hashlib.sha256()
-        self._head, self._tail, self._last = bytearray(), bytearray(), b""
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._head, self._tail = bytearray(), bytearray()
         self._total = self._saved = 0
-        self._reader = threading.Thread(target=self._read, daemon=True)
-        self._reader.start()
 
-    def finish(self, timeout_s: float) -> None:
-        """Wait for the end of the stream. A process outside the tree may have been handed the pipe."""
-        self._reader.join(timeout_s)
+    def add(self, data: bytes) -> None:
+        with self._lock:
+            room = HEAD_BYTES - len(self._head)
+            self._head += data[:room]
+            self._tail += data[room:]
+            del self._tail[:-TAIL_BYTES]
+            self._total += len(data)
 
     def unsaved(self) -> list[Piece]:
         """Call `saved` for each piece once it is in the store."""
@@ -51,6 +50,25 @@ class Capture:
     def saved(self, piece: Piece) -> None:
         self._saved = piece.position + len(piece.data)
 
+
+class Capture(Kept):
+    """A command's output, read without ever blocking the command."""
+
+    def __init__(self, source: int) -> None:
+        import hashlib
+
+        super().__init__()
+        self._source = source
+        self._digest = hashlib.sha256()
+        self._last = b""
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def finish(self, timeout_s: float) -> bool:
+        """Whether the stream came to its end in time. A process that is still running may hold the pipe."""
+        self._reader.join(timeout_s)
+        return not self._reader.is_alive()
+
     def digest(self) -> str:
         """Of the whole output, including what was dropped."""
         with self._lock:
@@ -63,13 +81,9 @@ class Capture:
     def _read(self) -> None:
         while data := os.read(self._source, CHUNK_BYTES):
             with self._lock:
-                room = HEAD_BYTES - len(self._head)
-                self._head += data[:room]
-                self._tail += data[room:]
-                del self._tail[:-TAIL_BYTES]
+                self.add(data)
                 self._last = (self._last + data[-_LAST_BYTES:])[-_LAST_BYTES:]
                 self._digest.update(data)
-                self._total += len(data)
 
 
 def _piece(position: int, data: bytes) -> Piece:

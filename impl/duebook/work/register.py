@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from duebook.errors import Refused
@@ -40,6 +41,12 @@ class TaskSet:
         self.folders: dict[str, list[AnyTask]] = {}
         self._own: dict[str, AnyTask] = {}
         self._served: tuple[int, dict[str, AnyTask]] = -1, {}
+
+    def wrapped_in(self, around: Iterable[Around]) -> TaskSet:
+        """The same tasks, now and later, with more context managers inside the present ones."""
+        view = copy.copy(self)
+        view.around = [*self.around, *around]
+        return view
 
     def include_folder(self, folder: str, tasks: Collection[AnyTask]) -> None:
         """Serve each as `FOLDER/NAME`, and by its bare name unless another folder here has that too."""
@@ -86,6 +93,11 @@ class TaskSet:
         targets = Counter(task.action.target for task in own.values())
         served |= {task.action.target: task for task in own.values()}
         return {address: task for address, task in served.items() if targets.get(address, 1) == 1} | own
+
+    @staticmethod
+    def defined() -> list[AnyTask]:
+        """Every task of this process, whether or not it is served."""
+        return list({task: None for by_place in list(_defined.values()) for task in by_place.values()})
 
     def find(self, action: Action) -> AnyTask | None:
         """The task that a stored action calls, if this process has it."""

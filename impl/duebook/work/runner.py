@@ -45,6 +45,22 @@ def _described(error: Exception) -> str:
     return error.message if isinstance(error, Error) else repr(error)
 
 
+def _noting_strays(outcome: Outcome, ending: Ending) -> Outcome:
+    if ending.ended:
+        which = (
+            "a process running, which was"
+            if ending.ended == 1
+            else f"{ending.ended} processes running, which were"
+        )
+        advice = (
+            " Wait for them in the command, or add it with --leave-running."
+            if outcome.outcome == "ok"
+            else ""
+        )
+        outcome.error = f"{outcome.error or ''} The command left {which} ended.{advice}".strip()
+    return outcome
+
+
 class Runner:
     """The holder of a fire that it has adopted."""
 
@@ -66,7 +82,7 @@ class Runner:
         else:
             # Leaving with no outcome loses the fire (L4), which then runs again.
             if not ending.lost:
-                outcomes.append(outcome_of(fire, ending, self._capture))
+                outcomes.append(_noting_strays(outcome_of(fire, ending, self._capture), ending))
         self._tree.close()
         with contextlib.suppress(StoreError):  # The outcome matters more.
             _persist(self._save_output)
@@ -92,7 +108,8 @@ class Runner:
             pause_s = self._tend()
             if not self._current:
                 tree.stop()
-        self._capture.finish(_DRAIN_S)
+        if not self._capture.finish(_FIRST_PAUSE_S if start.leaves else _DRAIN_S) and start.leaves:
+            tree.discard_output()
         return ending
 
     def _tend(self) -> float:

@@ -1,106 +1,166 @@
-"""A worker's room: what it offers the store, and the attempts that it has taken on."""
+"""An executor's own side: making the calls of a run, and reporting on them. A thread and a child both use this."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from contextvars import Context
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-from duebook.core.records import Fire, Offer, Outcome
-from duebook.engine.presence import offered_machine
-from duebook.store.base import Store
-from duebook.work.attempt import Attempt
-from duebook.work.task import Task
-from duebook.worker.engines import Engines
-from duebook.worker.pool import BATCH, Pool, Shared
+from duebook.work.attempt import Attempt, Call, Finish
+from duebook.work.register import TaskSet
+from duebook.worker.messages import BEGAN, ENDED, SKIPPED, WAITS, Report
 
 if TYPE_CHECKING:
     import asyncio
 
+_RETURNED = Finish("returned")
+
+
+class Link(Protocol):
+    """What an executor needs of the thread or the process that it lives in."""
+
+    def send(self, *reports: Report) -> None:
+        """On return the worker will find the reports, even if this process dies at once."""
+
+    def ring(self) -> None: ...
+
+    def write(self, attempt: Attempt, data: bytes) -> None: ...
+
+    def is_spent(self) -> bool: ...
+
+    def is_stopping(self) -> bool:
+        """Whether the worker is, as far as is known here."""
+
+    async def clear_up(self, attempt: Attempt) -> None:
+        """End what a cancelled async attempt has started."""
+
 
 class Executor:
-    """`queues` gives named queues their concurrency. Any other has `concurrency`, or is not served if that is 0."""
+    """A call is reported as begun, and only then is the time compared with the run's `begin_by`.
 
-    def __init__(
-        self,
-        store: Store,
-        lease_ms: int,
-        concurrency: int,
-        queues: Mapping[str, int],
-        ring: Callable[[], None],
-        loop: asyncio.AbstractEventLoop | None,
-    ) -> None:
-        self._machine = offered_machine(store)
-        self._concurrency = concurrency
-        self._shared = Shared(Engines(store, lease_ms, self._runner_gone, loop), ring)
-        self._pools = {queue: Pool(slots, self._shared) for queue, slots in queues.items()}
-        self._tasks: Mapping[str, Task[..., Any]] = {}
-        self._costs: dict[str, int] = {}
+    So a dispatcher that has read all the reports after that time knows which calls will never begin, and needs no
+    answer from an executor that may be blocked.
+    """
 
-    def _pool(self, queue: str) -> Pool:
-        if queue not in self._pools:
-            self._pools[queue] = Pool(self._concurrency, self._shared)
-        return self._pools[queue]
+    def __init__(self, tasks: TaskSet, link: Link) -> None:
+        self._tasks, self._link = tasks, link
+        self.write = link.write
+        self.running: dict[int, Attempt] = {}  # by run
+        self._async_tasks: dict[int, asyncio.Task[None]] = {}
 
-    def offer(self, tasks: Mapping[str, Task[..., Any]]) -> Offer:
-        now = monotonic()
-        self._tasks = tasks
-        self._costs = {name: self._pool(task.action.queue).cost(task.name) for name, task in tasks.items()}
-        rooms = {queue: pool.room(now) for queue, pool in self._pools.items()}
-        return Offer(self._costs, self._machine, BATCH, rooms, self._concurrency * BATCH)
+    def run(self, run: int, begin_by: float, calls: Sequence[Call]) -> None:
+        link, running, around = self._link, self.running, self._tasks.around
+        tasks = self._tasks.by_name()
+        report: Report = BEGAN, run, monotonic()
+        for call in calls:
+            task = tasks.get(call.address)
+            attempt = running[run] = Attempt(call, task, self)  # type: ignore[arg-type]
+            link.send(report)
+            if (began := monotonic()) >= begin_by:
+                del running[run]
+                link.send((SKIPPED, run))
+                break
+            if call.metered:
+                link.ring()
+            try:
+                # A context of its own, so that nothing which one task sets, such as a principal, reaches the next.
+                finish = _RETURNED if task is None else Context().run(attempt.run, task, around)
+            except BaseException:  # it was cancelled at its very edge
+                finish = Finish("failed")
+            finish = self._end(run, attempt, finish)
+            is_over = link.is_spent() or attempt.cancelled
+            report = (ENDED, run, max(monotonic(), began), not is_over, *finish)
+            if is_over or call is calls[-1]:
+                link.send(report, *([(SKIPPED, run)] if is_over and not attempt.cancelled else ()))
+                break
+        link.ring()
 
-    def lease_renewed(self, start_before: float) -> None:
-        self._shared.start_before = start_before
+    def start(self, run: int, begin_by: float, calls: Sequence[Call], position: int = 0) -> None:
+        """Call it on the event loop. Each call is an asyncio task of its own, and starts the next as it ends."""
+        import asyncio
 
-    def submit(self, fires: Iterable[Fire]) -> None:
-        """Take on fires that were claimed with the last offer."""
-        by_queue: dict[str, list[Attempt]] = {}
-        tasks, costs = self._tasks, self._costs
-        for fire in fires:
-            name = fire.action.address
-            attempt = (
-                Attempt(fire, tasks[name], costs[name]) if fire.way == "task" else Attempt(fire, None, BATCH)
-            )
-            by_queue.setdefault(fire.action.queue, []).append(attempt)
-        for queue, attempts in by_queue.items():
-            self._pool(queue).submit(attempts)
+        coroutine = self._run_async(run, begin_by, calls, position)
+        self._async_tasks[run] = asyncio.get_running_loop().create_task(coroutine, context=Context())
 
-    def take_outcomes(self) -> list[Outcome]:
-        outcomes = self._shared.outcomes
-        return [outcomes.popleft() for _ in range(len(outcomes))]
+    async def _run_async(self, run: int, begin_by: float, calls: Sequence[Call], position: int) -> None:
+        link, call = self._link, calls[position]
+        task = self._tasks.by_name().get(call.address)
+        attempt = self.running[run] = Attempt(call, task, self)  # type: ignore[arg-type]
+        link.send((BEGAN, run, monotonic()))
+        if monotonic() >= begin_by:
+            del self.running[run]
+            link.send((SKIPPED, run))
+        else:
+            if call.metered:
+                link.ring()
+            finish = _RETURNED if task is None else await attempt.run_async(task, self._tasks.around)
+            if finish.word == "failed" and not attempt.cancelled and await self._is_loop_ending(run):
+                finish = Finish("left")
+            finish = self._end(run, attempt, finish)
+            if finish.word == "stopped":
+                await link.clear_up(attempt)
+            link.is_spent()
+            link.send((ENDED, run, monotonic(), False, *finish))
+            if position + 1 < len(calls) and finish.word != "left":
+                return self.start(run, begin_by, calls, position + 1)
+        del self._async_tasks[run]
+        return link.ring()
 
-    def supervise(self, now: float) -> float:
-        return min((pool.supervise(now) for pool in self._pools.values()), default=float("inf"))
+    async def _is_loop_ending(self, run: int) -> bool:
+        """An application's loop cancels all its tasks as it ends, among them the one that stops this worker."""
+        import asyncio
 
-    def is_about_to_finish(self, now: float) -> bool:
-        return any(pool.is_about_to_finish(now) for pool in self._pools.values())
+        if not self._async_tasks[run].cancelling():
+            return False
+        await asyncio.sleep(0)
+        return self._link.is_stopping()
 
-    def is_idle(self, *, but_for_commands: bool = False) -> bool:
-        return all(p.is_idle(but_for_commands) for p in self._pools.values()) and not self._shared.outcomes
+    def _end(self, run: int, attempt: Attempt, finish: Finish) -> Finish:
+        del self.running[run]
+        attempt.port = None
+        return Finish("stopped", error=finish.error) if attempt.cancelled else finish
 
-    def note_stop(self) -> None:
-        self._shared.stopping = True
+    def cancel(self, run: int, fire_id: int, then: Callable[[], object] = lambda: None) -> Attempt | None:
+        """Safe from any thread. If it returns the attempt, that will finish as `stopped`.
 
-    def return_pending(self) -> None:
-        for pool in self._pools.values():
-            pool.return_pending()
+        An async attempt is also cancelled on its loop, and `then` is called there.
+        """
+        attempt = self.running.get(run)
+        if attempt is None or attempt.fire_id != fire_id:
+            return None
+        attempt.cancelled = True
+        if self.running.get(run) is not attempt:
+            return None
 
-    def abandon_tasks(self) -> None:
-        """For when the store has taken every attempt from this worker. Runners hold leases of their own."""
-        for pool in self._pools.values():
-            pool.pending.clear()
-            for attempt in tuple(pool.running):
-                if attempt.task is not None:
-                    pool.give_up(attempt, None)
+        def on_loop(task: asyncio.Task[Any]) -> None:
+            then()
+            if self.running.get(run) is attempt:
+                task.cancel()
 
-    def _runner_gone(self, fire_id: int, number: int, problem: str | None) -> None:
-        for pool in tuple(self._pools.values()):
-            for attempt in tuple(pool.running):
-                if (attempt.fire_id, attempt.attempt) == (fire_id, number):
-                    # Once a runner has adopted the fire the store refuses this outcome, which then only makes
-                    # the worker step, and so find a runner that died.
-                    pool.give_up(attempt, attempt.returned() if problem is None else attempt.failed(problem))
+        if (task := self._async_tasks.get(run)) is not None:
+            with suppress(RuntimeError):  # the loop has closed
+                task.get_loop().call_soon_threadsafe(on_loop, task)
+        return attempt
 
-    def close(self) -> None:
-        self.abandon_tasks()
-        self._shared.engines.close()
+    def starve(self, run: int) -> None:
+        if (attempt := self.running.get(run)) is not None:
+            attempt.starved = True
+
+    def note_waits(self, attempt: Attempt, queues: tuple[str, ...]) -> None:
+        for run, each in list(self.running.items()):
+            if each is attempt:
+                self._link.send((WAITS, run, queues))
+                self._link.ring()
+
+
+def run_loop(loop: asyncio.AbstractEventLoop, closed: asyncio.Event) -> None:
+    """Run an executor's own event loop until `closed` is set."""
+    import asyncio
+
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        while not closed.is_set():
+            # asyncio lets these out of the loop from any task that a task starts. Its parent gets them as well.
+            with suppress(SystemExit, KeyboardInterrupt):
+                runner.run(closed.wait())

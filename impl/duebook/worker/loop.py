@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any
 
 from duebook.core.holders import Stepped
 from duebook.core.records import Fire, Offer, Outcome
@@ -18,18 +17,18 @@ from duebook.engine.presence import DEFAULT_LEASE_MS, Presence, Prober
 from duebook.errors import Error, StoreUnavailable
 from duebook.store.doorbell import Doorbell
 from duebook.time.zones import zone_data_version
-from duebook.work.task import Task, TaskSet
-from duebook.worker.executor import Executor
-from duebook.worker.pool import BATCH, QUICK_S
+from duebook.worker.crew import Crew
+from duebook.worker.dispatcher import BATCH, QUICK_S, Limits
+from duebook.worker.executors import Executors, Failure, Hookup
+from duebook.worker.neighbours import StandIn
 from duebook.worker.stepping import SPLIT_FROM, side_by_side
-
-if TYPE_CHECKING:
-    import asyncio
+from duebook.worker.threads import Threads
 
 DEFAULT_CONCURRENCY = 10
 POLL_S = 1.0
 """The backstop for a lost ring, a dead holder, a step of the clock and a machine that has slept."""
 DEFAULT_GRACE_S = 30.0
+"""How long running tasks have to finish when their worker is stopped."""
 LONG_STEP_S = 0.25
 BREATH_S = 0.001
 """The pause between steps that follow each other at once, in which other processes can take the write lock."""
@@ -38,53 +37,56 @@ WhenIdle = Callable[[int], bool]
 """Called in place of sleeping when nothing is due or running, with the milliseconds until something is.
 It returns whether to end."""
 
+_COMMANDS_ONLY = Limits(DEFAULT_CONCURRENCY, {}, executors=BATCH)
+
 log = logging.getLogger("duebook.worker")
 
 
 class Worker:
     """Serves a store. With `session` it is that session's host, and serves only commands in its scope.
 
-    `on_wake` is called on the loop's thread each time that it wakes, and must be quick.
+    `on_wake` is called each time that the loop wakes, and `on_step` after each commit. Both must be quick.
     """
 
     def __init__(
         self,
-        book: Operations,
-        tasks: TaskSet | None = None,
+        engine: Operations,
+        executors: Executors | None = None,
+        limits: Limits = _COMMANDS_ONLY,
         *,
-        concurrency: int = DEFAULT_CONCURRENCY,
-        queues: Mapping[str, int] | None = None,
         lease_ms: int = DEFAULT_LEASE_MS,
         grace_s: float = DEFAULT_GRACE_S,
         session: str | None = None,
-        loop: asyncio.AbstractEventLoop | None = None,
         on_wake: Callable[[], None] = lambda: None,
+        on_step: Callable[[], None] = lambda: None,
     ) -> None:
         self.lease_ms = lease_ms
-        self.probe = Prober(book.store)
-        self._book, self._tasks, self._on_wake = book, tasks, on_wake
-        self._queues = None if queues is None else sorted(queues)
+        self.probe = Prober(engine.store)
+        self._engine, self._on_wake, self._on_step = engine, on_wake, on_step
         self._grace_s = grace_s
         self._doorbell = Doorbell()
         try:
             self._presence = Presence(
-                book.store, "host" if session else "worker", session, self._doorbell.port
+                engine.store, "host" if session else "worker", session, self._doorbell.port
             )
         except BaseException:
             self._doorbell.close()
             raise
         self.holder = self._presence.holder
-        others = concurrency if queues is None else 0
-        self._executor = Executor(book.store, lease_ms, others, queues or {}, self._doorbell.ring, loop)
+        self._crew = Crew(engine, lease_ms, limits, executors or Threads(None))
+        self._dispatcher = self._crew.dispatcher
+        self._stand_in = StandIn(engine, self.holder.id, self.probe)
         self._stop_listening: Callable[[], None] | None = None
         self._outcomes: list[Outcome] = []  # kept until a commit is known to hold them
-        self._taken: dict[int, int] = {}  # the attempt of each fire that the executor has been given
-        self._task_names: set[str] | None = None
+        self._taken: dict[int, int] = {}  # the attempt of each fire that the crew has been given
+        self._described: tuple[object, list[int]] = None, []
         self._joined = False
         self._more = False
         self._sweep = self._sweep_cap = BATCH
-        self._renew_at = 0.0
+        self._renew_at = self._gather_until = 0.0
+        self._pause_s: float | None = None  # how long to rest after the last step, unless something rings
         self._stop_by: float | None = None
+        self._is_forced = self._has_dropped = False
         self._unsure = False  # a step may have committed without a reply
 
     def start(self) -> None:
@@ -92,12 +94,22 @@ class Worker:
         if self._joined:
             return
         try:
-            self._stop_listening = self._book.store.listen(self._doorbell, self.holder.session)
-            self._book.use_zone_data(zone_data_version())
-            readings = self._book.store.read(lambda t: (t.wall_ms, t.steady_ms))  # `status` shows steps since
-            self.holder.about = json.dumps({**json.loads(self.holder.about), "started": readings})
-            for clash in self._tasks.clashes() if self._tasks else ():
-                log.error("%s Neither answers to that name alone.", clash)
+            bell, lock = self._doorbell.button, self._presence.descriptor
+            self._crew.open(
+                Hookup(bell, self._crew.outputs.write, self.stop_once, lambda: self.stopping, lock)
+            )
+            self._stop_listening = self._engine.store.listen(self._doorbell, self.holder.session)
+            self._engine.use_zone_data(zone_data_version())
+            limits = self._dispatcher.limits
+            self._describe(
+                started=self._engine.store.read(
+                    lambda t: (t.wall_ms, t.steady_ms)
+                ),  # `status` shows steps since
+                queues=None if limits.concurrency else sorted(limits.queues),
+                processes=limits.executors if limits.isolated else None,
+            )
+            self._crew.tend()
+            self._stand_in.look()
             self._step(self._offer())
         except BaseException:
             self._close()
@@ -117,7 +129,7 @@ class Worker:
                     if when_idle or (self._stop_by is not None and monotonic() > self._stop_by):
                         raise
                     log.warning("%s Trying again in %.2g s.", problem, patience_s)
-                    self._doorbell.wait(patience_s)
+                    self._tend_for(patience_s)
                     patience_s = min(patience_s * 2, POLL_S)
         finally:
             self._leave()
@@ -127,9 +139,13 @@ class Worker:
 
         Safe from any thread, and from a signal handler.
         """
-        self._stop_by = monotonic() + (self._grace_s if self._stop_by is None else 0)
-        self._executor.note_stop()
+        self._is_forced = self._stop_by is not None
+        self._stop_by = monotonic() + (0 if self._is_forced else self._grace_s)
         self._doorbell.ring()
+
+    def stop_once(self) -> None:
+        if not self.stopping:
+            self.stop()
 
     def ring(self) -> None:
         """Have it look at the store now. Safe from any thread."""
@@ -141,64 +157,83 @@ class Worker:
 
     def _turn(self, when_idle: WhenIdle | None) -> bool:
         """Step if there is reason to, else sleep. Returns whether the worker is done."""
-        executor, now = self._executor, monotonic()
         self._on_wake()
-        look_at = executor.supervise(now)
         if self._stop_by is not None:
             return self._wind_down(self._stop_by)
         if self._unsure:
             self._recover()
-        idle = executor.is_idle()
-        self._outcomes += executor.take_outcomes()
-        offer = self._offer()
-        wait_ms = 0
-        if not (self._outcomes or self._more or now >= self._renew_at):
-            wait_ms = self._book.peek(self.holder, probe=self.probe, offer=offer)
-        if wait_ms:
-            if when_idle is not None and idle:
-                return when_idle(wait_ms)
+        look_at, dispatcher, now = self._crew.tend(), self._dispatcher, monotonic()
+        is_idle = dispatcher.is_idle() and not self._outcomes
+        pause_s, self._pause_s = self._pause_s, None
+        self._outcomes += self._crew.take_outcomes()
+        has_news = bool(self._outcomes or dispatcher.begun)
+        if dispatcher.is_about_to_finish() and now < self._gather_until and (has_news or pause_s is not None):
+            self._pause_s = pause_s
+            self._doorbell.wait(min(self._gather_until, look_at) - now)
+            return False
+        if pause_s and not has_news:
+            self._doorbell.wait(min(pause_s, min(look_at, self._renew_at) - now))
+            return False
+        self._crew.outputs.save(self._outcomes)
+        look_at = min(look_at, self._stand_in.look())
+        offer, wait_ms = self._offer(), 0
+        if not (has_news or self._more or now >= self._renew_at):
+            wait_ms = self._engine.peek(self.holder, probe=self.probe, offer=offer)
+        if not wait_ms:
+            self._step(offer)
+        elif when_idle is not None and is_idle:
+            return when_idle(wait_ms)
+        else:
             self._doorbell.wait(min(wait_ms / 1000, POLL_S, min(look_at, self._renew_at) - monotonic()))
-        elif not self._step(offer).busy:
-            # What looked ready was not for this worker now: a suspect heads the line, or a rival has the rows.
-            self._doorbell.wait(min(2.5 * QUICK_S, self._renew_at - monotonic()))
-        elif executor.is_about_to_finish(monotonic()):
-            self._doorbell.wait(QUICK_S)
-        elif self._more and executor.is_idle(but_for_commands=True):
-            self._doorbell.wait(BREATH_S)
         return False
 
-    def _offer(self) -> Offer:
-        tasks: Mapping[str, Task[..., Any]] = self._tasks.by_name() if self._tasks else {}
-        if tasks.keys() != self._task_names:
-            self._task_names = set(tasks)
-            about = {**json.loads(self.holder.about), "tasks": sorted(tasks), "queues": self._queues}
-            self.holder.about = json.dumps(about)
-        return self._executor.offer(tasks)
+    def _tend_for(self, seconds: float) -> None:
+        """While the store is away, attempts still end, time out and are stopped."""
+        until, was_stopping = monotonic() + seconds, self._stop_by
+        while (now := monotonic()) < until and self._stop_by == was_stopping:
+            self._doorbell.wait(min(until, self._crew.tend(), now + POLL_S) - now)
 
-    def _step(self, offer: Offer) -> Stepped:
+    def _describe(self, **about: object) -> None:
+        self.holder.about = json.dumps({**json.loads(self.holder.about), **about})
+
+    def _offer(self) -> Offer:
+        tasks, overrunning = self._dispatcher.tasks, self._dispatcher.overrunning()
+        if tasks is not self._described[0] or overrunning != self._described[1]:
+            self._described, self._renew_at = (tasks, overrunning), 0.0
+            self._describe(tasks=sorted(tasks), overrunning=overrunning)
+        return self._crew.offer()
+
+    def _step(self, offer: Offer) -> None:
         self._doorbell.wait(0)  # this step will see whatever has rung so far
         began, self._unsure = monotonic(), True
-        book, outcomes = self._book, self._outcomes
+        engine, outcomes = self._engine, self._outcomes
         step = partial(
-            book.step, self.holder, self.lease_ms, probe=self.probe, sweep=self._sweep, offer=offer
+            engine.step, self.holder, self.lease_ms, probe=self.probe, sweep=self._sweep, offer=offer
         )
-        if len(outcomes) < SPLIT_FROM or book.store.single_machine:
+        if len(outcomes) < SPLIT_FROM or engine.store.single_machine:
             stepped = step(outcomes=outcomes)
         else:
-            stepped = side_by_side(
-                lambda: book.settle(self.holder.id, self.lease_ms, outcomes, beside=True)[0], step
-            )
+            settle = partial(engine.settle, self.holder.id, self.lease_ms, outcomes, beside=True)
+            stepped = side_by_side(lambda: settle().accepted, step)
         self._unsure = False
         if stepped.joined and self._joined:
             log.warning("This worker stalled past its lease. Its running tasks have passed to others.")
-            self._executor.abandon_tasks()
+            self._dispatcher.drop_all()
             self._taken.clear()
         self._renewed(began, stepped.accepted)  # only now, or a slot could begin a stale attempt
         self._joined, self._more = True, stepped.more
         self.probe.forget_released(stepped.released)
-        self._size_sweep(stepped, monotonic() - began)
+        now = monotonic()
+        self._size_sweep(stepped, now - began)
         self._take(stepped.started)
-        return stepped
+        self._gather_until = now + QUICK_S
+        if not stepped.busy:  # what looked ready was not for this worker now, or a rival has the rows
+            self._pause_s = 2.5 * QUICK_S
+        elif self._more:
+            self._pause_s = 0.0 if stepped.started else BREATH_S
+        else:
+            self._pause_s = 0.0
+        self._on_step()
 
     def _size_sweep(self, stepped: Stepped, took_s: float) -> None:
         """Neither limit causes a miss, since lateness is judged from the start of the whole sweep (W5)."""
@@ -213,64 +248,95 @@ class Worker:
 
     def _take(self, fires: list[Fire]) -> None:
         self._taken.update({fire.id: fire.attempt for fire in fires})
-        self._executor.submit(fires)
+        self._crew.take(fires)
 
     def _renewed(self, began: float, accepted: list[bool]) -> None:
         self._renew_at = began + self.lease_ms / 3000
-        self._executor.lease_renewed(monotonic() + self.lease_ms / 1500)
-        for outcome, kept in zip(self._outcomes, accepted, strict=True):
-            if self._taken.get(outcome.fire) == outcome.attempt:
-                del self._taken[outcome.fire]
-            if (error := outcome.error if kept else self._runners_error(outcome)) is not None:
-                extra = {"fire": outcome.fire, "attempt": outcome.attempt}
-                log.warning("Fire %d failed on attempt %d: %s", *extra.values(), error, extra=extra)
-        self._outcomes = []
+        self._dispatcher.lease_renewed(monotonic() + self.lease_ms / 1500)
+        outcomes, self._outcomes, taken = self._outcomes, [], self._taken
+        failures: list[Failure] = []
+        for outcome, kept in zip(outcomes, accepted, strict=True):
+            if taken.get(outcome.fire) == outcome.attempt:
+                del taken[outcome.fire]
+            if outcome.error is not None or not kept:
+                with suppress(Error):  # only a line of the log is lost
+                    failures += self._log(outcome, kept)
+        if failures:
+            self._crew.executors.log_failures(failures)
 
-    def _runners_error(self, refused: Outcome) -> str | None:
-        """A runner settles its own fire and has no log, so its worker looks up how it went."""
-        if refused.outcome == "returned":
-            with suppress(Error):
-                fire = self._book.fire(refused.fire)
-                if fire.way in COMMAND_WAYS and fire.state != "running":
-                    return fire.error if fire.attempt == refused.attempt else None
-        return None
+    def _log(self, outcome: Outcome, kept: bool) -> list[Failure]:
+        """A last failure is an error and any other a warning. Returns a task's, if it could not log that itself."""
+        name = self._dispatcher.unlogged.pop(outcome.fire, "")
+        extra = {"fire": outcome.fire, "attempt": outcome.attempt}
+        error, level = outcome.error if kept and name is not None else None, logging.WARNING
+        if kept and name and (fire := self._engine.fire(outcome.fire)).state == "failed":
+            return [Failure(name, fire.id, outcome.attempt, fire.error or error or "")]
+        if not kept and outcome.outcome == "returned":  # a runner settles its own fire, and has no log
+            fire = self._engine.fire(outcome.fire)
+            is_over = fire.way in COMMAND_WAYS and fire.state != "running" and fire.attempt == outcome.attempt
+            error = fire.error if is_over and fire.state != "completed" else None
+            level = logging.ERROR if fire.state == "failed" else level
+        if error is not None:
+            how = {"ok": "completed", "lost": "was lost", "postponed": "was put off"}.get(
+                outcome.outcome, "failed"
+            )
+            level = logging.INFO if how == "was put off" else level
+            log.log(level, f"Fire %d {how} on attempt %d: %s", *extra.values(), error, extra=extra)
+        return []
 
     def _recover(self) -> None:
         """Take on whatever a step claimed whose reply was lost, or the renewed lease would hold it for ever."""
-        claimed = self._book.held_by(self.holder.id)
+        claimed = self._engine.held_by(self.holder.id)
         new = [f for f in claimed if f.way != "handover" and self._taken.get(f.id) != f.attempt]
         self._take(new)
         self._unsure = False
 
     def _wind_down(self, stop_by: float) -> bool:
-        executor, now = self._executor, monotonic()
-        executor.return_pending()
-        idle = executor.is_idle(but_for_commands=True)
-        self._outcomes += executor.take_outcomes()
+        dispatcher, now = self._dispatcher, monotonic()
+        if not dispatcher.is_stopping:
+            self._crew.tend()  # what the last step claimed for a free slot is under way
+            dispatcher.stop()
+        if now >= stop_by and not self._has_dropped:
+            self._crew.tend()  # what has ended in time is not to be dropped
+            self._has_dropped = True
+            dispatcher.drop_all()
+        if self._is_forced:
+            dispatcher.force()
+        look_at = self._crew.tend()
+        self._outcomes += self._crew.take_outcomes()
+        self._crew.outputs.save(self._outcomes)
         if self._outcomes or now >= self._renew_at:
-            self._renewed(now, self._book.settle(self.holder.id, self.lease_ms, self._outcomes)[0])
-        # A command is safe once its runner has adopted it.
-        if now >= stop_by or (idle and (executor.is_idle() or not self._holds_commands())):
-            return True
-        self._doorbell.wait(QUICK_S)
+            self._renewed(now, self._engine.settle(self.holder.id, self.lease_ms, self._outcomes).accepted)
+        # A thread cannot be stopped, but a fire does not pass on while a process of its task is left.
+        if not (dispatcher.limits.isolated and dispatcher.has_executors()):
+            # A command is safe once its runner has adopted it.
+            if now >= stop_by or dispatcher.is_idle():
+                return True
+            if dispatcher.is_idle(but_for_commands=True) and not self._holds_commands():
+                return True
+        self._doorbell.wait(min(2.5 * QUICK_S, look_at - monotonic()))
         return False
 
     def _holds_commands(self) -> bool:
-        return any(fire.way != "handover" for fire in self._book.held_by(self.holder.id))
+        return any(fire.way != "handover" for fire in self._engine.held_by(self.holder.id))
 
     def _leave(self) -> None:
         try:
-            self._executor.return_pending()
-            outcomes = self._outcomes + self._executor.take_outcomes()
-            self._executor.abandon_tasks()
-            self._book.settle(self.holder.id, self.lease_ms, outcomes, leave=True)
+            self._dispatcher.stop()
+            self._crew.tend()
+            self._dispatcher.drop_all()
+            self._crew.tend()
+            self._crew.close()
+            outcomes = self._outcomes + self._crew.take_outcomes()
+            self._crew.outputs.save(outcomes)
+            self._engine.settle(self.holder.id, self.lease_ms, outcomes, leave=True)
         except StoreUnavailable as problem:
             log.warning("%s This worker's fires will be free when its lease ends.", problem)
         finally:
             self._close()
 
     def _close(self) -> None:
-        self._executor.close()
+        self._crew.close()
         if self._stop_listening is not None:
             self._stop_listening()
         self._presence.close()

@@ -6,22 +6,28 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from duebook import values
 from duebook.engine.operations import Operations
-from duebook.errors import Refused, StoreError, quoted
-from duebook.time.durations import parse_duration
+from duebook.errors import StoreError
 from duebook.work.attempt import in_fire
-from duebook.work.task import Duration, TaskSet, refuse_unknown
-from duebook.worker.loop import DEFAULT_CONCURRENCY, DEFAULT_GRACE_S, WhenIdle, Worker
+from duebook.work.register import TaskSet
+from duebook.worker.boot import run_boot_lines
+from duebook.worker.executors import Code, Executors
+from duebook.worker.loop import WhenIdle, Worker
+from duebook.worker.settings import ServeOptions as ServeOptions
+from duebook.worker.settings import Settings
+from duebook.worker.settings import parse_lease as parse_lease
+from duebook.worker.threads import Threads
 
 if TYPE_CHECKING:
     import asyncio
 
-MAX_CONCURRENCY = 10_000
-MIN_LEASE_MS = 1000
+LAST_WORD_S = 2.0
+"""How long after a second signal the process ends, even if the store never answers."""
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
@@ -43,54 +49,20 @@ if hasattr(os, "register_at_fork"):  # or a process that a task forks would igno
     os.register_at_fork(after_in_child=_restore_signals)
 
 
-def parse_lease(lease: object, field: str = "lease") -> int:
-    if (lease_ms := parse_duration(lease, field)) < MIN_LEASE_MS:
-        raise Refused("invalid_duration", f"{field} {quoted(lease)} is too short to renew. Give 1s or more.")
-    return lease_ms
-
-
 class Serving:
-    """A worker. Use it with `with` or `async with` to run it in the background.
-
-    `queues` limits it to those queues, and may give each its own concurrency; otherwise every queue is served,
-    each with `concurrency`. At a stop, running tasks have `grace` to finish; then they pass to another worker.
-    """
+    """A worker. Use it with `with` or `async with` to run it in the background. docs/workers.md has the options."""
 
     def __init__(
-        self,
-        book: Operations,
-        tasks: TaskSet,
-        active: set[Serving],
-        *,
-        concurrency: int = DEFAULT_CONCURRENCY,
-        queues: Mapping[str, int] | Iterable[str] | None = None,
-        lease: Duration = 60,
-        grace: Duration = DEFAULT_GRACE_S,
-        **unknown: object,
+        self, engine: Operations, tasks: TaskSet, active: set[Serving], **options: Unpack[ServeOptions]
     ) -> None:
-        refuse_unknown(unknown, ("concurrency", "queues", "lease", "grace"))
-        concurrency = values.count(concurrency, "concurrency", 1, MAX_CONCURRENCY)
-        if queues is not None and not isinstance(queues, Mapping):
-            listed = [queues] if isinstance(queues, str) or not isinstance(queues, Iterable) else queues
-            queues = {values.queue_name(queue, "queues"): concurrency for queue in listed}
-        named = {
-            values.queue_name(queue): values.count(
-                slots, f"The concurrency of queue {queue}", 1, MAX_CONCURRENCY
-            )
-            for queue, slots in (queues or {}).items()
-        }
-        if queues is not None and not named:
-            raise Refused("invalid_name", "queues is empty. Name a queue, or leave it out to serve them all.")
-        lease_ms, grace_s = parse_lease(lease), parse_duration(grace, "grace") / 1000
-        self._make: Callable[[asyncio.AbstractEventLoop | None], Worker] = lambda loop: Worker(
-            book,
-            tasks,
-            concurrency=concurrency,
-            queues=named or None,
-            lease_ms=lease_ms,
-            grace_s=grace_s,
-            loop=loop,
-        )
+        self._engine, self._settings = engine, Settings(options)
+        self._code: TaskSet | Code | None = tasks.wrapped_in(self._settings.around)
+        self._beat: Callable[[], None] = lambda: None
+        if self._settings.heartbeat is not None:
+            from duebook.notify.heartbeat import Heartbeat
+
+            self._beat = Heartbeat(self._settings.heartbeat).beat
+        self._signals = 0
         self._active = active
         self._worker: Worker | None = None
         self._stop_asked = False
@@ -100,11 +72,31 @@ class Serving:
         self._needs: list[object] = []  # the thread and the event loop without which it cannot stop
         active.add(self)
 
+    def load_apart(self, load: Callable[[], TaskSet] | None, import_again: Callable[[], object]) -> None:
+        """Serve what `load` gives in the parent of the child processes, so that this one imports none of it."""
+        self._code = load and Code(load, import_again)
+
+    def _executors(self, loop: asyncio.AbstractEventLoop | None) -> Executors:
+        code, settings = self._code, self._settings
+        if code is None or (isinstance(code, TaskSet) and not settings.limits.isolated):
+            return Threads(code, loop)
+        from duebook.worker.children import Children
+
+        return Children(code, settings.start_method, settings.max_memory_mb)
+
     def _start(self, loop: asyncio.AbstractEventLoop | None) -> Worker:
         self._pid = os.getpid()
         self._needs += [] if loop is None else [loop]
+        settings = self._settings
         try:
-            worker = self._worker = self._make(loop)
+            worker = self._worker = Worker(
+                self._engine,
+                self._executors(loop),
+                settings.limits,
+                lease_ms=settings.lease_ms,
+                grace_s=settings.grace_s,
+                on_step=self._beat,
+            )
             if self._stop_asked:
                 worker.stop()
             worker.start()
@@ -115,12 +107,22 @@ class Serving:
         return worker
 
     def _run(self, worker: Worker, when_idle: WhenIdle | None = None) -> None:
+        from duebook.notify.courier import Courier
+
         self._needs.append(threading.current_thread())
-        try:
+        with ExitStack() as ending:
+            ending.callback(self._done.set)
+            ending.callback(self._active.discard, self)
+            courier = Courier(self._engine.store)
+            ending.callback(courier.stop)
+            with suppress(
+                RuntimeError
+            ):  # no thread can be had; the messages wait in the store for another worker
+                courier.start()
+            if when_idle is None:
+                with suppress(StoreError):  # the loop meets the same trouble, and reports it
+                    run_boot_lines(self._engine)
             worker.run(when_idle)
-        finally:
-            self._active.discard(self)
-            self._done.set()
 
     def run(self, *, when_idle: WhenIdle | None = None, on_start: Callable[[], None] = lambda: None) -> None:
         """Serve on this thread. On the main thread, SIGTERM and Ctrl-C stop it; a second one stops it at once."""
@@ -139,8 +141,18 @@ class Serving:
 
     def _on_signal(self, number: int, frame: object) -> None:
         self._stop_asked = True
+        self._signals += 1
         if self._worker is not None:
             self._worker.stop()
+        if self._signals == 2:
+            import _thread  # `threading` takes locks, which the interrupted code may hold
+
+            _thread.start_new_thread(self._end_regardless, (number,))
+
+    def _end_regardless(self, number: int) -> None:
+        time.sleep(LAST_WORD_S)
+        if not self._done.is_set():
+            os._exit(128 + number)
 
     def _in_background(self, loop: asyncio.AbstractEventLoop | None, on_done: Callable[[], object]) -> None:
         worker = self._start(loop)
@@ -164,8 +176,13 @@ class Serving:
     def stop(self) -> None:
         """Ask it to stop, without waiting."""
         self._stop_asked = True
-        if self._worker is not None and self._pid == os.getpid() and not self._worker.stopping:
-            self._worker.stop()
+        if self._worker is not None and self._pid == os.getpid():
+            self._worker.stop_once()
+        elif self._worker is not None and in_fire():
+            from duebook.worker import child
+
+            if child.this_child is not None:
+                child.this_child.stop_worker()
 
     def waits_for_caller(self) -> bool:
         """Whether `wait` would be waiting for itself: in a task, a signal handler, or the tasks' event loop."""

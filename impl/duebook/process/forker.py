@@ -1,4 +1,4 @@
-"""The nursery: a process that has loaded a module once, and forks a detached child for each request.
+"""The forker: a process that has loaded a module once, and forks a detached child for each request.
 
 A fork costs far less than a new interpreter. It is for Linux only: macOS libraries are not safe after one.
 """
@@ -17,8 +17,8 @@ from typing import IO
 assert sys.platform == "linux"
 
 
-class Nursery:
-    """The starter's side. `spawn(stdin)` starts a process that calls `nurse`, when one is first needed."""
+class Forker:
+    """The starter's side. `spawn(stdin)` starts a process that calls `fork_on_request`, when one is first needed."""
 
     def __init__(self, spawn: Callable[[int], "subprocess.Popen[bytes]"]) -> None:
         self._spawn = spawn
@@ -26,7 +26,7 @@ class Nursery:
         self._requests: socket.socket | None = None
 
     def start(self, request: bytes) -> IO[bytes]:
-        # The child itself holds the other end, so its exit is seen here also if the nursery has died.
+        # The child itself holds the other end, so its exit is seen here also if the forker has died.
         ours, theirs = _pair()
         with ours:
             with theirs:
@@ -46,7 +46,7 @@ class Nursery:
                 with theirs:
                     process = self._spawn(theirs.fileno())
                 self._requests = ours
-                threading.Thread(target=process.wait, name="duebook-nursery", daemon=True).start()
+                threading.Thread(target=process.wait, name="duebook-forker", daemon=True).start()
             try:
                 socket.send_fds(self._requests, [b"."], [channel.fileno()], socket.MSG_NOSIGNAL)
             except ConnectionError:
@@ -68,8 +68,8 @@ def _pair() -> tuple[socket.socket, socket.socket]:
     return pair
 
 
-def nurse() -> int:
-    """Returns only in a child, with that child's channel. The nursery exits when its starter is gone."""
+def fork_on_request() -> int:
+    """Returns only in a child, with that child's channel. The forker exits when its starter is gone."""
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(2, 0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The system reaps the children.

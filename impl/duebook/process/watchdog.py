@@ -1,4 +1,4 @@
-"""The keeper: a small process between a runner and its command, on Linux and macOS.
+"""The watchdog: a small process between a runner and its command, on Linux and macOS.
 
 It is what is left to end the command when the runner is killed. It never touches the store, so a
 timeout is enforced also while the store hangs.
@@ -19,8 +19,8 @@ from typing import IO
 import psutil
 
 from duebook.errors import quoted
-from duebook.process import descendants, sandbox
-from duebook.process.start import LINGER_S, TERM_GRACE_S, CannotStart, Ending, NoSandbox, Start
+from duebook.process import descendants, kinship, sandbox
+from duebook.process.start import KILL_AFTER_S, LINGER_S, CannotStart, Ending, NoSandbox, Start
 
 assert sys.platform != "win32"
 
@@ -33,13 +33,13 @@ _HINTS = {
 }
 
 
-class Keeper:
+class Watchdog:
     """A byte from `runner` asks for the tree to end. The end of that stream kills it at once."""
 
     def __init__(self, start: Start, runner: socket.socket) -> None:
         self._start = start
         self._runner = runner
-        self._mark = None if descendants.ADOPTS_ORPHANS else start.env[descendants.MARK]
+        self._mark = None if kinship.ADOPTS_ORPHANS else start.env[descendants.MARK]
         self._leader: subprocess.Popen[bytes] | None = None
         self._exit_code: int | None = None
         self._stopping = self._orphaned = False
@@ -51,9 +51,9 @@ class Keeper:
             signal.signal(number, self._abandon)
 
     def run(self, output: int) -> Ending:
-        """Run the command. Nothing of its tree is left on return."""
+        """Run the command. Nothing of its tree is left on return, unless it may leave processes running."""
         os.setsid()
-        descendants.adopt_orphans()
+        kinship.adopt_orphans()
         start = self._start
         try:
             start.locate()
@@ -85,11 +85,11 @@ class Keeper:
             stderr=output,
             pass_fds=keep,
             start_new_session=True,
-            preexec_fn=descendants.die_with_parent,
+            preexec_fn=kinship.die_with_parent,
         )
 
     def _watch(self) -> Ending:
-        timeout_ms = self._start.timeout_ms
+        timeout_ms, is_leaving, asked = self._start.timeout_ms, False, 0
         try:
             in_time = self._wait(self._is_over, timeout_ms / 1000 if timeout_ms else float("inf"))
             exited = self._exit_code is not None
@@ -97,23 +97,26 @@ class Keeper:
                 # A sandbox's own last process is gone in a moment, which spares a search of all processes.
                 self._wait(lambda: not self._reap(), _LOOK_AGAIN_S)
                 self._wait(lambda: not self._remaining(), LINGER_S, _LOOK_AGAIN_S)
-            if not self._orphaned:
-                self._ask_to_end()
-                self._wait(lambda: not self._remaining(), TERM_GRACE_S, _LOOK_AGAIN_S)
+            is_leaving = exited and self._start.leaves and self._start.guarded is None and not self._stopping
+            if not self._orphaned and not is_leaving:
+                asked = self._ask_to_end()
+                self._wait(lambda: not self._remaining(), KILL_AFTER_S, _LOOK_AGAIN_S)
         finally:
             if self._leader and self._exit_code is None:
                 with contextlib.suppress(OSError):
                     os.killpg(self._leader.pid, signal.SIGKILL)
-            descendants.kill_all(self._remaining)
-        return Ending(self._exit_code, timed_out=not in_time, lost=self._orphaned and not exited)
+            if not is_leaving:
+                descendants.kill_all(self._remaining)
+        return Ending(self._exit_code, not in_time, lost=self._orphaned and not exited, ended=asked * exited)
 
-    def _ask_to_end(self) -> None:
+    def _ask_to_end(self) -> int:
         processes = self._remaining()
         if self._leader and self._start.guarded and sys.platform == "linux":
-            # The leader is bubblewrap, whose end would kill the command with no grace.
+            # The leader is bubblewrap, whose end would kill the command with no warning.
             processes = [process for process in processes if process.pid != self._leader.pid]
         descendants.send(processes, signal.SIGTERM)
         descendants.send(processes, signal.SIGCONT)
+        return len(processes)
 
     def _wait(self, done: Callable[[], bool], limit_s: float, poll_s: float = _LONGEST_WAIT_S) -> bool:
         """False if the limit came first."""

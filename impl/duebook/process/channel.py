@@ -1,0 +1,142 @@
+"""Messages of plain values between two processes of this package, over a socket."""
+
+import marshal
+import os
+import selectors
+import socket
+import sys
+import threading
+import weakref
+from typing import Any
+
+_LENGTH_BYTES = 4
+_READ_BYTES = 1 << 16
+_BUFFER_BYTES = 200_000
+_MOST_READ_BYTES = 4 * _BUFFER_BYTES
+"""More than the system will buffer, so that one `receive` gets all that had been sent before it began."""
+
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+_open: "weakref.WeakSet[Channel]" = weakref.WeakSet()
+
+
+def ring(bell: socket.socket) -> None:
+    try:  # noqa: SIM105 (`suppress` would double the cost)
+        bell.send(b"\0")
+    except OSError:  # it is full, and so ringing already; or nobody is left to hear
+        pass
+
+
+class Channel:
+    """One end. A forked process does not keep it, so that the other end sees its owner's death."""
+
+    def __init__(self, end: socket.socket) -> None:
+        end.setblocking(False)
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+        self.end = end
+        self.has_ended = False
+        self.was_full = False  # whether the last `receive` got so much that the sender may have more
+        self.unread, self.unsent = bytearray(), bytearray()
+        self._descriptors: list[int] = []
+        self._sending = threading.RLock()
+        _open.add(self)
+
+    def send(self, message: object, bell: socket.socket | None = None) -> None:
+        """Returns when the system has all of it. If it must wait for the reader, it rings `bell`."""
+        data = _framed(message)
+        with self._sending:
+            while True:
+                try:
+                    if (sent := self.end.send(data)) == len(data):
+                        return
+                    data = data[sent:]
+                except BlockingIOError:
+                    pass
+                if bell is not None:
+                    ring(bell)
+                self.wait(0.1, selectors.EVENT_WRITE)
+
+    def post(self, message: object) -> None:
+        """Leave it in `unsent`, for `flush`."""
+        self.unsent += _framed(message)
+
+    def flush(self) -> None:
+        """Send as much as fits. It never waits."""
+        try:
+            del self.unsent[: self.end.send(self.unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:  # the reader is gone, which its starter will hear
+            self.unsent.clear()
+
+    def send_socket(self, message: tuple[Any, ...], passed: socket.socket, pid: int) -> None:
+        """The reader, whose process is `pid`, gives the message's last value to `take_socket`."""
+        if sys.platform == "win32":
+            self.send((*message, passed.share(pid)))
+            return
+        data = _framed((*message, None))
+        while True:
+            try:
+                socket.send_fds(self.end, [data], [passed.fileno()])
+                return
+            except BlockingIOError:
+                if not self.wait(1, selectors.EVENT_WRITE):
+                    raise
+
+    def take_socket(self, token: Any) -> socket.socket:
+        if sys.platform == "win32":
+            return socket.fromshare(token)
+        if not self._descriptors:
+            raise OSError("too many files are open")
+        os.set_inheritable(self._descriptors[0], False)
+        return socket.socket(fileno=self._descriptors.pop(0))
+
+    def wait(self, seconds: float | None, event: int = selectors.EVENT_READ) -> bool:
+        with _Selector() as selector:
+            selector.register(self.end, event)
+            return bool(selector.select(seconds))
+
+    def receive(self, *, sockets: bool = False) -> list[Any]:
+        """The whole messages that have arrived. With `sockets` it reads only as far as the next socket."""
+        unread, most = self.unread, len(self.unread) + _MOST_READ_BYTES
+        while not self.has_ended and len(unread) < most:
+            try:
+                if sockets and sys.platform != "win32":
+                    data, self._descriptors, _, _ = socket.recv_fds(self.end, _READ_BYTES, 1)
+                else:
+                    data = self.end.recv(_READ_BYTES)
+            except BlockingIOError:
+                break
+            except OSError:
+                data = b""
+            unread += data
+            self.has_ended = not data
+            if sockets or len(data) < _READ_BYTES:
+                break
+        messages, position, size = [], 0, len(unread)
+        while (start := position + _LENGTH_BYTES) <= size:
+            if (end := start + int.from_bytes(unread[position:start])) > size:
+                break
+            messages.append(marshal.loads(unread[start:end]))
+            position = end
+        del unread[:position]
+        self.was_full = bool(unread) or size > _READ_BYTES or len(messages) > 100
+        return messages
+
+    def close(self) -> None:
+        self.has_ended = True
+        self.end.close()
+
+
+def _framed(message: Any) -> bytes:
+    data = marshal.dumps(message)
+    return len(data).to_bytes(_LENGTH_BYTES) + data
+
+
+def _close_all() -> None:
+    for channel in list(_open):
+        channel._sending = threading.RLock()
+        channel.close()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_close_all)

@@ -1,0 +1,23 @@
+"""Ties between a process and its parent that only Linux offers. Elsewhere these calls do nothing."""
+
+import ctypes
+import signal
+import sys
+
+assert sys.platform != "win32"
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+ADOPTS_ORPHANS = _prctl is not None
+
+
+def adopt_orphans() -> None:
+    """Stay the ancestor of every descendant, whichever of their parents exit or call `setsid`."""
+    if _prctl:
+        _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+
+
+def die_with_parent(whether: bool = True) -> None:
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL if whether else 0))

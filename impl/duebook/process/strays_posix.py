@@ -1,0 +1,110 @@
+"""Strays, on Linux and macOS: the processes that a dead child of this process had started, and left running."""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from collections.abc import Collection
+
+from duebook.process import offspring
+from duebook.process.kinship import ADOPTS_ORPHANS
+from duebook.process.kinship import adopt_orphans as adopt_orphans
+from duebook.process.kinship import die_with_parent as die_with_parent
+from duebook.process.start import KILL_AFTER_S
+
+assert sys.platform != "win32"
+
+_MARK = "DUEBOOK_CHILD"
+"""A setting that names the child from which a process descends, whatever session it has moved to."""
+
+
+def kill_family(pid: int) -> None:
+    """A child and its process group. One that has only just been forked has no group yet."""
+    for kill in (os.killpg, os.kill):
+        with contextlib.suppress(OSError):
+            kill(pid, signal.SIGKILL)
+            return
+
+
+class Strays:
+    """On Linux they have been adopted by this process. Elsewhere only a child's process group can be found."""
+
+    def __init__(self) -> None:
+        self._spared = set(_own_children())  # what the application started as it was loaded
+        self._groups: set[int] = set()
+        self._asked: set[int] = set()
+        self._kill_at: float | None = None
+
+    @staticmethod
+    def mark_this_process() -> None:
+        os.environ[_MARK] = str(os.getpid())
+
+    def reap(self, children: Collection[int]) -> dict[int, int]:
+        """The exit codes of those that have ended."""
+        ended = {pid: code for pid in children if (code := offspring.exit_code(pid)) is not None}
+        self._groups.update(() if ADOPTS_ORPHANS else ended)
+        for pid in _own_children():
+            if pid not in children and pid not in self._spared:
+                offspring.exit_code(pid)
+        return ended
+
+    def hurry(self) -> None:
+        self._kill_at = min(time.monotonic(), self._kill_at or float("inf"))
+
+    def end(self, living: Collection[int]) -> bool:
+        """Ask each to end, and kill it if it takes too long. Call it until it says that none is left."""
+        now = time.monotonic()
+        self._kill_at = now + KILL_AFTER_S if self._kill_at is None else self._kill_at
+        self._groups = {group for group in self._groups if _signal(-group, 0)}
+        roots = [pid for pid in _own_children() if pid not in self._spared and not _belongs(pid, living)]
+        targets = [*(pid for root in roots for pid in _family(root)), *(-group for group in self._groups)]
+        for target in targets:
+            if now >= self._kill_at:
+                _signal(target, signal.SIGKILL)
+            elif target not in self._asked:
+                self._asked.add(target)
+                _signal(target, signal.SIGTERM)
+                _signal(target, signal.SIGCONT)
+        if targets and now < self._kill_at + KILL_AFTER_S:
+            return False
+        self._spared.update(roots if targets else ())  # another user's, which cannot be killed
+        self._groups, self._asked, self._kill_at = set(), set(), None
+        return True
+
+
+def _signal(target: int, number: int) -> bool:
+    try:
+        os.kill(target, number)
+    except OSError:
+        return False
+    return True
+
+
+def _own_children() -> list[int]:
+    if not ADOPTS_ORPHANS:
+        return []
+    try:  # psutil reads every process of the machine to find them
+        with open(f"/proc/self/task/{os.getpid()}/children") as file:
+            return [int(pid) for pid in file.read().split()]
+    except FileNotFoundError:  # a kernel may be built without it
+        import psutil
+
+        return [child.pid for child in psutil.Process().children()]
+
+
+def _belongs(pid: int, living: Collection[int]) -> bool:
+    """Whether it is a living child, or an orphan of one."""
+    if pid in living:
+        return True
+    import psutil
+
+    with contextlib.suppress(psutil.Error, OSError):
+        return os.getsid(pid) in living or psutil.Process(pid).environ().get(_MARK) in {*map(str, living)}
+    return False
+
+
+def _family(root: int) -> list[int]:
+    from duebook.process import descendants
+
+    return [process.pid for process in descendants.family_of(root)]

@@ -1,0 +1,57 @@
+"""A task that waits for another's result tells its worker, which can then make room for that other."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Self
+
+from duebook.work.attempt import current_attempt
+
+if TYPE_CHECKING:
+    from duebook.core.records import Fire
+
+
+class Waiting:
+    """One wait for a result, as a context manager. Outside a task it does nothing."""
+
+    def __init__(self) -> None:
+        self._attempt = current_attempt.get()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._note(None)
+
+    def hopeless(self, awaited: Fire | None) -> str | None:
+        """Call it at each look. It says why the wait would never end, if so."""
+        attempt = self._attempt
+        if attempt is None or attempt.port is None:
+            return None
+        if attempt.cancelled:
+            return "The task that waits for it has been asked to stop."
+        if awaited is None or awaited.state != "waiting" or awaited.ready > time.time() * 1000 + 1000:
+            self._note(None)
+            return None
+        if attempt.call.lock is not None and attempt.call.lock == getattr(awaited.action, "lock", None):
+            return f"It needs the lock {attempt.call.lock}, which the task that waits for it holds."
+        if attempt.starved:
+            attempt.starved = False
+            return (
+                "Every process or thread of this worker runs a task that waits for another, so none is left for "
+                "it. Give the worker more processes, or let the first task end and the second carry on."
+            )
+        self._note(awaited.action.queue)
+        return None
+
+    def _note(self, queue: str | None) -> None:
+        attempt = self._attempt
+        if attempt is None or (port := attempt.port) is None:
+            return
+        awaited = attempt.awaited = {} if attempt.awaited is None else attempt.awaited
+        if awaited.get(self) != queue:
+            if queue is None:
+                del awaited[self]
+            else:
+                awaited[self] = queue
+            port.note_waits(attempt, tuple(set(awaited.copy().values())))

@@ -1,0 +1,74 @@
+"""What passes between a worker's dispatcher and its executors: orders one way, and reports the other.
+
+An *executor* is where tasks run: a child process, a thread or an event loop. A *run* is a series of calls that an
+executor makes one after another, in one of their queue's slots. Both are known by a number. Times are readings of
+`time.monotonic`, which all the processes of a machine share.
+"""
+
+from typing import Any, Final, NamedTuple
+
+from duebook.work.attempt import Call
+
+
+class Start(NamedTuple):
+    executor: int
+    is_async: bool
+
+
+class Give(NamedTuple):
+    """None of the calls may begin after `begin_by`, so the dispatcher can take the rest back without asking."""
+
+    executor: int
+    run: int
+    begin_by: float
+    calls: list[Call]
+
+
+class Cancel(NamedTuple):
+    """Ask the run's call to stop, if it is still this fire's."""
+
+    executor: int
+    run: int
+    fire_id: int
+
+
+class Starve(NamedTuple):
+    """Tell the run's call that the work for which it waits cannot be given room."""
+
+    executor: int
+    run: int
+
+
+class Dismiss(NamedTuple):
+    executor: int
+
+
+class Force(NamedTuple):
+    """Kill the executor, and all that it started."""
+
+    executor: int
+
+
+class Launch(NamedTuple):
+    """Start a runner for a command. It is the one order that is for no executor."""
+
+    fire_id: int
+    attempt: int
+
+
+Order = Start | Give | Cancel | Starve | Dismiss | Force | Launch
+
+Report = tuple[Any, ...]
+"""One of the numbers below, and then the values beside it. They are plain tuples because every attempt sends one."""
+
+READY: Final = 0
+BEGAN: Final = 1  # run, time. It is sent first and the time is checked afterwards; see `Executor`
+ENDED: Final = 2  # run, time, whether the next call began at that time, and the fields of a `Finish`
+SKIPPED: Final = 3  # run. The call that was to begin did not, and nor will the rest
+WAITS: Final = 4  # run, the queues of the fires for whose results it waits
+BLOCKED: Final = 5  # the name of the task that is blocking the event loop
+SPENT: Final = 6  # it has outgrown its memory, and should be given no more
+UNSTARTED: Final = 7  # why it could not be started
+GONE: Final = 8  # how it ended, and whether that could be its tasks' doing. What it started is gone too
+OUTPUT: Final = 9  # fire, attempt, bytes. This and the next are for the worker, not for its dispatcher
+STOP_WORKER: Final = 10
