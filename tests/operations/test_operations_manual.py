@@ -12,5 +12,5 @@ def test_every_metric_and_problem_is_explained(cli):
     manual = (ROOT / "docs/operations.md").read_text()
     source = "".join((ROOT / "impl/duebook" / f).read_text() for f in ("report/problems.py", "cli/status.py"))
     names = re.findall(r"# TYPE duebook_(\w+)", cli.ok("metrics"))
-    names += re.findall(r'"(\w+)",\s+"(?:failure|warning)"', source)
+    names += re.findall(r'Problem\(\s*"(\w+)",\s+"(?:failure|warning)"', source)
     assert [name for name in names if f"`{name}`" not in manual] == []
