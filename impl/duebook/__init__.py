@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from duebook.sources.folder.cron import Cron as Cron
     from duebook.time.manual import ManualClock as ManualClock
     from duebook.work.attempt import Attempt as Attempt
+    from duebook.work.attempt import Fail as Fail
+    from duebook.work.attempt import Retry as Retry
     from duebook.work.attempt import current as current
     from duebook.work.job import Job as Job
     from duebook.work.prompt import Prompt as Prompt
@@ -32,7 +34,7 @@ if TYPE_CHECKING:
     from duebook.work.task import task as task
 
 _HOMES = {
-    "work.attempt": ("Attempt", "current"),
+    "work.attempt": ("Attempt", "Fail", "Retry", "current"),
     "work.task": ("Task", "task"),
     "agents.async_inbox": ("AsyncInbox",),
     "agents.inbox": ("Delivery", "Inbox"),

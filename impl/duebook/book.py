@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from duebook.report.audit.whole import Breach
     from duebook.work.output import Transcript
     from duebook.worker.serving import Serving
+    from duebook.worker.settings import ServeOptions
 
 Path = str | os.PathLike[str]
 ScheduleId = int | str | Schedule | Handle
@@ -121,10 +122,6 @@ class Book:
         view._engine = enlisted(self._engine, connection)
         view._adding, view._servings = GroupCommit(view._engine.add), _Servings()
         return view
-
-    @property
-    def operations(self) -> Operations:
-        return self._engine
 
     @property
     def location(self) -> str:
@@ -386,8 +383,8 @@ class Book:
         self.tasks.include_folder(new.id, new.folder.tasks.values())
         return schedules
 
-    def serving(self, folder: Path | None = None, **options: Any) -> Serving:
-        """A worker to use with `with` or `async with`. `Serving` lists the options."""
+    def serving(self, folder: Path | None = None, **options: Unpack[ServeOptions]) -> Serving:
+        """A worker to use with `with` or `async with`. docs/workers.md lists the options."""
         from duebook.worker.serving import Serving
 
         serving = Serving(self._engine, self.tasks, self._servings, **options)
@@ -399,7 +396,7 @@ class Book:
                 raise
         return serving
 
-    def serve(self, folder: Path | None = None, **options: Any) -> Any:
+    def serve(self, folder: Path | None = None, **options: Unpack[ServeOptions]) -> Any:
         """Run a worker until `stop`, `close`, SIGTERM or Ctrl-C. Inside an event loop, await the result."""
         servings, stops = self._servings, self._servings.stops
 

@@ -10,6 +10,7 @@ from duebook.errors import Error
 from duebook.options import Duration
 from duebook.report.views import Fire, Schedule
 from duebook.time.durations import parse_duration
+from duebook.work.waiting import Waiting
 
 if TYPE_CHECKING:
     from duebook.book import Book
@@ -18,7 +19,7 @@ _FEW = 10
 
 
 class NoResult(Error):
-    """The task `failed`, was `cancelled`, `missed` or `expired`, or the wait ran out (`timeout`); see `code`."""
+    """Its `code` says why: the status, such as `failed`, or `timeout`, `result_not_kept`, `no_room` or `pruned`."""
 
 
 class Handle:
@@ -56,25 +57,27 @@ class Handle:
 
     def result(self, timeout: Duration | None = None) -> Any:
         """Wait for the task to end, and return what it returned."""
-        watch = self._watch(timeout)
-        while True:
-            pause_s, result = next(watch)
-            if not pause_s:
-                return result
-            time.sleep(pause_s)
+        with Waiting() as waiting:
+            watch = self._watch(timeout, waiting)
+            while True:
+                pause_s, result = next(watch)
+                if not pause_s:
+                    return result
+                time.sleep(pause_s)
 
     async def result_async(self, timeout: Duration | None = None) -> Any:
         """`result` for an event loop, which may itself have to run the task."""
         import asyncio
 
-        watch = self._watch(timeout)
-        while True:
-            pause_s, result = await asyncio.to_thread(next, watch)
-            if not pause_s:
-                return result
-            await asyncio.sleep(pause_s)
+        with Waiting() as waiting:
+            watch = self._watch(timeout, waiting)
+            while True:
+                pause_s, result = await asyncio.to_thread(next, watch)
+                if not pause_s:
+                    return result
+                await asyncio.sleep(pause_s)
 
-    def _watch(self, timeout: Duration | None) -> Iterator[tuple[float, Any]]:
+    def _watch(self, timeout: Duration | None, waiting: Waiting) -> Iterator[tuple[float, Any]]:
         """How long to pause before each next look, and at last no pause and the result."""
         deadline = None if timeout is None else time.monotonic() + parse_duration(timeout, "timeout") / 1000
         pause_s = 0.001
@@ -82,7 +85,7 @@ class Handle:
             schedule, fire = self._look()
             status = _status(schedule, fire)
             if fire is not None and status in ("completed", "delivered"):
-                yield 0, fire.result
+                yield 0, self._result_of(fire)
                 return
             if status not in ("scheduled", "waiting", "running"):
                 why = f"\n{fire.error}" if fire is not None and fire.error else ""
@@ -91,8 +94,17 @@ class Handle:
                 reasons = ["It is paused."] if schedule.state == "paused" else schedule.warnings
                 advice = "".join(f" {reason}" for reason in reasons)
                 raise NoResult("timeout", f"Schedule {self.id} is still {status}.{advice}")
+            if hopeless := waiting.hopeless(fire.record if fire else None):
+                raise NoResult("no_room", f"Schedule {self.id} cannot be waited for. {hopeless}")
             yield pause_s, None
             pause_s = min(pause_s * 1.5, 0.1)
+
+    def _result_of(self, fire: Fire) -> Any:
+        """As the task's annotation says, if this process has its code."""
+        if fire.record.action.kind == "task" and fire.error:
+            raise NoResult("result_not_kept", fire.error)
+        task = self._book.tasks.find(fire.record.action)
+        return fire.result if task is None else task.annotations.result_of(fire.result)
 
     def cancel(self) -> bool:
         """Returns whether it will now never start. A task that is running finishes."""

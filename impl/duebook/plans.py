@@ -23,6 +23,7 @@ from duebook.work.kinds import Work, action_of, job_of, payload_of, stored_work
 from duebook.work.prompt import Prompt
 from duebook.work.register import TaskSet
 from duebook.work.task import Task, refuse_unknown
+from duebook.work.tracing import current_trace
 
 _CACHEABLE = frozenset((str, int, float, timedelta, type(None)))
 """Options of these types can key a cache. Two datetimes in a fold are equal, yet an hour apart."""
@@ -59,8 +60,8 @@ class Plan(core.Plan):
             self.payload = payload_of(work, arguments)
             self.key = None if key is None else values.optional_name(key, "key")
             self.owner = None if owner is None else values.name(owner, "owner")
-            self.creator = self.trace = self.alarm = None
-            self.work = work
+            self.creator = self.alarm = None
+            self.work, self.trace = work, current_trace()
         else:
             PYTHON.fill(self, work, {**options, "arguments": arguments, "at": at, "key": key, "owner": owner})
 
@@ -95,7 +96,7 @@ class Door:
         request = _Request(self, options, None)
         terms, own = request.new_terms(work)
         payload = payload_of(work, request.given.get("arguments"), request.field("arguments"))
-        core.Plan.__init__(plan, terms, payload, creator=self.creator, **own)
+        core.Plan.__init__(plan, terms, payload, creator=self.creator, trace=current_trace(), **own)
         plan.work, plan.alarm = work, options.get("on_failure")
         return plan
 
