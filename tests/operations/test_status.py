@@ -8,13 +8,14 @@ import duebook
 from duebook.agents.hosts.health import Health
 from duebook.agents.inbox import Inbox
 from duebook.agents.tools import Caller, call
+from duebook.core.records import Offer, Outcome
 from duebook.report.problems import problems_of
-from duebook.report.status import RECENT_EVENTS, read_status
+from duebook.report.status import RECENT_EVENTS
 from support.watching import broken, fine, idle_worker, until
 
 
 def problems(book):
-    return problems_of(read_status(book.operations))
+    return problems_of(book.reader.status())
 
 
 def codes(book):
@@ -30,7 +31,7 @@ def test_a_store_with_a_worker_and_nothing_wrong_has_no_problem(book):
     book.pause(book.add(fine, every=60))
     book.advance(120)
     with idle_worker(book):
-        status = read_status(book.operations)
+        status = book.reader.status()
     assert problems_of(status) == []
     assert (len(status.workers), status.schedules, status.paused, status.overdue()) == (1, 2, 1, None)
     assert status.size_bytes > 0
@@ -46,7 +47,7 @@ def test_with_no_worker_it_names_the_oldest_overdue_work(book, clock):
         "No worker is running. The oldest work was due 1 h ago.",
     )
     assert "duebook serve" in problem.remedy
-    overdue = read_status(book.operations).to_json()["oldest_overdue"]
+    overdue = book.reader.status().to_json()["oldest_overdue"]
     assert (overdue["schedule_id"], overdue["seconds"]) == (oldest.id, 3600)
 
 
@@ -54,14 +55,14 @@ def test_sessions_that_serve_themselves_need_no_worker(book):
     book.add(duebook.Prompt("s1", "Look."), after=60)
     with Inbox(book, "s1"):
         assert codes(book) == [("no_worker", "warning")]
-        assert read_status(book.operations).to_json()["sessions"][0]["state"] == "live"
+        assert book.reader.status().to_json()["sessions"][0]["state"] == "live"
         book.add(fine, after=60)
         assert codes(book) == [("no_worker", "failure")]
 
 
 def test_a_cold_session_that_a_worker_would_resume_needs_one(book):
     book.add(duebook.Prompt("s1", "Look."), after=60)
-    book.operations.describe_session("s1", '{"argv": ["true"]}', "", False)
+    book._engine.describe_session("s1", '{"argv": ["true"]}', "", False)
     assert codes(book) == [("no_worker", "failure")]
 
 
@@ -85,6 +86,54 @@ def test_fires_that_no_worker_can_take_are_named_by_task_and_queue(book):
         ("unserved", "failure", "has task unknown_task on queue default."),
         ("unserved", "failure", "has task watched_fine on queue reports."),
     }
+
+
+def test_a_schedule_that_no_worker_would_run_fails_before_it_is_due(book):
+    for _ in range(3):
+        book.add("renamed", every=3600)
+    book.add(duebook.Prompt("s1", "Look."), every=3600, queue="agents")
+    book._engine.describe_session("s1", '{"argv": ["true"]}', "", False)
+    with idle_worker(book, queues=["default"]):
+        task, prompt = problems(book)
+        assert "none can resume session s1" in book.schedule(4).warnings[0]
+    assert (
+        task.message
+        == "Schedule 1 and 2 others cannot run. No running worker has task renamed on queue default."
+    )
+    assert (task.level, "aliases=['renamed']" in task.remedy) == ("failure", True)
+    assert (prompt.level, "duebook serve --queue agents" in prompt.remedy) == ("failure", True)
+
+
+def test_a_failed_resume_is_a_failure_at_once(book):
+    book.add(duebook.Prompt("s1", "Look."), every=60, max_retries=0)
+    book._engine.describe_session("s1", '{"argv": ["false"]}', "", False)
+    with idle_worker(book) as sweep:
+        book._engine.store.clock.advance(60)
+        (fire,) = sweep(offer=Offer({}, "*", 1, {}, 1)).started
+        sweep(outcomes=[Outcome(fire.id, 1, "failed", error="No conversation found")])
+        (problem,) = problems(book)
+    assert (problem.code, problem.level) == ("undeliverable", "failure")
+    assert problem.message.endswith("resuming session s1 failed: No conversation found")
+
+
+def test_a_fire_that_holds_up_its_schedule_or_overruns_is_named(book, clock):
+    book.add("watched_fine", every=60, timeout="10m")
+    with idle_worker(book) as sweep:
+        clock.advance(60)
+        sweep(offer=Offer({"watched_fine": 1}, "*", 1, {}, 1))
+        seen = []
+        for seconds in (60, 60, 300, 300):
+            clock.advance(seconds)
+            sweep()
+            seen += [codes(book)]
+        assert "fire 1 " in problems(book)[0].message
+    assert seen == [[], [("held_up", "warning")], [("held_up", "failure")], [("overrun", "failure")]]
+
+
+def test_list_says_that_no_worker_runs_although_a_session_is_open(cli):
+    cli.ok("add", "--in", "1h", "--", "true")
+    with duebook.open(cli.store) as book, Inbox(book, "s1"):
+        assert "No worker is running" in cli.run("list").err
 
 
 def test_a_backlog_is_first_a_warning_and_then_a_failure(book, clock):
@@ -140,7 +189,7 @@ def test_failing_schedules_beyond_those_named_are_counted(book):
 
 def test_an_unreadable_schedule_stays_in_sight(book, clock):
     damaged = book.add(fine, every=60)
-    book.operations.store.write(lambda t: t.query("UPDATE schedules SET terms = '{'"))
+    book._engine.store.write(lambda t: t.query("UPDATE schedules SET terms = '{'"))
     book.pause(book.add(fine, every=60))
     book.advance(60)
     bury_the_log(book)
@@ -186,9 +235,9 @@ def test_occurrences_skipped_in_downtime_are_a_warning(book, clock):
 def test_status_changes_nothing(book, clock):
     book.add(fine, after=1)
     clock.advance(60)
-    before = repr(book.operations.dump())
+    before = repr(book._engine.dump())
     problems(book)
-    assert repr(book.operations.dump()) == before
+    assert repr(book._engine.dump()) == before
 
 
 def test_the_exit_code_follows_a_real_worker_through_its_death(cli):
@@ -242,7 +291,7 @@ def test_add_and_the_tools_also_say_that_the_worker_has_stopped(cli, tmp_path):
         caller = Caller("s1", allow_jobs=True, cwd=str(tmp_path))
         job = {"prompt": "Build.", "after_seconds": 600, "action": "job", "job_spec": {"command": "true"}}
         added = cli.run("add", "--in", "1h", "--", "true")
-        return [added.out + added.err, json.dumps(call(book.operations, caller, "schedule_create", job))]
+        return [added.out + added.err, json.dumps(call(book, caller, "schedule_create", job))]
 
     with duebook.open(cli.store) as book:
         with idle_worker(book):
@@ -254,4 +303,5 @@ def test_an_adapter_is_this_stores_however_its_url_is_written(cli, monkeypatch, 
     recorded = postgres_url.replace("postgresql://", "postgres://") + "&sslmode=prefer"
     found = [Health("codex", True, recorded, ("Its Python is gone.",))]
     monkeypatch.setattr("duebook.agents.hosts.health.adapters", lambda: found)
+    duebook.open(postgres_url).close()
     assert "Failure: The codex adapter is broken" in cli.run("status", "--store", postgres_url).out

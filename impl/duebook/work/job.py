@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import attrs
 
@@ -13,6 +13,7 @@ from duebook import values
 from duebook.core.plan import UNREADABLE, Action
 from duebook.engine.presence import machine_name
 from duebook.errors import Refused, quoted
+from duebook.process.paths import as_typed
 from duebook.work.command import Command
 
 JOB_TIMEOUT_MS = 86_400_000
@@ -25,6 +26,7 @@ class Job:
     """A command: a list of words, or one string for the shell. It runs in `cwd`, by default the current folder.
 
     On PostgreSQL it runs on `machine`, by default this one; a job that names a `queue` instead runs anywhere.
+    What it leaves running when it exits is ended, unless `leave_running` is set.
     """
 
     def __init__(
@@ -34,11 +36,12 @@ class Job:
         cwd: Path | None = None,
         env: Mapping[str, str] | None = None,
         stdin: str | None = None,
-        sandbox: bool = False,
+        sandbox: bool | Literal["strict"] = False,
         queue: str | None = None,
         machine: str | None = None,
+        leave_running: bool = False,
     ) -> None:
-        self.command = Command(_words(command), _folder(cwd), env or {}, stdin, sandbox)
+        self.command = Command(_words(command), _folder(cwd), env or {}, stdin, sandbox, bool(leave_running))
         self.queue = None if values.is_blank(queue) else values.queue_name(queue)
         self.machine = values.optional_name(machine, "machine")
 
@@ -66,6 +69,8 @@ class Job:
         job.queue, job.machine = changes.pop("queue", self.queue), changes.pop("machine", self.machine)
         if "command" in changes:
             changes["argv"] = _words(changes.pop("command"))
+        if "leave_running" in changes:
+            changes["leaves"] = changes.pop("leave_running")
         if "cwd" in changes:
             changes["cwd"] = _folder(changes["cwd"])
         job.command = attrs.evolve(self.command, **changes)
@@ -89,6 +94,7 @@ class Job:
             "command": list(command.argv),
             "cwd": command.cwd,
             "sandbox": command.sandbox,
+            "leave_running": command.leaves,
         }
 
 
@@ -107,4 +113,4 @@ def _words(command: Any) -> Any:
 def _folder(cwd: Path | None) -> str:
     if not isinstance(cwd, str | os.PathLike | None):
         raise Refused("invalid_command", f"cwd {quoted(cwd)} must be a folder's path, such as /srv/app.")
-    return os.path.abspath(os.path.expanduser(cwd or os.curdir))
+    return as_typed(cwd or os.curdir)
