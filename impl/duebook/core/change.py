@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, Protocol
 
+from duebook.core import locks
+from duebook.core.lanes import HELD
 from duebook.core.payloads import brief_of
-from duebook.core.records import HELD, NEVER, Fire, Holder, Limits, Schedule, Session
+from duebook.core.plan import Action
+from duebook.core.records import NEVER, Fire, Holder, Limits, Queue, Schedule, Session
+from duebook.core.words import Way
 from duebook.errors import Refused
 
 PROVISIONAL = 2**62
@@ -18,6 +22,7 @@ PAGE = 2000
 """A command that goes through more records than this saves them as it goes, so that its memory is bounded."""
 
 by_id = attrgetter("id")
+_lock_of_fire, _lock_of_schedule = attrgetter("action.lock"), attrgetter("terms.action.lock")
 
 Span = tuple[int, int, int]
 Logged = tuple[str, Schedule | None, Fire | None, int | None, int | None, str | None, str | None]
@@ -25,7 +30,7 @@ Logged = tuple[str, Schedule | None, Fire | None, int | None, int | None, str | 
 
 
 class Rows(Protocol):
-    """What a store's transaction gives to the transitions.
+    """What a store's transaction gives to the transitions. `duebook.store.transaction` explains each.
 
     In a write, a schedule or session is locked before it is returned, and a schedule's lock guards its fires.
     `known` holds the schedules that are in memory already: a fire is attached to one of those, and the schedules
@@ -35,30 +40,58 @@ class Rows(Protocol):
     wall_ms: int
     steady_ms: int
     mark_ms: int
+    steady_mark_ms: int
+    age_ms: int
+    peaks: list[int]
+    retried_ms: int | None
     limits: Limits
     holders: list[Holder]
 
     def schedules(self, ids: Collection[int]) -> list[Schedule]: ...
-    def due_schedules(self, limit: int) -> list[Schedule]: ...
-    def unarchived_schedules(self, after_id: int, limit: int) -> list[Schedule]: ...
-    def scope(self, session: str) -> list[Schedule]: ...
+    def due(self, line: str | None, page: Callable[[], int]) -> Iterator[Schedule]: ...
+    def due_lines(self) -> list[tuple[str, int, int]]: ...
+    def first_wake(self, host: Holder | None = None) -> int | None: ...
+    def unarchived_schedules(self, after_id: int, limit: int, revivable_too: bool) -> list[Schedule]: ...
     def keyed(self, keys: Collection[tuple[str | None, str]], lock: bool) -> list[Schedule]: ...
-    def prefixed(self, owner: str | None, prefix: str) -> list[Schedule]: ...
+    def prefixed(self, owner: str | None, prefix: str, but: Collection[str | None]) -> list[Schedule]: ...
+
     def bare_fires(self, ids: Collection[int], known: dict[int, Schedule]) -> list[Fire]: ...
     def open_fires(self, schedule: Schedule, first_id: int, limit: int) -> list[Fire]: ...
     def unattempted_fires(self, schedule: Schedule, limit: int) -> list[Fire]: ...
+    def missed_after(self, schedule: int, instant: int) -> list[int]: ...
+    def fire_of(self, schedule: int, occurrence: int) -> list[int]: ...
     def lane_heads(self) -> list[tuple[str, int, int]]: ...
-    def ready(self, lane: str, expected: int) -> Iterator[tuple[int, int]]: ...
+    def ready(self, lane: str, expected: int) -> Iterator[tuple[int, int, str]]: ...
     def shelve_orphan(self, fire: int) -> None: ...
     def held_by(self, holder: str) -> list[int]: ...
-    def fire_of(self, schedule: int, occurrence: int) -> list[int]: ...
+    def killed(self, holder: str) -> list[int]: ...
+    def losses_of(self, fire: int) -> int: ...
+
     def session(self, session: str) -> Session | None: ...
+    def scope(self, session: str) -> list[Schedule]: ...
+    def due_in_scope(self, host: Holder, page: int) -> Iterator[Schedule]: ...
+    def open_in_scope(self, host: Holder) -> list[Schedule]: ...
+    def waiting_in_scope(self, host: Holder, commands: bool) -> list[int]: ...
+
+    def guard_locks(self, names: Collection[str]) -> None: ...
+    def contenders(self, names: Collection[str]) -> list[locks.Contender]: ...
+    def move_waiting(self, lanes: dict[int, str]) -> None: ...
+    def behind_a_schedule(self, fires: Collection[int]) -> set[int]: ...
+
+    def queues(self) -> list[Queue]: ...
+    def queue_to_change(self, name: str) -> Queue: ...
+    def save_queue(self, queue: Queue) -> None: ...
+    def reserve(self, queue: Queue) -> bool: ...
+    def running(self) -> list[tuple[int, Action, Way | None, int]]: ...
+    def count_starts(self, queue: str, after: int, before: int) -> int: ...
+    def nth_start(self, queue: str, after: int, n: int) -> int | None: ...
+
     def seize(self, holder: Holder) -> bool: ...
     def exclude_others(self) -> bool: ...
     def take_ids(self, schedules: int, fires: int, events: int) -> tuple[Sequence[int], ...]: ...
     def save(self, change: Change, event_rows: list[tuple[Any, ...]]) -> None: ...
     def event_range(self) -> tuple[int, int] | None: ...
-    def prune(self, through_event: int) -> None: ...
+    def prune(self, through_event: int, most: int, is_live: Callable[[Session], bool]) -> None: ...
 
 
 class Change:
@@ -78,11 +111,20 @@ class Change:
         self.news = False  # whether sleeping workers have reason to look again
         self.news_for: set[str | None] = set()  # and the sessions whose hosts have
         self.last_event = 0  # the last that it has saved
+        self._saved_events = 0
+        self._queues: dict[str, Queue] | None = None
         self._forget()
 
     def concerns(self, session: str | None) -> bool:
-        """Whether it has news for workers (None), or for a session's hosts."""
-        return self.news if session is None else session in self.news_for
+        """Whether it has news for a session's hosts. With None: for workers, runners and hosts of many sessions."""
+        if session is not None:
+            return session in self.news_for
+        hosts = [holder for holder in self.holders.values() if holder.patterns]
+        return self.news or any(host.serves(each) for host in hosts for each in self.news_for)
+
+    def ring_everyone(self) -> None:
+        self.news = True
+        self.news_for.update(holder.session for holder in self.holders.values())
 
     def _forget(self) -> None:
         self.schedules: dict[int, Schedule] = {}
@@ -95,8 +137,8 @@ class Change:
         self.changed_sessions: dict[Session, None] = {}
         self.changed_holders: dict[Holder, None] = {}
         self.released: list[str] = []
-        # Schedules that are in memory still match their old index entries, so a `LIMIT` query asks for this many more.
-        self._due_in_memory = 0
+        self.afterwards: dict[Schedule, Callable[[Change, Schedule], None]] = {}
+        """What is left to do for a schedule's wake, before that is read or saved."""
         self._forget_saved()
 
     def _forget_saved(self) -> None:
@@ -105,9 +147,24 @@ class Change:
         self.new_schedules: list[Schedule] = []
         self.new_fires: list[Fire] = []
         self.new_payloads: dict[tuple[Schedule, str], str] = {}
+        self.new_starts: list[tuple[Queue, int, int]] = []  # with the fire and attempt that began
         self.changed_fires: dict[Fire, None] = {}
+        self.revised_fires: dict[Fire, None] = {}  # more than their progress changed
+        self.reoccurring: list[Fire] = []  # they no longer have the occurrence that they had
         self.reworded: list[Schedule] = []  # they had a long payload, and have another now
-        self.withdrawn: list[Fire] = []  # they lost their occurrence
+        self.left_locks: set[str] = set()  # a fire had them, and has another action now
+
+    @property
+    def logged(self) -> int:
+        """How many events it has logged."""
+        return self._saved_events + len(self.events)
+
+    @property
+    def queues(self) -> dict[str, Queue]:
+        """Those that are held or have a limit."""
+        if self._queues is None:
+            self._queues = {queue.id: queue for queue in self.rows.queues()}
+        return self._queues
 
     def log(
         self,
@@ -131,15 +188,14 @@ class Change:
         """Have notifications tell of the event that has just been logged."""
         self.noteworthy.append(len(self.events) - 1)
 
+    def log_attempt(self, kind: str, fire: Fire, **rare: Any) -> None:
+        """Log an event that names a fire and its latest attempt."""
+        self.log(kind, fire.schedule, fire, attempt=fire.attempt or None, **rare)
+
     def merge(self, loaded: Iterable[Schedule]) -> list[Schedule]:
         """Take loaded schedules into memory. Where one is there already, that newer record is returned instead."""
-        known, wall, merged = self.schedules, self.wall, []
-        for schedule in loaded:
-            twin = known.setdefault(schedule.id, schedule)
-            if twin is schedule and schedule.wake is not None and schedule.wake <= wall:
-                self._due_in_memory += 1
-            merged.append(twin)
-        return merged
+        keep = self.schedules.setdefault
+        return [keep(schedule.id, schedule) for schedule in loaded]
 
     def merge_fires(self, loaded: Iterable[Fire]) -> None:
         known = self.fires
@@ -226,9 +282,19 @@ class Change:
         lane = "@" + holder.id
         return sorted((fire for fire in self.fires.values() if fire.lane == lane), key=by_id)
 
-    def load_due(self, limit: int) -> None:
-        """Bring into memory at least the first `limit` schedules that are due."""
-        self.merge(self.rows.due_schedules(limit + self._due_in_memory))
+    def missed_after(self, schedule: Schedule, instant: int) -> list[Fire]:
+        """Its fires that were missed without an attempt, and whose occurrence is after this instant."""
+        ids = self.rows.missed_after(schedule.id, instant)
+        self.load_fires(ids)
+        return [self.fires[fire_id] for fire_id in ids]
+
+    def holds_locks(self) -> bool:
+        """Whether a record in memory has a lock, so that the stored lines for locks may be out of date."""
+        return (
+            bool(self.left_locks)
+            or any(map(_lock_of_fire, self.fires.values()))
+            or any(map(_lock_of_schedule, self.schedules.values()))
+        )
 
     def has_fired(self, schedule: Schedule, occurrence: int) -> bool:
         self.load_fires(self.rows.fire_of(schedule.id, occurrence))
@@ -241,9 +307,18 @@ class Change:
             session = self.rows.session(session_id)
             if session is None:
                 session = Session(session_id)
-                self.changed_sessions[session] = None
+                self.renew(session)
             self.sessions[session_id] = session
         return session
+
+    def renew(self, session: Session) -> None:
+        """S2: keep a session's record for a while, even if nothing uses it."""
+        session.keep = self.rows.age_ms + self.limits.keep_keys_ms
+        self.changed_sessions[session] = None
+
+    def is_live(self, session: Session) -> bool:
+        """S1: whether a host serves it."""
+        return session.hosts > 0 or any(h.patterns and h.serves(session.id) for h in self.holders.values())
 
     def scope(self, session_id: str) -> list[Schedule]:
         """The session's scope in order, less the schedules that had ended with no open fire."""
@@ -262,8 +337,21 @@ class Change:
 
     def flush(self) -> None:
         """Give the new records their ids and hand everything to the store. Memory is then empty."""
+        self.catch_up_on_wakes()
         self._save()
         self._forget()
+
+    def catch_up_on_wakes(self) -> None:
+        while self.afterwards:
+            schedule, finish = self.afterwards.popitem()
+            finish(self, schedule)
+
+    def save_so_far(self) -> None:
+        """Between transitions, let the store's queries see what has been done. The records stay in memory."""
+        self._spill([])
+        self.changed_fires.clear()
+        self.changed_schedules.clear()
+        self.redefined.clear()
 
     def _spill(self, finished: list[Fire]) -> None:
         """Save in the middle of a transition, and drop these fires. Every other record stays in use."""
@@ -271,7 +359,6 @@ class Change:
         dropped = set(finished)
         self.schedules.update({schedule.id: schedule for schedule in self.new_schedules})
         self.changed_schedules.update(dict.fromkeys(self.new_schedules))
-        self._due_in_memory = len(self.schedules)
         kept = {fire.id: fire for fire in self.fires.values() if fire not in dropped}
         self.fires.clear()
         self.fires.update(kept)
@@ -287,6 +374,7 @@ class Change:
             or self.changed_holders
             or self.changed_schedules
             or self.changed_fires
+            or self.revised_fires
             or self.changed_sessions
         ):
             return
@@ -297,10 +385,11 @@ class Change:
         for added, added_id in zip(new_schedules, schedule_ids, strict=True):
             added.id = added_id
             if added.terms.jitter_ms:  # the offset comes from the id
-                added.wake = min(added.next_due or 0, added.end or NEVER)
+                added.wake = min(added.next_due or 0, added.end or NEVER, added.alert_at or NEVER)
         for made, made_id in zip(new_fires, fire_ids, strict=True):
             made.id = made_id
         schedules, fires, wall = self.changed_schedules, self.changed_fires, self.wall
+        fires.update(self.revised_fires)
         event_rows: list[tuple[Any, ...]] = []
         append = event_rows.append
         for id, (kind, schedule, fire, attempt, last, reason, rare) in zip(
@@ -316,7 +405,14 @@ class Change:
             append((id, wall, kind, schedule.id, fire_id, schedule.last_event, attempt, last, reason, rare))
             schedule.last_event = id
             schedules[schedule] = None
-        self.news = self.news or any(fire.state == "waiting" and fire.lane != HELD for fire in fires)
+        if freed := [fire for fire in fires if fire.state == "waiting" and fire.lane != HELD]:
+            self.news = True
+            self.news_for.update(
+                {fire.schedule.creator for fire in freed}, {fire.action.session for fire in freed}
+            )
+        lines = self.left_locks.union(
+            [fire.action.lock for fire in fires if fire.action.lock is not None and fire.state != "running"]
+        )
         self.news_for.update({s.creator for s in schedules}, {s.terms.action.session for s in schedules})
         for added in new_schedules:
             del schedules[added]
@@ -324,7 +420,14 @@ class Change:
             fires.pop(made, None)
         if event_rows:
             self.last_event = event_rows[-1][0]
+        self._saved_events += len(event_rows)
+        if lines:
+            self.rows.guard_locks(lines)
         self.rows.save(self, event_rows)
+        if lines and (moved := locks.pass_on(self.rows, lines)):
+            self.ring_everyone()
+            for fire in self.fires.values():
+                fire.lane = moved.get(fire.id, fire.lane)
 
 
 def no_schedule(schedule_id: object) -> Refused:

@@ -3,69 +3,188 @@
 from collections.abc import Iterator
 
 from duebook.core.change import PAGE, Change
-from duebook.core.occurrences import next_occurrence
-from duebook.core.records import Fire, Schedule
+from duebook.core.occurrences import next_occurrence, span_of
+from duebook.core.records import Fire, Schedule, readings_text
 from duebook.core.staging import restage, restage_all
-from duebook.core.transitions import close_fire, finish
+from duebook.core.transitions import finish, give_up_occurrence, pause, reopen, rewind, shift, watch, withdraw
 
 
 def is_correction(change: Change) -> bool:
+    """C3: whether the clock has gone so far back that the time since is taken for a false future."""
     return change.wall < change.rows.mark_ms - change.limits.correction_ms
 
 
+def _surely_passed_ms(change: Change) -> int:
+    """C9: the time since the mark that both clocks agree on. One clock that is read as both cannot vouch for itself."""
+    passed_ms = max(0, min(change.wall - change.rows.mark_ms, change.steady - change.rows.steady_mark_ms))
+    return min(passed_ms, change.limits.grace_ms) if change.steady == change.wall else passed_ms
+
+
+def is_return(change: Change) -> bool:
+    """C8: whether the clock has leapt back to where a correction took it from, which was then the mistake."""
+    rows, margin_ms = change.rows, change.limits.correction_ms
+    return (
+        bool(rows.peaks)
+        and rows.peaks[-1] <= change.wall + margin_ms
+        and change.wall - rows.mark_ms > _surely_passed_ms(change) + margin_ms
+    )
+
+
 def read_clock(change: Change) -> None:
-    """C3 and C4: note the wall reading. After a long step back, undo what was done for the false future."""
+    """C3: note the readings, and undo what was done by a clock that has turned out to be wrong."""
     rows, wall = change.rows, change.wall
-    if not (is_correction(change) and rows.exclude_others()):
-        rows.mark_ms = max(rows.mark_ms, wall)
-        return
+    if is_correction(change):
+        if rows.exclude_others():
+            _correct(change)
+    elif wall > rows.mark_ms:
+        if is_return(change):
+            if not rows.exclude_others():
+                return
+            _uncorrect(change)
+        rows.age_ms += _surely_passed_ms(change)
+        rows.mark_ms, rows.steady_mark_ms = wall, change.steady
+        if rows.peaks:
+            rows.peaks = [peak for peak in rows.peaks if peak > wall]
+
+
+def _put(instants: list[int], instant: int) -> list[int]:
+    """C7: add an instant to a descending list, in place of those that it covers."""
+    return [*[each for each in instants if each > instant], instant]
+
+
+def _correct(change: Change) -> None:
+    """C4: undo what was done for the time after now."""
+    rows, wall = change.rows, change.wall
     change.log("corrected", first=rows.mark_ms, last=wall)
-    rows.mark_ms = wall
+    mark = least_began = rows.mark_ms
+    rows.mark_ms, rows.steady_mark_ms = wall, change.steady
     change.news = True
-    for schedule in _unarchived(change):
-        if schedule.cursor <= wall and not schedule.open and not schedule.asides:
-            continue
-        schedule.rewound = max(schedule.rewound, schedule.cursor)
-        if not schedule.ended and schedule.terms.kind != "once":
-            schedule.cursor = min(schedule.cursor, wall)
-        for fire in change.each_open(schedule):
-            _rewind_fire(change, fire)
-        schedule.next = next_occurrence(schedule)
-        change.redefined[schedule] = None
-        change.log("rewound", schedule)
-        finish(change, schedule)
-        restage_all(change, schedule)
+    for schedule in _each(change, revivable_too=True):
+        revivable = _is_revivable(change, schedule)
+        ahead = not schedule.ended and (schedule.cursor > wall or _resumed_early(change, schedule))
+        if revivable or ahead or schedule.open or schedule.asides:
+            began = schedule.began
+            _rewind_schedule(change, schedule, revivable)
+            if schedule.began < began:
+                least_began = min(least_began, began)
+    rows.peaks = _put(_put(rows.peaks, mark), least_began)
 
 
-def _rewind_fire(change: Change, fire: Fire) -> None:
-    schedule = fire.schedule
-    if fire.kind != "occurrence" or fire.attempt:  # C6
-        floor = change.wall if fire.aside else max(change.wall, schedule.terms.start or 0)
+def _is_revivable(change: Change, schedule: Schedule) -> bool:
+    """Whether it was only the false future that ended it, before it had run."""
+    ends_at = {"expired": schedule.end, "missed": schedule.anchor}.get(schedule.state)
+    return (
+        ends_at is not None
+        and schedule.created <= change.wall < ends_at
+        and not schedule.sealed
+        and (schedule.session is None or not change.session(schedule.session).stopped)
+    )
+
+
+def _resumed_early(change: Change, schedule: Schedule) -> bool:
+    return schedule.state == "active" and schedule.resume_at is not None and schedule.resume_at > change.wall
+
+
+def _rewind_schedule(change: Change, schedule: Schedule, revive: bool) -> None:
+    wall, once = change.wall, schedule.terms.kind == "once"
+    change.redefined[schedule] = None
+    if revive:
+        reopen(change, schedule, schedule.before or "active")
+        watch(schedule, wall)
+    if not schedule.ended:
+        for fire in change.missed_after(schedule, wall):
+            give_up_occurrence(change, fire)
+    true_cursor = None
+    for fire in change.each_open(schedule):
+        if (noted := _rewind_fire(change, fire)) is not None:
+            true_cursor = noted if true_cursor is None else min(true_cursor, noted)
+    if not schedule.ended and not once and schedule.cursor > wall:
+        true_cursor = (
+            schedule.cursor if true_cursor is None else min(schedule.cursor, max(true_cursor, schedule.began))
+        )
+        for instant in (true_cursor, schedule.began):
+            if instant > wall:
+                schedule.former_text = readings_text(_put(schedule.former, instant))
+        rewind(change, schedule, wall)
+        schedule.began = min(schedule.began, wall)
+    if (
+        revive
+        and once
+        and schedule.outcome in (None, "missed")
+        and not change.has_fired(schedule, schedule.anchor)
+    ):
+        rewind(change, schedule, -1)
+        schedule.outcome = None
+    if (alert_at := schedule.alert_at) is not None:
+        watch(schedule, wall)
+        schedule.alert_at = min(alert_at, schedule.alert_at or alert_at)
+    if _resumed_early(change, schedule):
+        pause(change, schedule, until=schedule.resume_at)
+    schedule.next = next_occurrence(schedule)
+    change.log("rewound", schedule)
+    finish(change, schedule)
+    restage_all(change, schedule)
+
+
+def _rewind_fire(change: Change, fire: Fire) -> int | None:
+    """C5 and C6. For a fire of the false future, returns up to when its schedule's occurrences have really run."""
+    schedule, wall = fire.schedule, change.wall
+    change.changed_fires[fire] = None
+    if fire.replay:
+        fire.ready = min(fire.ready, wall)
+    elif fire.kind != "occurrence" or fire.attempt or fire.occurrence is None or fire.first is None:
+        floor = wall if fire.aside else max(wall, schedule.terms.start or 0)
         fire.due, fire.ready = min(fire.due, floor), min(fire.ready, floor)
-        change.changed_fires[fire] = None
-    elif fire.occurrence is not None and fire.occurrence > change.wall:  # C5
-        if schedule.terms.kind == "once" and schedule.anchor == fire.occurrence:
-            schedule.cursor = -1
-        schedule.made -= 1
-        fire.occurrence = None
-        change.withdrawn.append(fire)
-        close_fire(change, fire, "cancelled", "correction")
+    elif fire.occurrence > wall:
+        real = span_of(schedule, fire.first - 1, wall, change.limits.count_cap)
+        if real is None or not shift(change, fire, real[1]):
+            withdraw(change, fire, "correction")
+            return fire.first - 1
+        fire.last, fire.count = real[1], min(fire.count, real[2])
+        return real[1]
+    else:
+        fire.ready = min(fire.ready, max(fire.due, wall))
+        if (fire.last or 0) > wall:
+            fire.last = fire.occurrence
+            change.revised_fires[fire] = None
+    return None
+
+
+def _uncorrect(change: Change) -> None:
+    """C8: put the cursors back where they were, so that nothing runs for the time that the clock leapt over."""
+    rows, reach = change.rows, change.wall + change.limits.correction_ms
+    rows.peaks = [peak for peak in rows.peaks if peak > reach]
+    change.log("uncorrected", first=rows.mark_ms, last=change.wall)
+    change.news = True
+    for schedule in _each(change):
+        if schedule.former_text is None or schedule.ended or schedule.terms.kind == "once":
+            continue
+        cursor = max((each for each in schedule.former if each <= reach), default=None)
+        if cursor is not None and cursor > schedule.cursor:
+            schedule.cursor = schedule.began = cursor
+            schedule.former_text = readings_text([each for each in schedule.former if each > cursor])
+            if schedule.alert_at is not None:
+                watch(schedule, change.wall)
+            schedule.next = next_occurrence(schedule)
+            change.redefined[schedule] = None
+            change.log("forwarded", schedule)
+            restage(change, schedule)
 
 
 def rezone(change: Change) -> None:
     """Recompute the stored next times, which the specification derives afresh, from newer zone data."""
-    for schedule in _unarchived(change):
-        if schedule.terms.rule is not None and (due := next_occurrence(schedule)) != schedule.next:
+    for schedule in _each(change):
+        if schedule.terms.follows_zone and (due := next_occurrence(schedule)) != schedule.next:
             schedule.next = due
             change.log("rezoned", schedule)
             restage(change, schedule)
             change.news = True
 
 
-def _unarchived(change: Change) -> Iterator[Schedule]:
+def _each(change: Change, revivable_too: bool = False) -> Iterator[Schedule]:
     """Each schedule that has not ended or has open fires, in order, saved a page at a time to bound memory."""
     after_id = 0
-    while page := change.rows.unarchived_schedules(after_id, PAGE):
+    while page := change.rows.unarchived_schedules(after_id, PAGE, revivable_too):
         yield from change.merge(page)
         after_id = page[-1].id
         change.flush()

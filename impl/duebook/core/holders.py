@@ -1,19 +1,19 @@
 """The commands of holders: `step`, `settle` and `adopt` (rules L, W and H)."""
 
-from collections.abc import Callable, Sequence
-from operator import attrgetter
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import attrs
 
+from duebook.core import sweeping
 from duebook.core.change import Change, by_id
-from duebook.core.claiming import claim, deliverable, fires_in_scope, hand_over
-from duebook.core.clocks import is_correction
+from duebook.core.claiming import claim, deliverable, hand_over, next_start_ms
+from duebook.core.clocks import is_correction, is_return
 from duebook.core.records import NEVER, Fire, Holder, Offer, Outcome
 from duebook.core.sessions import usable_session
-from duebook.core.settling import COMMAND_WAYS, lose, settle_all
-from duebook.core.staging import restage_session
-from duebook.core.transitions import advance
+from duebook.core.settling import COMMAND_WAYS, Begun, lose_all, settle_all
+from duebook.core.staging import restage_prompts
+from duebook.core.words import Boundary
 from duebook.errors import Refused
 
 Probe = Callable[[Holder], str]
@@ -28,32 +28,36 @@ class Stepped(NamedTuple):
     left_ready: int  # fires that it made and did not start
     released: list[str]
     busy: bool  # whether it changed anything but the lease
+    killed: Sequence[int] = ()  # its running fires that it must stop, and then settle
 
 
 class Settled(NamedTuple):
     accepted: list[bool]
     held: bool  # whether it was a holder
+    killed: Sequence[int] = ()
 
 
 def step(
     change: Change,
     me: Holder,
     lease_ms: int,
+    begun: Sequence[Begun],
     outcomes: Sequence[Outcome],
     probe: Probe,
     sweep: int,
     offer: Offer | None,
-    boundary: str | None,
+    boundary: Boundary | None,
+    busy: Collection[str],
 ) -> Stepped:
     if me.session is not None:  # W1
         usable_session(change, me.session)
     holder = change.holders.get(me.id)
-    if holder is not None and (holder.kind, holder.session) != (me.kind, me.session):
-        raise _conflict(me)
     if holder is not None:  # W2
+        if (holder.kind, holder.session, holder.patterns) != (me.kind, me.session, me.patterns):
+            raise _conflict(me)
         _grant(change, holder, lease_ms)
         holder.about = me.about
-    accepted = settle_all(change, holder, outcomes)
+    accepted = settle_all(change, holder, begun, outcomes)
     for other in sorted(change.holders.values(), key=by_id):
         if (
             other is not holder
@@ -61,17 +65,24 @@ def step(
             and change.rows.seize(other)
         ):
             _release(change, other, reason)
-    more = _sweep(change, me.session, sweep)
+    more = sweeping.sweep(change, me, sweep, backlog=holder is not None and holder.sweep_since is not None)
     joined = holder is None
     if holder is None:  # W4
         holder = _join(change, me, lease_ms)
     holder.sweep_since, holder.sweep_seen = (change.since, change.wall) if more else (None, None)
     started = claim(change, holder, offer) if offer is not None else []
-    if me.session is not None and boundary is not None:
-        started += hand_over(change, holder, me.session, boundary)
+    if me.is_host and boundary is not None:
+        started += hand_over(change, holder, boundary, busy)
     left = sum(fire.attempt == 0 for fire in change.new_fires)
-    busy = bool(change.events or change.last_event)
-    return Stepped(accepted, started, joined, more, left, change.released, busy)
+    return Stepped(
+        accepted, started, joined, more, left, change.released, bool(change.logged), killed(change, me.id)
+    )
+
+
+def killed(change: Change, holder_id: str) -> list[int]:
+    """U16: the holder's running fires that it must stop."""
+    stored, known = change.rows.killed(holder_id), change.fires
+    return [fire_id for fire_id in stored if fire_id not in known or known[fire_id].state == "running"]
 
 
 def prune(change: Change) -> None:
@@ -79,37 +90,27 @@ def prune(change: Change) -> None:
     limits = change.limits
     if (ids := change.rows.event_range()) is not None:
         oldest, last = ids
-        excess = last - oldest + 1 - limits.keep_events
+        excess, most = last - oldest + 1 - limits.keep_events, 8 * limits.prune_batch
         if excess >= limits.prune_batch:
-            change.rows.prune(oldest + min(excess, 8 * limits.prune_batch) - 1)
-
-
-def _sweep(change: Change, session: str | None, limit: int) -> bool:
-    """W3: advance the schedules that are due. Returns whether a worker has left some for its next step."""
-    if session is None and not limit:
-        return False
-    if session is None:
-        change.load_due(limit)
-    listed = change.schedules.values() if session is None else change.scope(session)
-    wall = change.wall
-    due = sorted([s for s in listed if s.wake is not None and s.wake <= wall], key=attrgetter("wake", "id"))
-    for schedule in due if session is not None else due[:limit]:
-        advance(change, schedule)
-        change.changed_schedules[schedule] = None  # even if its wake was wrong, or it would be swept for ever
-    return session is None and len(due) >= limit
+            change.rows.prune(oldest + min(excess, most) - 1, most, change.is_live)
 
 
 def settle(
-    change: Change, holder_id: str, lease_ms: int, outcomes: Sequence[Outcome], leave: bool
+    change: Change,
+    holder_id: str,
+    lease_ms: int,
+    begun: Sequence[Begun],
+    outcomes: Sequence[Outcome],
+    leave: bool,
 ) -> Settled:
     """H1: renew, settle and perhaps leave."""
     holder = change.holders.get(holder_id)
     if holder is not None:
         _grant(change, holder, lease_ms)
-    accepted = settle_all(change, holder, outcomes)
+    accepted = settle_all(change, holder, begun, outcomes)
     if holder is not None and leave:
         _release(change, holder, "left")
-    return Settled(accepted, holder is not None)
+    return Settled(accepted, holder is not None, killed(change, holder_id))
 
 
 def adopt(change: Change, me: Holder, lease_ms: int, fire_id: int, attempt: int) -> Fire:
@@ -120,10 +121,10 @@ def adopt(change: Change, me: Holder, lease_ms: int, fire_id: int, attempt: int)
     fire = change.fires.get(fire_id)
     if fire is not None and fire.state == "running" and fire.attempt == attempt and fire.way in COMMAND_WAYS:
         previous = change.holders.get(fire.holder or "")
-        if previous is not None and previous.kind != "runner":
+        if previous is not None and previous.kind != "runner" and not fire.killed:
             _join(change, me, lease_ms)
             fire.holder, fire.lane = me.id, "@" + me.id
-            change.log("adopted", fire.schedule, fire, attempt=attempt, subject=me.id)
+            change.log_attempt("adopted", fire, subject=me.id)
             return fire
     raise Refused("stale_attempt", f"Attempt {attempt} of fire {fire_id} is not waiting for a runner.")
 
@@ -133,30 +134,29 @@ def wait_ms(
     me: Holder,
     probe: Probe,
     offer: Offer | None,
-    boundary: str | None,
-    first_wake: int | None,
+    boundary: Boundary | None,
+    busy: Collection[str],
 ) -> int:
-    """How long this holder may sleep before a step would do more than renew its lease. Changes nothing.
-
-    `first_wake` is the earliest wake in the store.
-    """
+    """How long this holder may sleep before a step would do more than renew its lease. Changes nothing."""
     others = [holder for holder in change.holders.values() if holder.id != me.id]
-    if is_correction(change) or any(_reason_to_release(change, other, probe) for other in others):
+    if (
+        is_correction(change)
+        or is_return(change)
+        or any(_reason_to_release(change, o, probe) for o in others)
+    ):
         return 0
-    instants = [NEVER]
-    if me.session is None:
-        instants.append(NEVER if first_wake is None else first_wake)
-        lanes = [head[:2] for head in change.rows.lane_heads()] if offer is not None else []
+    if me.session is not None and not me.patterns:
+        wakes = [schedule.wake for schedule in change.scope(me.session)]
     else:
-        instants += [schedule.wake for schedule in change.scope(me.session) if schedule.wake is not None]
-        lanes = [(fire.lane or "", fire.ready) for fire in fires_in_scope(change, me.session)]
-        if boundary is not None:
-            instants += [fire.ready for fire in deliverable(change, me.session, boundary)]
-    for lane, ready in lanes:
-        if offer is not None and (price := offer.price(lane)) and price[1] <= offer.room(price[0]):
-            instants.append(ready)
-    lapses = [other.until - change.steady for other in others if other.holds(change.steady)]
-    return max(0, min([min(instants) - change.wall, *lapses]))
+        wakes = [change.rows.first_wake(me if me.patterns else None)]
+    instants = [NEVER, *(wake for wake in wakes if wake is not None)]
+    if me.is_host and boundary is not None:
+        instants += [fire.ready for fire in deliverable(change, me, boundary, busy)]
+    waits = [min(instants) - change.wall]
+    if offer is not None:
+        waits.append(next_start_ms(change, change.holders.get(me.id, me), offer))
+    waits += [other.until - change.steady for other in others if other.holds(change.steady)]
+    return max(0, min(waits))
 
 
 def _grant(change: Change, holder: Holder, lease_ms: int) -> None:
@@ -189,8 +189,7 @@ def _release(change: Change, holder: Holder, reason: str) -> None:
     change.released.append(holder.id)
     change.log("released", reason=reason, subject=holder.id)
     _count_host(change, holder, -1)
-    for fire in change.held_by(holder):
-        lose(change, fire, holder, reason)
+    lose_all(change, holder, reason)
 
 
 def _count_host(change: Change, holder: Holder, difference: int) -> None:
@@ -199,7 +198,10 @@ def _count_host(change: Change, holder: Holder, difference: int) -> None:
         session = change.session(holder.session)
         session.hosts += difference
         change.changed_sessions[session] = None
-        restage_session(change, session.id)
+        restage_prompts(change, change.scope(session.id))
+    if holder.patterns:
+        change.merge(change.rows.open_in_scope(holder))
+        restage_prompts(change, list(filter(holder.attends, change.schedules.values())))
 
 
 def _conflict(me: Holder) -> Refused:

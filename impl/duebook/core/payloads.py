@@ -18,3 +18,11 @@ def brief_of(payload: str) -> str:
 
 def is_name(brief: str) -> bool:
     return brief[:1] == NAME_MARK
+
+
+def length_of(brief: str) -> int:
+    """The payload's length in characters."""
+    if not is_name(brief):
+        return len(brief)
+    length = brief[1:].partition(":")[0]
+    return int(length) if length.isdecimal() else 0

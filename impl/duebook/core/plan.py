@@ -14,12 +14,15 @@ from typing import TYPE_CHECKING, Any, Final, get_args
 
 import attrs
 
+from duebook.core.lanes import lane_for as lane_for
 from duebook.core.words import ActionKind, CheckKind, Delivery, MissedPolicy, OverlapPolicy, RuleKind
 from duebook.errors import Error
 
 if TYPE_CHECKING:
     from duebook.time.cron.rule import CronRule
+    from duebook.time.recurrence import Recurrence
 
+MAX_PRIORITY = 1000
 UNREADABLE: Final = "unreadable"
 MISSED_POLICIES: tuple[MissedPolicy, ...] = get_args(MissedPolicy)
 OVERLAP_POLICIES: tuple[OverlapPolicy, ...] = get_args(OverlapPolicy)
@@ -33,11 +36,6 @@ def _given(record: Action | Terms) -> dict[str, Any]:
     """The fields that differ from their defaults."""
     names, defaults, read = _FIELDS[type(record)]
     return {name: v for name, default, v in zip(names, defaults, read(record), strict=True) if v != default}
-
-
-def lane_for(kind: str, queue: str, where: str) -> str:
-    """Waiting fires that the same workers can take share a lane: `task/QUEUE/NAME` or `job/QUEUE/MACHINE`."""
-    return f"{kind}/{queue}/{where}"
 
 
 @attrs.frozen
@@ -60,18 +58,29 @@ class Action:
     timeout_ms: int | None = None
     principal: str | None = None
     home: str = ""
+    priority: int = 0
+    lock: str | None = None
+    approved: bool = True
     address: str = attrs.field(init=False, eq=False, repr=False)
     text: str = attrs.field(init=False, eq=False, repr=False)
     session: str | None = attrs.field(init=False, eq=False, repr=False)
     lane: str = attrs.field(init=False, eq=False, repr=False)
+    line: str = attrs.field(init=False, eq=False, repr=False)
+    """Due schedules are swept by line: the queue, and then the priority in a form that sorts the highest first."""
 
     def __attrs_post_init__(self) -> None:
         address = f"{self.target} in {self.home}" if self.home else self.target
-        where = ("task", self.queue, address) if self.kind == "task" else ("job", self.queue, self.machine)
         object.__setattr__(self, "address", address)
         object.__setattr__(self, "text", _encode(_given(self)))
         object.__setattr__(self, "session", self.target if self.kind == "prompt" else None)
-        object.__setattr__(self, "lane", lane_for(*where))
+        object.__setattr__(self, "lane", self.lane_after(0))
+        object.__setattr__(self, "line", f"{self.queue}/{MAX_PRIORITY - self.priority:04}")
+
+    def lane_after(self, losses: int) -> str:
+        """The lane in which it waits for a worker, to be run as a task or a command, after so many losses."""
+        if self.kind == "task":
+            return lane_for("task", self.queue, self.address, self.priority, losses)
+        return lane_for("job", self.queue, self.machine, self.priority)
 
 
 @attrs.define(weakref_slot=False)
@@ -97,20 +106,33 @@ class Terms:
     pause_after: int | None = None
     on_failure: Action | None = None
     on_failure_payload: str = ""
+    days: int = 0
+    months: int = 0
+    exclude: tuple[tuple[str, str], ...] = ()
+    max_late_ms: int | None = None
+    alert_after_ms: int | None = None
     notes: dict[str, Any] = attrs.field(factory=dict)
-    # Older spellings of two notes.
-    _label: Any = attrs.field(default=..., eq=False, repr=False)
-    _surface: Any = attrs.field(default=..., eq=False, repr=False)
-    rule: CronRule | None = attrs.field(init=False, eq=False, repr=False, default=None)
+    recurrence: Recurrence | None = attrs.field(init=False, eq=False, repr=False, default=None)
+    perishable: bool = attrs.field(init=False, eq=False, repr=False, default=False)
+    """Whether its waiting fires can turn stale (A2)."""
     stored: str = attrs.field(init=False, eq=False, repr=False, default="")
 
     def __attrs_post_init__(self) -> None:
-        if self._label is not ... or self._surface is not ...:
-            given = {n: v for n, v in (("label", self._label), ("surface", self._surface)) if v is not ...}
-            self.notes = {n: v for n, v in (self.notes | given).items() if v is not None}
-            self._label = self._surface = ...
-        if self.cron is not None:
-            self.rule = _cron_parser()(self.cron, self.zone)
+        if self.kind in ("every", "calendar", "cron") or self.exclude:
+            # A one-shot with exclusions, or too short an interval, is refused later and for that reason.
+            every_ms = 0 if self.kind in ("calendar", "cron") else max(1, self.every_ms)
+            recurrence = _recurrence()(
+                self.zone,
+                cron=self.cron,
+                every_ms=every_ms,
+                days=self.days,
+                months=self.months,
+                exclude=self.exclude,
+            )
+            self.recurrence = None if self.kind == "once" else recurrence
+        self.perishable = self.max_late_ms is not None or (
+            self.missed == "skip" and self.action.session is not None
+        )
         if self.missed == "all":
             self.overlap = "allow"
 
@@ -118,6 +140,20 @@ class Terms:
     def text(self) -> str:
         self.stored = self.stored or _encode(_given(self) | dict(sorted(self.notes.items())))
         return self.stored
+
+    @property
+    def rule(self) -> CronRule | None:
+        """The parsed cron expression, for describing it."""
+        if self.cron is None:
+            return None
+        from duebook.time.cron.rule import parse_cron  # as in `_recurrence`
+
+        return parse_cron(self.cron, self.zone)
+
+    @property
+    def follows_zone(self) -> bool:
+        """Whether its occurrences depend on the zone's data."""
+        return self.kind in ("cron", "calendar") or bool(self.exclude)
 
     @property
     def label(self) -> str | None:
@@ -131,10 +167,10 @@ class Terms:
 
 
 @cache
-def _cron_parser() -> Callable[[str, str], CronRule]:
-    from duebook.time.cron.rule import parse_cron  # only stores that hold a cron rule pay for this import
+def _recurrence() -> Callable[..., Recurrence]:
+    from duebook.time.recurrence import recurrence  # a program that has only one-shots does not pay for it
 
-    return parse_cron
+    return recurrence
 
 
 @attrs.define(eq=False, weakref_slot=False, getstate_setstate=False)
@@ -150,13 +186,6 @@ class Plan:
         None  # the W3C trace context of the call that adds it, which no rule reads or compares
     )
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> None:
-            """For subclasses that do not set `trace`."""
-            if name != "trace":
-                raise AttributeError(name)
-
     def same_as(self, other: Plan) -> bool:
         return self.payload == other.payload and self.same_but_for_payload(other)
 
@@ -165,12 +194,29 @@ class Plan:
 
     def rule(self) -> tuple[object, ...]:
         terms = self.terms
-        return terms.kind, self.at, terms.after_ms, terms.every_ms, terms.cron, terms.cron and terms.zone
+        zone = terms.zone if terms.kind in ("cron", "calendar") else None
+        return terms.kind, self.at, terms.after_ms, terms.every_ms, terms.days, terms.months, terms.cron, zone
+
+    def timing(self) -> tuple[object, ...]:
+        return self.rule(), self.terms.start, self.end, self.terms.for_ms, self.terms.times
+
+    def with_timing_of(self, other: Plan) -> Plan:
+        """Both rules are in one zone, if they have any."""
+        terms = attrs.evolve(self.terms, **{name: getattr(other.terms, name) for name in _TIMING})
+        return Plan(terms, self.payload, other.at, other.end, self.key, self.owner, self.creator)
 
     def changed(self, changes: dict[str, Any]) -> Plan:
         """This plan with some of its fields, or of its terms' fields, replaced."""
         if "kind" in changes:
-            changes = {"at": None, "after_ms": None, "every_ms": 0, "cron": None, **changes}
+            changes = {
+                "at": None,
+                "after_ms": None,
+                "every_ms": 0,
+                "days": 0,
+                "months": 0,
+                "cron": None,
+                **changes,
+            }
         if "end" in changes or "for_ms" in changes:
             changes = {"end": None, "for_ms": None, **changes}
         own = {name: changes[name] for name in ("payload", "at", "end") if name in changes}
@@ -178,20 +224,21 @@ class Plan:
         return attrs.evolve(self, terms=terms, **own)
 
 
+_TIMING = ("kind", "after_ms", "every_ms", "days", "months", "cron", "start", "for_ms", "times")
 _BESIDE_PAYLOAD = attrgetter("terms", "at", "end", "key", "owner", "creator")
 
 
 def _layout(record: type) -> tuple[list[str], list[Any], Callable[[Any], Any]]:
-    fields = [
-        field
-        for field in attrs.fields(record)
-        if field.init and field.name not in ("notes", "_label", "_surface")
-    ]
+    fields = [field for field in attrs.fields(record) if field.init and field.name != "notes"]
     return [f.name for f in fields], [f.default for f in fields], attrgetter(*[f.name for f in fields])
 
 
 _FIELDS = {record: _layout(record) for record in (Action, Terms)}
-_TYPES = {f.name: str(f.type).partition(" ")[0] for record in (Action, Terms) for f in attrs.fields(record)}
+_TYPES = {
+    f.name: str(f.type).split()[0].partition("[")[0]
+    for record in (Action, Terms)
+    for f in attrs.fields(record)
+}
 _WORDS = {
     "kind": (*get_args(ActionKind), *get_args(RuleKind)),
     "delivery": get_args(Delivery),
@@ -221,10 +268,12 @@ def read_terms(text: str) -> Terms:
         fields["action"] = _action(*fields["action"].items())
         if "on_failure" in fields:
             fields["on_failure"] = _action(*fields["on_failure"].items())
+        if "exclude" in fields:
+            fields["exclude"] = tuple(map(tuple, fields["exclude"]))
         notes = {name: fields.pop(name) for name in fields.keys() - _FIELDS[Terms][0]}
         terms = Terms(**_typed(fields), notes=notes)
-        kind = "cron" if terms.rule is not None else "every" if terms.every_ms > 0 else "once"
-        if kind != terms.kind:
+        given = {"cron": terms.cron, "every": terms.every_ms > 0, "calendar": terms.days or terms.months}
+        if ([kind for kind in given if given[kind]] or ["once"]) != [terms.kind]:
             raise ValueError("its rule makes no sense")
     except _BAD_TEXT as problem:
         terms = Terms(UNREADABLE, Action(UNREADABLE), notes={"label": f"unreadable: {problem}"})

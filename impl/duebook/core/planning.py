@@ -1,16 +1,27 @@
 """The commands that turn plans into schedules: `add` and `edit` (V1, V2, U1 to U5)."""
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 from duebook.core.change import PAGE, Change, by_id
 from duebook.core.occurrences import exhausted, first_after, next_occurrence
 from duebook.core.payloads import brief_of, is_name
-from duebook.core.plan import UNREADABLE, Plan
+from duebook.core.plan import MAX_PRIORITY, UNREADABLE, Plan, Terms
 from duebook.core.records import Schedule
-from duebook.core.sessions import usable_session
+from duebook.core.sessions import DAY_MS, admit
 from duebook.core.staging import restage, restage_all
-from duebook.core.transitions import advance, delete, finish
+from duebook.core.transitions import (
+    advance,
+    begin_afresh,
+    delete,
+    finish,
+    rewind,
+    take_present_action,
+    watch,
+    withdraw,
+)
+from duebook.core.words import AddResult
 from duebook.errors import Refused, quoted
 from duebook.time.instants import MAX_INSTANT_MS, format_instant
 
@@ -20,7 +31,9 @@ MAX_JITTER_MS = 86_400_000
 Key = tuple[str | None, str]
 
 
-def add(change: Change, plans: Sequence[Plan], scope: Key | None) -> Iterator[list[tuple[Schedule, str]]]:
+def add(
+    change: Change, plans: Sequence[Plan], scope: Key | None, deferring: bool = False
+) -> Iterator[list[tuple[Schedule, AddResult]]]:
     """U1 and U4: store the plans, after deleting the schedules in `scope` that none of them names.
 
     Yields the replies a page at a time, each after it is saved, so memory stays bounded.
@@ -28,17 +41,16 @@ def add(change: Change, plans: Sequence[Plan], scope: Key | None) -> Iterator[li
     change.news = True
     if scope is not None:
         wanted = {plan.key for plan in plans if plan.owner == scope[0]}
-        for schedule in sorted(change.merge(change.rows.prefixed(*scope)), key=by_id):
-            if schedule.key not in wanted:
-                delete(change, schedule)
+        for schedule in sorted(change.merge(change.rows.prefixed(*scope, wanted)), key=by_id):
+            delete(change, schedule)
     seen: set[Key] = set()
     for index in range(0, len(plans), PAGE):
         page = plans[index : index + PAGE]
         keyed = _keyed(change, page)
-        replies = [
+        replies: list[tuple[Schedule, AddResult]] = [
             (_create(change, plan), "created")
             if plan.key is None
-            else _put(change, plan, plan.key, keyed, seen)
+            else _put(change, plan, plan.key, keyed, seen, deferring)
             for plan in page
         ]
         change.flush()
@@ -66,8 +78,8 @@ def _is_unchanged(old: Schedule, plan: Plan) -> bool:
 
 
 def _put(
-    change: Change, plan: Plan, key: str, keyed: dict[Key, Schedule], seen: set[Key]
-) -> tuple[Schedule, str]:
+    change: Change, plan: Plan, key: str, keyed: dict[Key, Schedule], seen: set[Key], deferring: bool
+) -> tuple[Schedule, AddResult]:
     """U3: a plan with a key leaves alone, edits or replaces the schedule that has the key."""
     name = plan.owner, key
     repeated = name in seen
@@ -78,18 +90,38 @@ def _put(
             return old, "unchanged"
         if repeated:
             raise Refused("duplicate_key", f"The key {quoted(key)} is given to two different schedules.")
+        _validate(plan)
         advance(change, old)
+        if _has_had_its_run(old, plan, deferring):
+            old.long_payload = plan.payload
+            new_policy = plan.with_timing_of(old.plan)
+            if old.ended or new_policy.same_but_for_payload(old.plan):
+                return old, "unchanged"
+            _revise(change, old, new_policy, rearm=False, rewindow=False)
+            return old, "edited"
         fixed = (old.terms.start, old.session, old.creator)
         same = fixed == (plan.terms.start, plan.terms.action.session, plan.creator)
         if same and not old.ended and old.terms.kind != UNREADABLE and not _spent(old, plan):
             _revise(change, old, plan, rearm=False, rewindow=False)
             return old, "edited"
         delete(change, old)
-        old.key = None
+        old.key = old.keep = None
         change.redefined[old] = None
         change.log("replaced", old)
     keyed[name] = _create(change, plan)
     return keyed[name], "created"
+
+
+_work_of = attrgetter("terms.action.kind", "terms.action.target", "terms.action.principal", "creator")
+
+
+def _has_had_its_run(old: Schedule, plan: Plan, deferring: bool) -> bool:
+    """U3: the same work for the same time never runs again because a policy, such as its retries, has changed."""
+    if old.state == "cancelled" or not (old.ended or exhausted(old)):
+        return False
+    both_once = old.terms.kind == "once" == plan.terms.kind
+    same_time = old.plan.timing() == plan.timing() or (deferring and both_once and old.made > 0)
+    return same_time and _work_of(old) == _work_of(plan) and old.brief == brief_of(plan.payload)
 
 
 def _spent(old: Schedule, plan: Plan) -> bool:
@@ -104,29 +136,41 @@ def _spent(old: Schedule, plan: Plan) -> bool:
 
 def _create(change: Change, plan: Plan) -> Schedule:
     """U2: make a new schedule."""
-    terms, wall = plan.terms, change.wall
+    terms = plan.terms
     _validate(plan)
     if plan.creator is not None:
-        _require_room(change, plan.creator)
+        admit(change, plan.creator)
     if terms.action.session is not None:
-        _require_room(change, terms.action.session)
-    anchor = _anchor(plan, wall, wall if terms.start is None else terms.start)
-    end = _end(plan, wall)
-    cursor = -1 if terms.kind == "once" else wall
-    schedule = Schedule(terms, 0, plan.payload, anchor, end, wall, plan.key, plan.owner, plan.creator, cursor)
-    schedule.trace = plan.trace
-    _set_payload(change, schedule, plan.payload)
-    schedule.next = first_after(schedule, cursor)
-    if schedule.next is None:
-        raise _empty_window(schedule, wall)
+        admit(change, terms.action.session)
+    schedule = _armed(plan, change.wall)
+    schedule.brief, schedule.trace = change.store_payload(schedule, plan.payload), plan.trace
+    if terms.kind != "once":
+        begin_afresh(change, schedule, change.wall)
+    if terms.alert_after_ms is not None:
+        watch(schedule, change.wall)
     change.add_schedule(schedule)
     change.events.append(("created", schedule, None, None, None, None, None))
     restage(change, schedule)
     return schedule
 
 
-def _set_payload(change: Change, schedule: Schedule, payload: str) -> None:
-    schedule.brief, schedule.long_payload = change.store_payload(schedule, payload), payload
+def draft(plan: Plan, wall: int) -> Schedule:
+    """The schedule that a plan would become at `wall`, with the id 0. Nothing is stored."""
+    _validate(plan)
+    return _armed(plan, wall)
+
+
+def _armed(plan: Plan, wall: int) -> Schedule:
+    terms, anchor = plan.terms, _anchor(plan, wall, None)
+    cursor = -1 if terms.kind == "once" else wall
+    schedule = Schedule(
+        terms, 0, "", anchor, _end(plan, wall), wall, plan.key, plan.owner, plan.creator, cursor
+    )
+    schedule.long_payload = plan.payload
+    schedule.next = first_after(schedule, cursor)
+    if schedule.next is None:
+        raise _empty_window(schedule, wall)
+    return schedule
 
 
 def edit(change: Change, schedule: Schedule, changes: dict[str, Any]) -> None:
@@ -143,8 +187,12 @@ def _revise(change: Change, schedule: Schedule, plan: Plan, rearm: bool, rewindo
     was_exhausted = exhausted(schedule)
     rearm = rearm or plan.rule() != old.rule()
     if rearm:
-        schedule.anchor = _anchor(plan, wall, max(wall, terms.start or 0))
-        schedule.cursor = min(schedule.cursor, change.rows.mark_ms)  # a correction does not rewind a one-shot
+        if old.terms.kind == "once":  # or a one-shot that is postponed when it is overdue would run twice
+            for fire in change.each_open(schedule):
+                if fire.state == "waiting" and fire.kind == "occurrence" and not fire.news:
+                    withdraw(change, fire, "rescheduled")
+        schedule.anchor = _anchor(plan, wall, schedule)
+        rewind(change, schedule, change.rows.mark_ms)  # a correction does not rewind a one-shot that ran
     if rewindow or (plan.end, terms.for_ms) != (old.end, old.terms.for_ms):
         schedule.end = _end(plan, wall)
     if rearm and terms.kind == "once" and schedule.anchor <= schedule.cursor:
@@ -152,61 +200,95 @@ def _revise(change: Change, schedule: Schedule, plan: Plan, rearm: bool, rewindo
             "not_future",
             f"The schedule has already run up to {format_instant(schedule.cursor)}. Give a later time.",
         )
-    if terms.kind != "once" and (rearm or was_exhausted):
-        schedule.cursor = max(schedule.cursor, wall)
     old_brief, schedule.terms = schedule.brief, terms
-    _set_payload(change, schedule, plan.payload)
-    if (terms.action, schedule.brief) != (old.terms.action, old_brief):
-        schedule.digest = None
-    if schedule.brief != old_brief and is_name(old_brief):
-        change.reworded.append(schedule)
-    if rearm and first_after(schedule, schedule.cursor) is None:
+    excludes_others = _exclusions(terms) != _exclusions(old.terms)
+    if rearm or was_exhausted:
+        begin_afresh(change, schedule, wall)
+    elif excludes_others:
+        begin_afresh(change, schedule, wall - schedule.offset_ms)
+    if (rearm or (excludes_others and terms.kind != "once")) and first_after(
+        schedule, schedule.cursor
+    ) is None:
         raise _empty_window(schedule, wall)
+    schedule.brief, schedule.long_payload = change.store_payload(schedule, plan.payload), plan.payload
+    if (schedule.brief, terms.action.check) != (old_brief, old.terms.action.check):
+        schedule.digest = None
+    if rearm or terms.alert_after_ms != old.terms.alert_after_ms:
+        watch(schedule, wall)
     schedule.next = next_occurrence(schedule)
     change.redefined[schedule] = None
     change.log("edited", schedule)
+    for fire in change.each_open(schedule):
+        if fire.state == "waiting":
+            take_present_action(change, fire)
+    if schedule.brief != old_brief and is_name(old_brief):
+        change.reworded.append(schedule)
     finish(change, schedule)
     restage_all(change, schedule)
 
 
+def _exclusions(terms: Terms) -> object:
+    return terms.exclude and (terms.zone, terms.exclude)
+
+
 def _validate(plan: Plan) -> None:
-    """V1: refuse a plan that makes no sense. An invalid cron is refused when its terms are made."""
-    terms = plan.terms
+    """V1: refuse a plan that makes no sense. An invalid rule is refused when its terms are made."""
+    terms, action, alarm = plan.terms, plan.terms.action, plan.terms.on_failure
     if terms.kind == "every" and terms.every_ms < MIN_INTERVAL_MS:
         raise Refused("frequency_too_high", f"every is {terms.every_ms} ms. The shortest interval is 1s.")
     if terms.for_ms is not None and plan.end is not None:
         raise Refused("invalid_window", "The window has both a length and an end. Give one of them.")
-    if terms.times is not None and terms.times < 1:
-        raise Refused("invalid_policy", f"times is {terms.times}. Give 1 or more.")
-    if terms.pause_after is not None and terms.pause_after < 1:
-        raise Refused("invalid_policy", f"pause_after is {terms.pause_after}. Give 1 or more.")
+    if (terms.times, terms.pause_after, terms.max_late_ms, terms.alert_after_ms) != (None, None, None, None):
+        for name, value, unit in (
+            ("times", terms.times, ""),
+            ("pause_after", terms.pause_after, ""),
+            ("max_late", terms.max_late_ms, " ms"),
+            ("alert_after", terms.alert_after_ms, " ms"),
+        ):
+            if value is not None and value < 1:
+                raise Refused("invalid_policy", f"{name} is {value}{unit}. Give 1{unit} or more.")
     if not 0 <= terms.jitter_ms <= MAX_JITTER_MS:
         raise Refused("invalid_policy", f"jitter is {terms.jitter_ms} ms. Give 0 to 24h.")
-    if terms.action.check is not None and terms.action.kind != "prompt":
+    for each in (action,) if alarm is None else (action, alarm):
+        if abs(each.priority) > MAX_PRIORITY:
+            raise Refused(
+                "invalid_policy", f"priority is {each.priority}. Give -{MAX_PRIORITY} to {MAX_PRIORITY}."
+            )
+    if terms.exclude and terms.kind == "once":
+        raise Refused(
+            "invalid_policy", "A schedule that runs once cannot exclude dates. Give it another time."
+        )
+    if action.check is not None and action.kind != "prompt":
         raise Refused("invalid_action", "Only a prompt can have a check.")
-    if (alarm := terms.on_failure) is not None:
+    for each in (action,) if alarm is None else (action, alarm):
+        if each.lock is not None and each.kind == "prompt":
+            raise Refused(
+                "invalid_action", "A prompt cannot have a lock. Its session takes one turn at a time."
+            )
+    if alarm is not None:
         if alarm.check is not None:
             raise Refused("invalid_action", "on_failure cannot have a check.")
-        if alarm.session not in (None, terms.action.session, plan.creator):
+        if alarm.session not in (None, action.session, plan.creator):
             raise Refused("invalid_action", "on_failure can only prompt the schedule's own session.")
 
 
-def _require_room(change: Change, session_id: str) -> None:
-    usable_session(change, session_id)
-    cap = change.limits.session_cap
-    if sum(not schedule.ended for schedule in change.scope(session_id)) >= cap:
-        raise Refused(
-            "too_many_schedules",
-            f"This session already has {cap} schedules, which is the most allowed. Delete one first.",
-        )
-
-
-def _anchor(plan: Plan, wall: int, grid: int) -> int:
-    """V2: the instant of a one-shot, or the one that an interval counts from, which is `grid`."""
-    terms = plan.terms
-    if terms.kind != "once":
-        return grid if terms.kind == "every" else 0
-    return _in_range(wall + (terms.after_ms or 0) if plan.at is None else plan.at, "The time")
+def _anchor(plan: Plan, wall: int, old: Schedule | None) -> int:
+    """V2: the instant of a one-shot, or the one that an interval counts from. `old` is the schedule being edited."""
+    terms, start = plan.terms, plan.terms.start
+    if terms.kind == "once":
+        return _in_range(wall + (terms.after_ms or 0) if plan.at is None else plan.at, "The time")
+    if terms.kind == "every":
+        return start if start is not None and (old is None or start > wall) else wall
+    if terms.kind != "calendar":
+        return 0
+    if start is not None or old is None:
+        return wall if start is None else start
+    # It keeps the time of day that it had.
+    if old.terms.kind == "calendar":
+        return old.anchor
+    if (every_ms := old.terms.every_ms) and every_ms % DAY_MS == 0:
+        return _in_range(wall + every_ms - (wall - old.anchor) % every_ms, "The time")
+    return wall
 
 
 def _end(plan: Plan, wall: int) -> int | None:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-RuleKind = Literal["once", "every", "cron", "unreadable"]
+RuleKind = Literal["once", "every", "calendar", "cron", "unreadable"]
 ActionKind = Literal["task", "job", "prompt", "unreadable"]
 """`unreadable` stands for stored text that has been damaged."""
 
@@ -18,13 +18,14 @@ CheckKind = Literal["success", "change"]
 ScheduleEnd = Literal["done", "expired", "cancelled", "missed", "failed"]
 ScheduleState = Literal["active", "paused", ScheduleEnd]
 
-FireKind = Literal["occurrence", "triggered", "notice", "alarm"]
+FireKind = Literal["occurrence", "triggered", "rerun", "backfill", "notice", "alarm"]
 FireEnd = Literal["delivered", "completed", "failed", "missed", "cancelled"]
 FireState = Literal["waiting", "running", FireEnd]
+Handling = Literal["dismissed", "retried"]
 
 Way = Literal["task", "job", "check", "resume", "handover"]
 """How an attempt is carried out. A `handover` gives a prompt to its session's host."""
-Verdict = Literal["ok", "failed", "returned", "checked"]
+Verdict = Literal["ok", "failed", "fatal", "postponed", "returned", "lost", "checked"]
 """What a holder says of an attempt."""
 
 HolderKind = Literal["worker", "host", "runner"]

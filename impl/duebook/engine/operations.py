@@ -1,18 +1,22 @@
 """The commands of the specification, one transaction each. Workers, front doors and the fuzzer all call these."""
 
 import json
+import time
 from collections.abc import Callable, Collection, Sequence
+from operator import attrgetter
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeVar
 
-from duebook.core import clocks, controls, holders, planning, sessions, transitions
+from duebook.core import clocks, controls, holders, planning, queues, sessions, transitions
 from duebook.core.change import Change, no_fire, no_schedule
 from duebook.core.holders import Probe, Settled, Stepped
 from duebook.core.plan import Plan
-from duebook.core.records import Fire, Holder, Limits, Offer, Outcome, Schedule, Session
+from duebook.core.records import EVERY_QUEUE, Fire, Holder, Limits, Offer, Outcome, Queue, Schedule, Session
+from duebook.core.settling import Begun
+from duebook.core.words import AddResult, Boundary
 from duebook.engine.detours import Detours
-from duebook.engine.reading import Reading, checked_id
-from duebook.errors import StoreUnavailable
+from duebook.engine.reading import MAX_ID, Reading, checked_id
+from duebook.errors import Refused, StoreUnavailable
 from duebook.store import facts, output
 from duebook.store.base import Store
 from duebook.store.transaction import Transaction
@@ -21,7 +25,13 @@ T = TypeVar("T")
 Reply = TypeVar("Reply", Stepped, Settled)
 
 
+BREATH_S = 0.002
+"""The pause between commands that follow each other at once, in which another process can take the write lock."""
+
 OUTPUT_FIRES = output.KEPT_FIRES
+
+
+_UNLOGGED = attrgetter("metered", "action.lock", "schedule.keep")
 
 
 class _Kept(NamedTuple):
@@ -37,16 +47,26 @@ class Operations(Reading):
         super().__init__(store)
         self._kept: list[_Kept] = []
         self._detours = Detours()
+        self._told: dict[str, set[int]] = {}  # the kills that each holder knows of
 
     def close(self) -> None:
         self.store.close()
 
-    def _command(self, command: Callable[[Change], T], holder: str | None = None) -> T:
+    def _command(
+        self,
+        command: Callable[[Change], T],
+        holder: str | None = None,
+        fires_of: Callable[[T], list[Fire]] | None = None,
+    ) -> T:
+        """`fires_of` picks out the fires in the reply, which are given their payloads."""
+
         def work(transaction: Transaction) -> tuple[T, Change]:
             change = Change(transaction)
             clocks.read_clock(change)
             reply = command(change)
             change.flush()
+            if fires_of is not None:
+                transaction.load_payloads(fires_of(reply))
             return reply, change
 
         return self._commit(work, holder)
@@ -60,10 +80,15 @@ class Operations(Reading):
 
     # Users
 
-    def add(self, plans: Sequence[Plan], scope: planning.Key | None = None) -> list[tuple[Schedule, str]]:
-        """Each schedule, with `created`, `edited` or `unchanged`. `scope` is an owner and a key prefix (U4)."""
+    def add(
+        self, plans: Sequence[Plan], scope: planning.Key | None = None, *, deferring: bool = False
+    ) -> list[tuple[Schedule, AddResult]]:
+        """Each schedule, and what became of it. `scope` is an owner and a key prefix (U4).
+
+        With `deferring`, a keyed one-shot that has its fire is not run again for being given another time.
+        """
         return self._command(
-            lambda change: [each for page in planning.add(change, plans, scope) for each in page]
+            lambda change: [each for page in planning.add(change, plans, scope, deferring) for each in page]
         )
 
     def add_in_bulk(self, plans: Sequence[Plan], deleting: Sequence[int] = ()) -> list[int]:
@@ -86,8 +111,13 @@ class Operations(Reading):
 
         return self._control(schedule_id, edit)[0]
 
-    def pause(self, schedule_id: int) -> Schedule:
-        return self._control(schedule_id, transitions.pause)[0]
+    def pause(self, schedule_id: int, until: int | None = None) -> Schedule:
+        return self._control(schedule_id, lambda change, schedule: controls.pause(change, schedule, until))[0]
+
+    def move(self, schedule_id: int, session_id: str) -> Schedule:
+        return self._control(
+            schedule_id, lambda change, schedule: sessions.move(change, schedule, session_id)
+        )[0]
 
     def resume(self, schedule_id: int) -> Schedule:
         return self._control(schedule_id, transitions.resume)[0]
@@ -104,19 +134,79 @@ class Operations(Reading):
 
         return self._command(command)
 
-    def delete(self, schedule_id: int) -> bool:
-        """False if it had already ended."""
-        return self._command(
-            lambda c: transitions.delete(c, c.schedule(checked_id(schedule_id, no_schedule)))
-        )
+    def delete(self, schedule_id: int, *, whole: bool = True) -> bool:
+        """False if it had already ended.
+
+        One command ends a batch of its waiting fires. With `whole`, it is repeated until none is left.
+        """
+
+        def command(change: Change) -> tuple[bool, bool]:
+            schedule = change.schedule(checked_id(schedule_id, no_schedule))
+            return sessions.delete_with_offspring(change, schedule), schedule.wake == 0
+
+        deleted, more = self._command(command)
+        while whole and more:
+            time.sleep(BREATH_S)
+            more = self._command(command)[1]
+        return deleted
 
     def cancel(self, fire_id: int) -> None:
-        self._command(lambda change: controls.cancel(change, change.fire(checked_id(fire_id, no_fire))))
+        self._on_fire(fire_id, controls.cancel)
 
-    def report(self, fire_id: int, report: str) -> None:
-        self._command(
-            lambda change: controls.report(change, change.fire(checked_id(fire_id, no_fire)), report)
+    def kill(self, fire_id: int) -> Fire:
+        """A waiting fire is cancelled. A running one ends once its holder has stopped it."""
+        return self._on_fire(fire_id, controls.kill)
+
+    def report(self, fire_id: int, report: str, failed: bool = False) -> None:
+        self._on_fire(fire_id, lambda change, fire: controls.report(change, fire, report, failed))
+
+    def _on_fire(self, fire_id: int, control: Callable[[Change, Fire], None]) -> Fire:
+        def command(change: Change) -> list[Fire]:
+            control(change, fire := change.fire(checked_id(fire_id, no_fire)))
+            return [fire]
+
+        return self._command(command, fires_of=list)[0]
+
+    def retry(self, fire_ids: Sequence[int]) -> list[Fire | Refused]:
+        """For each, the new fire or the refusal. It is one commit, so give it some hundreds at a time."""
+        ids = [fire_id if 0 < fire_id < MAX_ID else 0 for fire_id in fire_ids]
+        return self._command(
+            lambda change: controls.retry(change, ids),
+            fires_of=lambda replies: [each for each in replies if isinstance(each, Fire)],
         )
+
+    def dismiss(self, fire_ids: Sequence[int]) -> int:
+        """How many of them were failures that nobody had yet retried or dismissed."""
+        ids = [fire_id for fire_id in fire_ids if 0 < fire_id < MAX_ID]
+        return self._command(lambda change: controls.dismiss(change, ids))
+
+    def backfill(self, schedule_id: int, start: int, until: int) -> list[Fire]:
+        return self._command(
+            lambda c: controls.backfill(c, c.schedule(checked_id(schedule_id, no_schedule)), start, until),
+            fires_of=list,
+        )
+
+    def hold(self, queue: str | None, held: bool) -> None:
+        """None is every queue."""
+        self._command(lambda change: queues.hold(change, queue or EVERY_QUEUE, held))
+
+    def set_queue(
+        self, name: str, concurrency: int | None = None, rate: int | None = None, per_ms: int = 1000
+    ) -> Queue:
+        """The specification's `limit`. It sets both limits, and None is no limit."""
+        return self._command(lambda change: queues.limit(change, name, concurrency, rate, per_ms))
+
+    def restore(self, floor: int) -> None:
+        """U18, which a store does by itself when it finds that it has been restored."""
+
+        def work(transaction: Transaction) -> tuple[None, Change]:
+            clocks.read_clock(change := Change(transaction))
+            change.flush()
+            schedule, fire, event = transaction.last_ids()
+            transaction.skip_ids(max(schedule, floor), max(fire, floor), event)
+            return None, change
+
+        self._commit(work, None)
 
     def describe_session(self, session_id: str, resume: str | None, machine: str, child: bool) -> Session:
         """The specification's `session`."""
@@ -136,7 +226,9 @@ class Operations(Reading):
         outcomes: Sequence[Outcome] = (),
         sweep: int = 0,
         offer: Offer | None = None,
-        boundary: str | None = None,
+        boundary: Boundary | None = None,
+        busy: Collection[str] = (),
+        begun: Sequence[Begun] = (),
     ) -> Stepped:
         """Settle, make and claim in one commit. `me` is the record that the holder joins with.
 
@@ -146,15 +238,17 @@ class Operations(Reading):
 
         def command(transaction: Transaction, change: Change, sent: Sequence[Outcome]) -> Stepped:
             nonlocal last_event
-            stepped = holders.step(change, me, lease_ms, sent, probe, sweep, offer, boundary)
+            stepped = holders.step(change, me, lease_ms, begun, sent, probe, sweep, offer, boundary, busy)
             change.flush()
             holders.prune(change)
             transaction.load_payloads(stepped.started)
             last_event = change.last_event
             return stepped
 
-        stepped, accepted = self._as_holder(me.id, outcomes, command, lambda _: me.session is None)
-        if stepped.started and me.session is None:
+        stepped, accepted = self._as_holder(
+            me.id, outcomes, command, lambda _: me.session is None or bool(me.patterns)
+        )
+        if stepped.started and not me.is_host:
             self._kept = [_Kept(me.id, stepped.started, last_event)]
         return stepped._replace(accepted=accepted)
 
@@ -200,6 +294,9 @@ class Operations(Reading):
         except BaseException:
             detours.put_off(holder, earlier)
             raise
+        self._told.pop(holder, None)
+        if reply.killed:
+            self._told[holder] = set(reply.killed)
         if not passed_over:
             return reply, reply.accepted[: len(outcomes)]
         detours.put_off(holder, [outcome for outcome in sent if outcome.fire in passed_over])
@@ -215,7 +312,9 @@ class Operations(Reading):
         kept, self._kept = self._kept, []  # used once: a step that fails leaves its records half changed
         if kept and kept[0].holder == holder and not change.last_event:
             schedules = {fire.schedule: None for fire in kept[0].fires}
-            if transaction.still_current(schedules, kept[0].last_event):
+            # Some changes log no event against the schedule, so the store could not tell that they had been made.
+            unlogged = any(map(any, map(_UNLOGGED, kept[0].fires)))
+            if not unlogged and transaction.still_current(schedules, kept[0].last_event):
                 change.keep(schedules)
 
     def settle(
@@ -224,6 +323,7 @@ class Operations(Reading):
         lease_ms: int,
         outcomes: Sequence[Outcome] = (),
         *,
+        begun: Sequence[Begun] = (),
         leave: bool = False,
         beside: bool = False,
     ) -> Settled:
@@ -233,35 +333,38 @@ class Operations(Reading):
         """
 
         def command(transaction: Transaction, change: Change, sent: Sequence[Outcome]) -> Settled:
-            reply = holders.settle(change, holder_id, lease_ms, sent, leave)
+            reply = holders.settle(change, holder_id, lease_ms, begun, sent, leave)
             change.flush()
             return reply
 
         def serves_many(holder: Holder | None) -> bool:
-            return holder is not None and holder.kind == "worker" and not leave
+            return holder is not None and (holder.kind == "worker" or bool(holder.patterns)) and not leave
 
         settled, accepted = self._as_holder(holder_id, outcomes, command, serves_many, beside)
         return settled._replace(accepted=accepted)
 
     def adopt(self, me: Holder, lease_ms: int, fire_id: int, attempt: int) -> Fire:
-        def work(transaction: Transaction) -> tuple[Fire, Change]:
-            change = Change(transaction)
-            clocks.read_clock(change)
-            fire = holders.adopt(change, me, lease_ms, fire_id, attempt)
-            change.flush()
-            transaction.load_payloads([fire])
-            return fire, change
-
-        return self._commit(work, me.id)
+        return self._command(
+            lambda change: holders.adopt(change, me, lease_ms, fire_id, attempt), me.id, lambda fire: [fire]
+        )
 
     def peek(
-        self, me: Holder, *, probe: Probe, offer: Offer | None = None, boundary: str | None = None
+        self,
+        me: Holder,
+        *,
+        probe: Probe,
+        offer: Offer | None = None,
+        boundary: Boundary | None = None,
+        busy: Collection[str] = (),
     ) -> int:
-        """The milliseconds until a step would have something to do, as the store stands. Read-only."""
-        wait_ms = self.store.read(
-            lambda t: holders.wait_ms(Change(t), me, probe, offer, boundary, t.first_wake())
-        )
-        return min(wait_ms, self._detours.wait_ms(me.id))
+        """The milliseconds until a step would have something to do or to tell, as the store stands. Read-only."""
+
+        def work(transaction: Transaction) -> int:
+            if not self._told.get(me.id, set()).issuperset(transaction.killed(me.id)):
+                return 0
+            return holders.wait_ms(Change(transaction), me, probe, offer, boundary, busy)
+
+        return min(self.store.read(work), self._detours.wait_ms(me.id))
 
     def held_by(self, holder_id: str) -> list[Fire]:
         """For a holder that has lost the reply to a step."""

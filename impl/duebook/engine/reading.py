@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from duebook.core.change import by_id, no_fire, no_schedule
-from duebook.core.records import Event, Fire, Holder, Limits, Schedule, Session
+from duebook.core.change import Change, by_id, no_fire, no_schedule
+from duebook.core.records import Event, Fire, Holder, Limits, Queue, Schedule, Session
+from duebook.core.waiting import Wait, what_it_waits_for
 from duebook.store import facts, lookups, output
 from duebook.store.base import Store
 from duebook.store.transaction import Transaction
@@ -25,6 +26,8 @@ class Dump(NamedTuple):
     holders: list[Holder]
     sessions: list[Session]
     events: list[Event]
+    queues: list[Queue]
+    clock: tuple[int, int, list[int], int | None]  # the steady mark, the age, the peaks and the latest retry
 
 
 class Reading:
@@ -61,6 +64,10 @@ class Reading:
 
         return self.store.read(work)
 
+    def fire_ids(self, **filters: Any) -> list[int]:
+        """`fires`, for when the records are not needed. A schedule is given as `schedule`."""
+        return self.store.read(lambda transaction: lookups.fire_ids(transaction, **filters))
+
     def events(self, schedule_id: int | None = None, *, limit: int | None = None) -> list[Event]:
         """Newest first."""
 
@@ -81,6 +88,22 @@ class Reading:
 
     def sessions(self) -> list[Session]:
         return self.store.read(lookups.sessions)
+
+    def queues(self) -> list[Queue]:
+        """Those that are held or have a limit, by name. The name `*` stands for every queue."""
+        return self.store.read(lookups.queues)
+
+    def killed(self, holder_id: str) -> list[int]:
+        """The holder's running fires that it must stop."""
+        return self.store.read(lambda transaction: transaction.killed(holder_id))
+
+    def waits_for(self, fire_id: int) -> Wait | None:
+        """What keeps a waiting fire from starting. None if it is not waiting."""
+
+        def work(transaction: Transaction) -> Wait | None:
+            return what_it_waits_for(change := Change(transaction), change.fire(checked_id(fire_id, no_fire)))
+
+        return self.store.read(work)
 
     def fact(self, name: str) -> str | None:
         return self.store.read(lambda transaction: facts.get(transaction, name))
@@ -108,6 +131,8 @@ class Reading:
                 sorted(transaction.holders, key=by_id),
                 lookups.sessions(transaction),
                 lookups.events(transaction)[::-1],
+                lookups.queues(transaction),
+                (transaction.steady_mark_ms, transaction.age_ms, transaction.peaks, transaction.retried_ms),
             )
 
         return self.store.read(work)

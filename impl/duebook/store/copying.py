@@ -25,8 +25,8 @@ class Table(NamedTuple):
 
 PAYLOADS = Table("payloads", rows.PAYLOAD, "schedule_id, name", "body")
 TABLES = (
-    Table("schedules", Columns(" ".join([*rows.SCHEDULE.names, "session"])), "id", "terms payload"),
-    Table("fires", rows.FIRE, "id", "payload result error report"),
+    Table("schedules", rows.WHOLE_SCHEDULE, "id", "terms payload"),
+    Table("fires", rows.WHOLE_FIRE, "id", "payload result error report"),
     PAYLOADS,
     Table("sessions", rows.SESSION, "id", "resume"),
     # Leases are copied as they are. Each store has its own steady clock, by which the other's have lapsed (L2).
@@ -34,6 +34,8 @@ TABLES = (
     Table(
         "output", Columns("fire_id attempt position schedule_id data"), "fire_id, attempt, position", "data"
     ),
+    Table("queues", rows.QUEUE, "id", "id"),
+    Table("starts", rows.START, "fire_id, attempt", "queue"),
     Table("facts", Columns("name value"), "name", "value"),
     Table("targets", Columns("id url progress"), "id", "progress"),
     Table("outbox", rows.OUTBOX, "id", "reason"),
@@ -66,7 +68,8 @@ def _copy(old: Transaction, new: Transaction, shown: str, progress: Progress, fl
             progress(done, total)
     header = old.query("SELECT settings, zone_data FROM store")[0]
     new.query("UPDATE store SET settings = ?1, zone_data = ?2", *header)
-    new.mark_ms = old.mark_ms
+    new.mark_ms, new.age_ms, new.peaks, new.retried_ms = old.mark_ms, old.age_ms, old.peaks, old.retried_ms
+    new.steady_mark_ms = old.steady_mark_ms
     schedule, fire, event = old.last_ids()
     new.skip_ids(max(schedule, floor), max(fire, floor), event)
     return counts

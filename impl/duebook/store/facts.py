@@ -2,7 +2,8 @@
 
 from types import EllipsisType
 
-from duebook.store.transaction import AFTER_EVERY_NAME, Transaction
+from duebook.store.scopes import AFTER_EVERY_NAME
+from duebook.store.transaction import Transaction
 
 _INSERT = "INSERT INTO facts (name, value) VALUES (?1, ?2) ON CONFLICT (name) DO"
 

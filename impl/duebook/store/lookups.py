@@ -1,8 +1,9 @@
 """The read-only queries behind listings, in SQL that both stores take. Each page costs the same at any size."""
 
+import json
 from typing import Any
 
-from duebook.core.records import Event, Fire, Schedule, Session
+from duebook.core.records import Event, Fire, Queue, Schedule, Session
 from duebook.store import rows
 from duebook.store.queries import FIRES, SCHEDULES
 from duebook.store.transaction import Transaction
@@ -77,26 +78,57 @@ def _schedule_rows(
     return where.page(transaction, select, order, limit)
 
 
-def fires(
+def fires(transaction: Transaction, **filters: Any) -> list[Fire]:
+    """See `_fire_rows` for the filters and the order."""
+    return transaction.with_schedules(_fire_rows(transaction, FIRES, **filters), {})
+
+
+def fire_ids(transaction: Transaction, **filters: Any) -> list[int]:
+    return [found for (found,) in _fire_rows(transaction, "SELECT id FROM fires", **filters)]
+
+
+def _fire_rows(
     transaction: Transaction,
+    select: str,
     *,
     schedule: int | None = None,
     owner: str | None = None,
     state: str | None = None,
+    task: str | None = None,
+    queue: str | None = None,
+    since: int | None = None,
+    handled: bool | None = None,
+    outstanding: bool = False,
     before: int | None = None,
     limit: int | None = None,
-) -> list[Fire]:
-    """Newest first. `before` is a fire id, for the next page."""
+) -> list[rows.Row]:
+    """Newest first. `before` is a fire id, for the next page.
+
+    `since` selects those that are open or have ended since that instant, `handled` those that have been retried or
+    dismissed, and `outstanding` the failures of one-shots that have not.
+    """
     where = _Where()
     where.add("schedule_id = ?", schedule)
     where.add("schedule_id IN (SELECT id FROM schedules WHERE owner = ?)", owner)
     where.add("state = ?", state)
     where.add("id < ?", before)
+    where.add("coalesce(ended, ?) >= ?", since)
+    if task is not None:  # an action's text starts with its kind and its target
+        where.add("substr(action, 1, length(?)) = ?", f'{{"kind":"task","target":{json.dumps(task)}')
+    if queue is not None:
+        named = ',"queue":' + ("" if queue == "default" else json.dumps(queue))
+        where.add(f"replace(action, ?, '') {'=' if queue == 'default' else '<>'} action", named)
+    if handled is not None:
+        where.conditions.append(f"handled IS {'NOT NULL' if handled else 'NULL'}")
     order = "id DESC"
-    if schedule is None and state in ("waiting", "running"):
+    if outstanding:
+        where.conditions.append("outstanding = 1")
+    elif schedule is None and state in ("waiting", "running"):
         where.conditions.append("lane < 'held'" if state == "running" else "lane >= 'held'")
         order = "id + 0 DESC"
-    return transaction.with_schedules(where.page(transaction, FIRES, order, limit), {})
+    elif schedule is None and state not in (None, "completed"):
+        where.conditions.append("state <> 'completed' AND lane IS NULL")  # the index `fires_unusual`
+    return where.page(transaction, select, order, limit)
 
 
 def events(transaction: Transaction, *, before: int | None = None, limit: int | None = None) -> list[Event]:
@@ -116,3 +148,11 @@ def sessions(transaction: Transaction) -> list[Session]:
     return [
         Session(*row) for row in transaction.query(f"SELECT {rows.SESSION.listed} FROM sessions ORDER BY id")
     ]
+
+
+def queues(transaction: Transaction) -> list[Queue]:
+    found = transaction.queues()
+    for queue in found:
+        starts = transaction.query("SELECT at FROM starts WHERE queue = ?1 ORDER BY at", queue.id)
+        queue.starts = [at for (at,) in starts]
+    return found

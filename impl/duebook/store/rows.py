@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from duebook.core.plan import read_action, read_terms
-from duebook.core.records import Event, Fire, Limits, Schedule
+from duebook.core.records import Event, Fire, Holder, Limits, Schedule
 
 Row = tuple[Any, ...]
 
@@ -17,14 +17,18 @@ _FIELD = {
     "payload": "brief",
     "schedule_id": "schedule.id",
     "end_at": "end",
+    "state_before": "before",
+    "former": "former_text",
+    "wakes": "wakes_text",
+    "patterns": "patterns_text",
 }
 
 
 class Columns:
-    def __init__(self, names: str) -> None:
+    def __init__(self, names: str, **fields: str) -> None:
         self.names = names.split()
         self.listed = ", ".join(self.names)
-        self.of = attrgetter(*[_FIELD.get(name, name) for name in self.names])
+        self.of = attrgetter(*[(_FIELD | fields).get(name, name) for name in self.names])
 
     def insert(self, table: str) -> str:
         values = ", ".join(f"?{number}" for number in range(1, len(self.names) + 1))
@@ -40,26 +44,39 @@ class Columns:
         return f"UPDATE {table} SET {updates} WHERE id = ?1"
 
 
-_PROGRESS = "cursor state made streak outcome next wake open asides open_from last_event"
-SCHEDULE = Columns(
-    f"terms id payload anchor end_at created key owner creator {_PROGRESS} digest satisfied rewound trace"
-)
+# A record's columns are written in groups, so that the hot paths convert no more than they change.
+_BIRTH = "terms id payload anchor end_at created key owner creator"
+_PROGRESS = """cursor state made streak outcome state_before succeeded alert_at keep
+    next wake open asides open_from last_event"""
+_SELDOM = "digest satisfied rewound began former bad_reports resume_at"
+_FILING = {
+    "line": "terms.action.line",
+    "lock": "terms.action.lock",
+}  # with `session`: what indexes need of the terms
+SCHEDULE = Columns(f"{_BIRTH} {_PROGRESS} {_SELDOM} trace")
+WHOLE_SCHEDULE = Columns(f"{_BIRTH} {_PROGRESS} {_SELDOM} trace session line lock lock_due", **_FILING)
 NEW_SCHEDULE = Columns(
-    "terms id payload anchor end_at created key owner creator session cursor next wake last_event trace"
+    f"{_BIRTH} cursor alert_at next wake last_event began former trace session line lock lock_due", **_FILING
 )
-SCHEDULE_PROGRESS = Columns(f"id {_PROGRESS}")
-SCHEDULE_DEFINITION = Columns("id terms payload anchor end_at key digest satisfied rewound")
-
-_ATTEMPT = "state lane attempt holder way started"
-_ENDING = "failures losses ended result error exit_code report"
-FIRE = Columns(
-    f"schedule_id action id payload kind occurrence count due ready checking cause {_ATTEMPT} {_ENDING}"
+SCHEDULE_PROGRESS = Columns(f"id {_PROGRESS} lock_due")
+SCHEDULE_DEFINITION = Columns(
+    f"id terms payload anchor end_at key creator {_SELDOM} session line lock", **_FILING
 )
-NEW_FIRE = Columns(f"schedule_id action id payload kind occurrence count due ready checking cause {_ATTEMPT}")
-FIRE_PROGRESS = Columns(f"id count due ready checking {_ATTEMPT} {_ENDING}")
 
-HOLDER = Columns("id kind session machine port about granted until sweep_since sweep_seen suspect")
-SESSION = Columns("id resume machine child stopped hosts resuming")
+_MAKING = "schedule_id action id payload kind occurrence first last count due ready checking cause"
+_ATTEMPT = "state lane attempt holder way started metered"
+_ENDING = "failures losses ended result error exit_code keep"
+_REVISED = "report postponements news killed handled outstanding"
+FIRE = Columns(f"{_MAKING} {_ATTEMPT} {_ENDING} {_REVISED} unlogged")
+WHOLE_FIRE = Columns(f"{_MAKING} {_ATTEMPT} {_ENDING} {_REVISED} unlogged lock", lock="action.lock")
+NEW_FIRE = Columns(f"{_MAKING} {_ATTEMPT} lock", lock="action.lock")
+FIRE_PROGRESS = Columns(f"id due ready checking {_ATTEMPT} {_ENDING}")
+FIRE_REVISION = Columns(f"id action payload occurrence last count lane {_REVISED} lock", lock="action.lock")
+
+HOLDER = Columns("id kind session machine port about granted until sweep_since sweep_seen suspect patterns")
+SESSION = Columns("id resume machine child stopped hosts resuming wakes keep")
+QUEUE = Columns("id held concurrency rate per_ms")
+START = Columns("fire_id attempt queue at")
 PAYLOAD = Columns("schedule_id name body")
 OUTBOX = Columns("id at kind schedule_id fire_id reason")
 EVENT = Columns("id at kind schedule_id fire_id previous attempt last reason rare")
@@ -72,6 +89,13 @@ def schedules_from(rows: list[Row]) -> list[Schedule]:
 def fires_from(rows: list[Row], schedules: dict[int, Schedule]) -> list[Fire]:
     """A fire whose schedule's row is gone is left out; the audit reports it."""
     return [Fire(schedules[row[0]], read_action(row[1]), *row[2:]) for row in rows if row[0] in schedules]
+
+
+def holder_from(row: Row) -> Holder:
+    holder = Holder(*row[:-1])
+    if row[-1] is not None:
+        holder.patterns = tuple(map(tuple, json.loads(row[-1])))
+    return holder
 
 
 def event_from(row: Row) -> Event:

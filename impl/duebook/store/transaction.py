@@ -1,19 +1,22 @@
 """A transaction's rows as records: the part that SQLite and PostgreSQL share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
 from duebook.core.change import PAGE, Change
+from duebook.core.locks import Contender
 from duebook.core.payloads import is_name
-from duebook.core.records import Fire, Holder, Limits, Schedule, Session
-from duebook.store import rows
+from duebook.core.plan import Action, read_action
+from duebook.core.records import NEVER, Fire, Holder, Limits, Queue, Schedule, Session
+from duebook.core.words import Way
+from duebook.store import pruning, rows
 from duebook.store.queries import Queries
 from duebook.store.rows import Columns, Row
-from duebook.values import MAX_NAME
+from duebook.store.scopes import AFTER_EVERY_NAME, served
 
-AFTER_EVERY_NAME = chr(0x10FFFF) * (MAX_NAME + 1)
+_SCOPE = ("session", "creator")
 
 
 class Transaction(ABC):
@@ -23,8 +26,14 @@ class Transaction(ABC):
     wall_ms: int
     steady_ms: int
     mark_ms: int
+    steady_mark_ms: int
+    age_ms: int
+    peaks: list[int]
+    retried_ms: int | None
     limits: Limits
     holders: list[Holder]
+    has_queues = has_kills = True
+    """False if the store knows that there is no such row, which spares it a query."""
     passed_over: Collection[int] = ()
     """The fires that were asked for and left out, because another transaction has them."""
 
@@ -66,6 +75,21 @@ class Transaction(ABC):
     def exclude_others(self) -> bool:
         """Keep other writers out for a correction. False if another process has made it meanwhile."""
 
+    @abstractmethod
+    def skip_ids(self, schedule: int, fire: int, event: int) -> None:
+        """Count these as the last ids given out."""
+
+    @abstractmethod
+    def drop_events(self, through_event: int) -> tuple[list[int], set[int]]:
+        """Delete the oldest events. Returns the fires that they ended, and the schedules that they named."""
+
+    def guard_locks(self, names: Collection[str]) -> None:  # noqa: B027 (nothing to do with one writer at a time)
+        """Keep other writers from changing who stands in line for these locks."""
+
+    def reserve(self, queue: Queue) -> bool:
+        """Keep other writers from starting fires in a queue. False if one of them is doing so."""
+        return True
+
     def be_impatient(self, pass_over: bool) -> None:  # noqa: B027 (nothing to do with one writer at a time)
         """Keep a worker from waiting long for rows that another transaction has locked.
 
@@ -76,9 +100,7 @@ class Transaction(ABC):
         """`query` for a statement with no result, which a store need not wait for."""
         self.query(sql, *parameters)
 
-    def skip_ids(self, schedule: int, fire: int, event: int) -> None:
-        """In an empty store, count these as the last ids given out."""
-        self.take_ids(schedule, fire, event)
+    # Schedules
 
     def schedules(self, ids: Collection[int]) -> list[Schedule]:
         return rows.schedules_from(self.query(self.sql.schedules, self.id_list(ids)))
@@ -86,11 +108,43 @@ class Transaction(ABC):
     def bare_schedules(self, ids: Collection[int]) -> list[Schedule]:
         return rows.schedules_from(self.query(self.sql.bare_schedules, self.id_list(ids)))
 
-    def due_schedules(self, limit: int) -> list[Schedule]:
-        return rows.schedules_from(self.query(self.sql.due_schedules, self.wall_ms, limit))
+    def due(self, line: str | None, page: Callable[[], int]) -> Iterator[Schedule]:
+        """The due schedules of a line, or of all, by wake. They are read `page()` at a time, on demand."""
+        return self._due(self.sql.due, page) if line is None else self._due(self.sql.due_in_line, page, line)
 
-    def unarchived_schedules(self, after_id: int, limit: int) -> list[Schedule]:
-        return rows.schedules_from(self.query(self.sql.unarchived_schedules, after_id, limit))
+    def due_in_scope(self, host: Holder, page: int) -> Iterator[Schedule]:
+        scope, values = served(host, _SCOPE, 5)
+        return self._due(self.sql.due_in_scope.replace("{scope}", scope), lambda: page, *values)
+
+    def _due(self, sql: str, page: Callable[[], int], *values: str) -> Iterator[Schedule]:
+        sql, after, least = sql.replace("{free}", self.sql.free) + self.sql.locking, (-NEVER, 0), 1
+        while True:
+            limit = max(page(), least)
+            found = rows.schedules_from(self.query(sql, self.wall_ms, *after, limit, *values))
+            if found:
+                after = found[-1].wake or 0, found[-1].id
+                yield from self._workable(found)
+            if len(found) < limit:
+                return
+            least = min(2 * least, PAGE)
+
+    def _workable(self, due: list[Schedule]) -> list[Schedule]:
+        return due
+
+    def due_lines(self) -> list[tuple[str, int, int]]:
+        """Each line that has a schedule due, with the wake and id of its first."""
+        return self.query(self.sql.due_lines, self.wall_ms)
+
+    def unarchived_schedules(self, after_id: int, limit: int, revivable_too: bool) -> list[Schedule]:
+        """Those that have not ended or have open fires; and perhaps those that have expired or been missed."""
+        return rows.schedules_from(
+            self.query(self.sql.unarchived_schedules, after_id, limit, int(revivable_too))
+        )
+
+    def open_in_scope(self, host: Holder) -> list[Schedule]:
+        scope, values = served(host, _SCOPE, 1)
+        found = self.query(self.sql.open_in_scope.replace("{scope}", scope), *values)
+        return self.bare_schedules([id for (id,) in found])
 
     def scope(self, session: str) -> list[Schedule]:
         return rows.schedules_from(self.query(self.sql.scope, session))
@@ -105,14 +159,21 @@ class Transaction(ABC):
         found = [row for o, k in by_owner.items() for row in self.query(sql, o, self.id_list(k))]
         return rows.schedules_from(found)
 
-    def prefixed(self, owner: str | None, prefix: str) -> list[Schedule]:
-        return rows.schedules_from(
-            self.query(self.sql.prefixed, owner or "", prefix, prefix + AFTER_EVERY_NAME)
-        )
+    def prefixed(self, owner: str | None, prefix: str, but: Collection[str | None]) -> list[Schedule]:
+        """An owner's schedules that are not sealed and whose keys start so, but for some keys."""
+        found = self.query(self.sql.prefixed, owner or "", prefix, prefix + AFTER_EVERY_NAME)
+        return self.bare_schedules([id for id, key in found if key not in but])
 
-    def first_wake(self) -> int | None:
-        wake: int | None = self.query(self.sql.first_wake)[0][0]
-        return wake
+    def first_wake(self, host: Holder | None = None) -> int | None:
+        """The earliest in the store, or in a host's scope."""
+        if host is None:
+            found = self.query(self.sql.first_wake)
+        else:
+            scope, values = served(host, _SCOPE, 1)
+            found = self.query(self.sql.first_wake_in_scope.replace("{scope}", scope), *values)
+        return found[0][0] if found else None
+
+    # Fires
 
     def fires(self, ids: Collection[int], known: dict[int, Schedule]) -> list[Fire]:
         return self._with_payloads(self.bare_fires(ids, known))
@@ -163,14 +224,14 @@ class Transaction(ABC):
         """`lanes`, with the id of that fire."""
         return self.query(self.sql.lanes)
 
-    def ready(self, lane: str, expected: int) -> Iterator[tuple[int, int]]:
-        """The time and id of a lane's ready fires, in order. Past `expected`, they are read on demand."""
+    def ready(self, lane: str, expected: int) -> Iterator[tuple[int, int, str]]:
+        """The time, id and brief of a lane's ready fires, in order. Past `expected`, they are read on demand."""
         after, limit = (-1, 0), expected
         while page := self.query(self.sql.ready, lane, self.wall_ms, *after, limit):
             yield from self._takeable(page)
             if len(page) < limit:
                 return
-            after, limit = page[-1], min(2 * limit, PAGE)
+            after, limit = page[-1][:2], min(2 * limit, PAGE)
 
     def _takeable(self, ready: list[Row]) -> list[Row]:
         return ready
@@ -185,6 +246,75 @@ class Transaction(ABC):
     def fire_of(self, schedule: int, occurrence: int) -> list[int]:
         return [fire_id for (fire_id,) in self.query(self.sql.fire_of, schedule, occurrence)]
 
+    def missed_after(self, schedule: int, instant: int) -> list[int]:
+        return [fire_id for (fire_id,) in self.query(self.sql.missed_after, schedule, instant)]
+
+    def waiting_in_scope(self, host: Holder, commands: bool) -> list[int]:
+        """The fires of a host's scope that wait for a host or, with `commands`, for a machine."""
+        scope, values = served(host, _SCOPE, 2)
+        sql = self.sql.waiting_in_scope.replace("{scope}", scope)
+        return [fire_id for (fire_id,) in self.query(sql, "task" if commands else "job", *values)]
+
+    def killed(self, holder: str) -> list[int]:
+        """The holder's running fires that it must stop, in order."""
+        found = self.query(self.sql.killed) if self.has_kills else []
+        return [fire_id for fire_id, lane in found if lane == "@" + holder]
+
+    def losses_of(self, fire: int) -> int:
+        return sum(losses for (losses,) in self.query(self.sql.losses_of, fire))
+
+    # Locks and queues
+
+    def contenders(self, names: Collection[str]) -> list[Contender]:
+        """For each lock, the fire at its front and the first in its line, if it has them."""
+        found = self.query(self.sql.contenders, self.id_list(names))
+        return [
+            Contender(place, schedule, id, read_action(action), *rest)
+            for place, schedule, id, action, *rest in found
+        ]
+
+    def move_waiting(self, lanes: dict[int, str]) -> None:
+        by_lane: dict[str, list[int]] = {}
+        for fire, lane in lanes.items():
+            by_lane.setdefault(lane, []).append(fire)
+        for lane, fires in by_lane.items():
+            self.execute(self.sql.move_waiting, self.id_list(fires), lane)
+
+    def behind_a_schedule(self, fires: Collection[int]) -> set[int]:
+        """Those that must wait for a fire which a schedule with their lock has yet to make."""
+        return {fire_id for (fire_id,) in self.query(self.sql.behind_a_schedule, self.id_list(fires))}
+
+    def queues(self) -> list[Queue]:
+        return [Queue(*row) for row in self.query(self.sql.queues)] if self.has_queues else []
+
+    def queue_to_change(self, name: str) -> Queue:
+        """Its record, made if need be. `save_queue` must follow."""
+        return Queue(*self.query(self.sql.queue_to_change, name)[0])
+
+    def save_queue(self, queue: Queue) -> None:
+        if queue.held or queue.limited:
+            self.execute(_SAVE_QUEUE, *rows.QUEUE.of(queue))
+        else:
+            self.execute("DELETE FROM queues WHERE id = ?1", queue.id)
+        if queue.rate is None:
+            self.execute(self.sql.drop_starts, queue.id, -NEVER, NEVER)
+
+    def running(self) -> list[tuple[int, Action, Way | None, int]]:
+        """Each running fire's id, action and way, and whether it is metered."""
+        return [
+            (id, read_action(action), way, metered)
+            for id, action, way, metered in self.query(self.sql.running)
+        ]
+
+    def count_starts(self, queue: str, after: int, before: int) -> int:
+        return int(self.query(self.sql.count_starts, queue, after, before)[0][0])
+
+    def nth_start(self, queue: str, after: int, n: int) -> int | None:
+        found = self.query(self.sql.nth_start, queue, after, n)
+        return found[0][0] if found else None
+
+    # The rest
+
     def session(self, session: str) -> Session | None:
         found = self.query(self.sql.session, session)
         return Session(*found[0]) if found else None
@@ -193,12 +323,11 @@ class Transaction(ABC):
         oldest, last = self.query(self.sql.event_range)[0]
         return None if oldest is None else (oldest, last)
 
-    def prune(self, through_event: int) -> None:
-        for statement in self.sql.prune:
-            self.query(statement, through_event)
+    def prune(self, through_event: int, most: int, is_live: Callable[[Session], bool]) -> None:
+        pruning.prune(self, through_event, most, is_live)
 
     def save(self, change: Change, event_rows: list[Row]) -> None:
-        # Before the new schedules, since a key may pass from an old schedule to a new one.
+        # Old rows go before new ones, since a key or an occurrence may pass from an old one to a new one.
         if change.redefined:
             self._write(self.update, "schedules", rows.SCHEDULE_DEFINITION, change.redefined)
         if change.changed_schedules:
@@ -207,14 +336,20 @@ class Transaction(ABC):
             self._write(self.insert, "schedules", rows.NEW_SCHEDULE, change.new_schedules)
         for (schedule, name), body in change.new_payloads.items():
             self.execute(self.sql.save_payload, schedule.id, name, body)
+        if change.reoccurring:
+            self.execute(self.sql.forget_occurrences, self.id_list([fire.id for fire in change.reoccurring]))
+        if change.revised_fires:
+            self._write(self.update, "fires", rows.FIRE_REVISION, change.revised_fires)
         if change.changed_fires:
             self._write(self.update, "fires", rows.FIRE_PROGRESS, change.changed_fires)
         if change.new_fires:
             self._write(self.insert, "fires", rows.NEW_FIRE, change.new_fires)
-            if ended := [fire for fire in change.new_fires if fire.lane is None]:
-                self._write(self.update, "fires", rows.FIRE_PROGRESS, ended)
-        for fire in change.withdrawn:
-            self.execute(self.sql.withdraw, fire.id)
+            # The few that have changed in more than what an insert holds.
+            if eventful := [f for f in change.new_fires if f.lane is None or f in change.revised_fires]:
+                self._write(self.update, "fires", rows.FIRE_REVISION, eventful)
+                self._write(self.update, "fires", rows.FIRE_PROGRESS, eventful)
+        if change.new_starts:
+            self._save_starts(change.new_starts)
         for schedule in change.reworded:
             self.execute(self.sql.drop_unused_payloads, schedule.id, schedule.brief)
         if event_rows:
@@ -224,13 +359,21 @@ class Transaction(ABC):
             self.insert("outbox", rows.OUTBOX, [(*row[:5], row[8]) for row in told])
         for holder_id in change.released:
             self.execute(self.sql.release, holder_id)
+            self._stored_holders.pop(holder_id, None)
         for holder in change.changed_holders:
             self.save_holder(holder)
         for session in change.changed_sessions:
             self.execute(_SAVE_SESSION, *rows.SESSION.of(session))
 
+    def _save_starts(self, starts: list[tuple[Queue, int, int]]) -> None:
+        now = self.steady_ms
+        for queue in {queue for queue, _, _ in starts}:
+            self.execute(self.sql.drop_starts, queue.id, -NEVER, now - (queue.per_ms or 0))
+            self.execute(self.sql.drop_starts, queue.id, now + (queue.per_ms or 0), NEVER)
+        self.insert("starts", rows.START, [(fire, attempt, queue.id, now) for queue, fire, attempt in starts])
+
     def _note_holders(self, holder_rows: list[Row]) -> None:
-        self.holders = [Holder(*row) for row in holder_rows]
+        self.holders = [rows.holder_from(row) for row in holder_rows]
         self._stored_holders = {row[0]: row for row in holder_rows}
 
     def save_holder(self, holder: Holder) -> None:
@@ -255,4 +398,5 @@ def _update_holder(*columns: str) -> str:
 
 
 _SAVE_HOLDER = rows.HOLDER.upsert("holders")
+_SAVE_QUEUE = rows.QUEUE.update("queues")
 _SAVE_SESSION = rows.SESSION.upsert("sessions")

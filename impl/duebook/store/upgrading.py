@@ -3,8 +3,14 @@
 import re
 from collections.abc import Collection, Iterator
 
+from duebook.core.change import PAGE, Change
 from duebook.core.payloads import LONGEST_IN_ROW, brief_of
+from duebook.core.plan import read_action
+from duebook.core.staging import restage_all
+from duebook.core.transitions import take_present_action
+from duebook.store import rows
 from duebook.store.copying import Table, pages
+from duebook.store.queries import BARE_SCHEDULES
 from duebook.store.rows import Columns
 from duebook.store.transaction import Transaction
 
@@ -12,6 +18,21 @@ RENAME = "ALTER TABLE store RENAME COLUMN limits TO settings"
 """Every transaction of format 1 begins by reading this column, so a process that is still running can do no harm."""
 
 _PAYLOAD = Columns("id payload")
+_ENDED = "state NOT IN ('active', 'paused')"
+_KEYS = f"UPDATE schedules SET keep = ?1 WHERE {_ENDED} AND key IS NOT NULL AND state <> 'cancelled'"
+_FIRES = """UPDATE fires SET first = occurrence, last = occurrence, keep = CASE
+    WHEN state IN ('waiting', 'running') THEN NULL WHEN state = 'failed' THEN ?1
+    WHEN result IS NOT NULL OR way <> 'task' THEN ?2 END"""
+_BEFORE = f"""UPDATE schedules SET state_before = 'active' WHERE {_ENDED} AND state <> 'cancelled'
+    AND coalesce((SELECT kind FROM events WHERE id = last_event), '') <> 'replaced'"""
+_OUTSTANDING = """UPDATE fires SET outstanding = 1 WHERE state = 'failed' AND kind IN ('occurrence', 'triggered')
+    AND (SELECT terms LIKE '{"kind":"once"%' FROM schedules WHERE id = schedule_id)"""
+_SUCCEEDED = """UPDATE schedules SET succeeded = (SELECT max(ended) FROM fires WHERE schedule_id = schedules.id
+        AND state IN ('completed', 'delivered') AND kind IN ('occurrence', 'triggered'))
+    WHERE wake IS NOT NULL AND outcome IS NOT NULL"""
+# The defaults of the new columns are right for a one-shot in the default queue that has no open fire.
+_TO_REFILE = f"""{BARE_SCHEDULES} WHERE id > ?1 AND coalesce(wake, -1) >= 0
+    AND (open + asides > 0 OR terms NOT LIKE '{{"kind":"once"%' OR terms LIKE '%"queue"%') ORDER BY id LIMIT ?2"""
 
 
 def additions(schema: str, present: Collection[tuple[str, str]]) -> Iterator[str]:
@@ -33,10 +54,42 @@ def fill_in(transaction: Transaction) -> None:
     """Give the new tables and columns what follows from the old rows."""
     _move_long_payloads(transaction, "schedules", "id")
     _move_long_payloads(transaction, "fires", "schedule_id")
-    resuming = """SELECT coalesce(session, creator) FROM fires JOIN schedules ON schedules.id = schedule_id
-        WHERE lane < 'held' AND way = 'resume'"""
-    for (session,) in transaction.query(resuming):
-        transaction.execute("UPDATE sessions SET resuming = resuming + 1 WHERE id = ?1", session)
+    limits = transaction.limits
+    for statement, *values in (
+        # What was there gets the whole of the time for which it is now kept.
+        (
+            _KEYS,
+            limits.keep_keys_ms,
+        ),
+        ("UPDATE sessions SET keep = ?1", limits.keep_keys_ms),
+        (_FIRES, limits.keep_failures_ms, limits.keep_results_ms),
+        (_BEFORE,),
+        (_OUTSTANDING,),
+        (_SUCCEEDED,),
+        ("UPDATE holders SET suspect = NULL",),
+    ):
+        transaction.execute(statement, *values)
+    for (action,) in transaction.query("SELECT action FROM fires WHERE lane < 'held' AND way = 'resume'"):
+        transaction.execute(
+            "UPDATE sessions SET resuming = resuming + 1 WHERE id = ?1", read_action(action).target
+        )
+    _refile(transaction)
+
+
+def _refile(transaction: Transaction) -> None:
+    """Work out the derived columns again, and give each waiting fire its schedule's present action (F11)."""
+    change, after_id = Change(transaction), 0
+    while page := rows.schedules_from(transaction.query(_TO_REFILE, after_id, PAGE)):
+        for schedule in change.merge(page):
+            if schedule.terms.kind != "once":
+                schedule.began = min(schedule.created, schedule.cursor)
+            for fire in change.each_open(schedule):
+                if fire.state == "waiting":
+                    take_present_action(change, fire)
+            restage_all(change, schedule)
+            change.redefined[schedule] = change.changed_schedules[schedule] = None
+        after_id = page[-1].id
+        change.flush()
 
 
 def _move_long_payloads(transaction: Transaction, table: str, schedule: str) -> None:

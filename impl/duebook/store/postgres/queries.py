@@ -1,10 +1,13 @@
-"""The queries that PostgreSQL takes in place of the shared ones: those that take a list, and those that lock.
+"""The queries that PostgreSQL takes in place of the shared ones: those that lock, and a few for its planner.
 
 A queue's statistics often say that it is empty, so these leave the planner no second way. `id + 0` and
 `coalesce(wake, -1)` keep it from walking the wrong index, and `ORDER BY ... LIMIT 1` from reading all rows for a `min`.
 """
 
-from duebook.store.queries import BARE_SCHEDULES, ENDED_IN_PRUNED, FIRES, SCHEDULES, Queries
+import re
+from functools import lru_cache
+
+from duebook.store.queries import BARE_SCHEDULES, ENDS_A_FIRE, MAY_GO, Queries
 
 _OLDEST_EVENT = "(SELECT id FROM events ORDER BY id LIMIT 1)"
 _IN_ORDER = "ORDER BY id + 0 FOR UPDATE"
@@ -20,24 +23,32 @@ _FREE = """(xmax = '0' OR xmax <> ALL(ARRAY(
     ) unfinished (rival) WHERE rival <> pg_current_xact_id())))"""
 
 
+@lru_cache(maxsize=1024)
+def with_arrays(sql: str) -> str:
+    """A shared query, whose lists are JSON, as one whose lists are arrays."""
+    sql = re.sub(r"IN \(SELECT value FROM json_each\((\?\d+)\)\)", r"= ANY(\1)", sql)
+    return re.sub(r"json_each\((\?\d+)\) AS listed", r"unnest(\1) AS listed (value)", sql)
+
+
 class ReadQueries(Queries):
-    schedules = f"{SCHEDULES} WHERE id = ANY(?1)"
-    bare_schedules = f"{BARE_SCHEDULES} WHERE id = ANY(?1)"
     scope = f"""{BARE_SCHEDULES} WHERE id = ANY(ARRAY(
         SELECT id FROM schedules WHERE session = ?1 AND coalesce(wake, -1) >= 0
         UNION ALL SELECT id FROM schedules WHERE creator = ?1 AND coalesce(wake, -1) >= 0))"""
-    keyed = f"{BARE_SCHEDULES} WHERE coalesce(owner, '') = ?1 AND key = ANY(?2) AND key IS NOT NULL"
-    fires = f"{FIRES} WHERE id = ANY(?1)"
-    payloads = (
-        "SELECT schedule_id, name, body FROM payloads WHERE schedule_id = ANY(?1) AND name || '' = ANY(?2)"
-    )
-    first_wake = "SELECT (SELECT wake FROM schedules WHERE wake IS NOT NULL ORDER BY wake LIMIT 1)"
-    lanes = """
+    due_lines = """
         WITH RECURSIVE found AS (
-            (SELECT lane, ready, id FROM fires WHERE lane >= 'job/' ORDER BY lane, ready, id LIMIT 1)
+            (SELECT line, wake, id FROM schedules WHERE wake + 0 IS NOT NULL ORDER BY line, wake + 0, id LIMIT 1)
             UNION ALL
             SELECT following.* FROM found, LATERAL (
-                SELECT lane, ready, id FROM fires WHERE lane > found.lane ORDER BY lane, ready, id LIMIT 1) following)
+                SELECT line, wake, id FROM schedules WHERE wake + 0 IS NOT NULL AND line > found.line
+                ORDER BY line, wake + 0, id LIMIT 1) following)
+        SELECT line, wake, id FROM found WHERE wake <= ?1"""
+    lanes = f"""
+        WITH RECURSIVE found AS (
+            (SELECT lane, ready, id FROM fires WHERE lane >= 'job/' AND {MAY_GO} ORDER BY lane, ready, id LIMIT 1)
+            UNION ALL
+            SELECT following.* FROM found, LATERAL (
+                SELECT lane, ready, id FROM fires WHERE lane > found.lane AND {MAY_GO}
+                ORDER BY lane, ready, id LIMIT 1) following)
         SELECT lane, ready, id FROM found"""
     event_range = f"SELECT {_OLDEST_EVENT}, (SELECT id FROM events ORDER BY id DESC LIMIT 1)"
     last_ids = "SELECT s.last_value, f.last_value, e.last_value FROM schedule_ids s, fire_ids f, event_ids e"
@@ -46,17 +57,13 @@ class ReadQueries(Queries):
 class WriteQueries(ReadQueries):
     """A schedule's row guards its fires, so it is locked in one statement and they are read in the next."""
 
-    schedules = f"{ReadQueries.bare_schedules} {_IN_ORDER}"
-    bare_schedules = schedules
+    schedules = bare_schedules = f"{Queries.bare_schedules} {_IN_ORDER}"
     free_schedules = f"{schedules} SKIP LOCKED"
-    due_schedules = (
-        f"{BARE_SCHEDULES} WHERE wake <= ?1 AND {_FREE} ORDER BY wake, id LIMIT ?2 FOR UPDATE SKIP LOCKED"
-    )
+    free, locking = f"AND {_FREE}", " FOR UPDATE SKIP LOCKED"
     unarchived_schedules = f"{Queries.unarchived_schedules} FOR UPDATE"
     scope = f"{ReadQueries.scope} {_IN_ORDER}"
     free_scope = f"{scope} SKIP LOCKED"
-    keyed = f"{ReadQueries.keyed} {_IN_ORDER}"
-    prefixed = f"{Queries.prefixed} {_IN_ORDER}"
+    keyed = f"{Queries.keyed} {_IN_ORDER}"
     schedules_of_fires = f"""{BARE_SCHEDULES}
         WHERE id = ANY(ARRAY(SELECT schedule_id FROM fires WHERE id = ANY(?1))) {_IN_ORDER}"""
     schedule_ids_of_fires = """SELECT id, schedule_id FROM fires
@@ -65,15 +72,23 @@ class WriteQueries(ReadQueries):
     unchanged = f"""SELECT count(*) FROM (
         SELECT FROM schedules WHERE id = ANY(?1) AND last_event <= ?2 {_IN_ORDER}) locked"""
 
-    ready = f"""SELECT ready, id FROM fires,
+    ready = f"""SELECT ready, id, payload FROM fires,
             LATERAL (SELECT FROM schedules WHERE id = schedule_id AND {_FREE} FOR UPDATE SKIP LOCKED) locked
-        WHERE lane = ?1 AND ready <= ?2 AND (ready, id) > (?3, ?4) ORDER BY ready, id LIMIT ?5"""
+        WHERE lane = ?1 AND ready <= ?2 AND (ready, id) > (?3, ?4) AND {MAY_GO} ORDER BY ready, id LIMIT ?5"""
+
+    guard_locks = "SELECT pg_advisory_xact_lock(key) FROM unnest(?1) AS key"
+    reserve = "SELECT concurrency, rate, per_ms FROM queues WHERE id = ?1 FOR UPDATE SKIP LOCKED"
+    drop_starts = """DELETE FROM starts WHERE ctid = ANY(ARRAY(
+        SELECT ctid FROM starts WHERE queue = ?1 AND at >= ?2 AND at <= ?3 FOR UPDATE SKIP LOCKED))"""
 
     running_attempts = (  # the lock keeps the fire from being pruned before its output is there to go with it
         "SELECT id, attempt, schedule_id FROM fires WHERE id = ANY(?1) AND state = 'running' FOR KEY SHARE"
     )
     seize = "SELECT 1 FROM holders WHERE id = ?1 AND granted = ?2 AND until = ?3 FOR UPDATE SKIP LOCKED"
     session = f"{Queries.session} FOR UPDATE"
+    sessions_past_keep = f"{Queries.sessions_past_keep} FOR UPDATE SKIP LOCKED"
+    sessions_served = "SELECT count(*) FROM (SELECT FROM sessions WHERE {scope} ORDER BY id {locking}) served"
+    hosts_of_many = "SELECT id FROM holders WHERE patterns IS NOT NULL"
     free_session = f"{session} SKIP LOCKED"
     new_session = """INSERT INTO sessions (id, machine, child, stopped, hosts) VALUES (?1, '', 0, 0, 0)
         ON CONFLICT DO NOTHING RETURNING 1"""
@@ -84,23 +99,12 @@ class WriteQueries(ReadQueries):
         ARRAY(SELECT nextval('event_ids') FROM generate_series(1, ?3))"""
     xid_and_oldest_event = f"SELECT pg_current_xact_id()::text::bigint, {_OLDEST_EVENT}"
     set_ids = "SELECT setval('schedule_ids', ?1), setval('fire_ids', ?2), setval('event_ids', ?3)"
-    raise_mark = """UPDATE marks SET mark = greatest(mark, ?1)
-        WHERE slot = (SELECT slot FROM marks LIMIT 1 FOR UPDATE SKIP LOCKED)"""
+    _FREE_SLOT = "slot = (SELECT slot FROM marks LIMIT 1 FOR UPDATE SKIP LOCKED)"
+    set_marks = "UPDATE marks SET mark = ?1, steady_mark = ?2, age = ?3, peaks = ?4"
+    raise_mark = f"{set_marks} WHERE {_FREE_SLOT} AND mark < ?1"
+    note_retry = f"UPDATE marks SET retries = ?1, retried = ?2 WHERE {_FREE_SLOT} AND retries < ?1"
 
     # One statement, so that an old event which commits meanwhile is not deleted without what goes with it.
-    # Its rows are the schedules that had to stay because they were locked.
-    prune_together = f"""
-        WITH doomed AS (
-            SELECT id FROM schedules WHERE id = ANY(ARRAY(SELECT schedule_id FROM events WHERE id <= ?1))
-                AND wake IS NULL AND last_event <= ?1),
-        old_schedules AS (
-            DELETE FROM schedules WHERE id = ANY(ARRAY(
-                SELECT id FROM schedules WHERE id = ANY(ARRAY(SELECT id FROM doomed))
-                    AND last_event <= ?1 FOR UPDATE SKIP LOCKED))
-            RETURNING id),
-        old_payloads AS (DELETE FROM payloads WHERE schedule_id = ANY(ARRAY(SELECT id FROM old_schedules))),
-        old_output AS (
-            DELETE FROM output WHERE EXISTS (SELECT 1 FROM output) AND fire_id = ANY(ARRAY({ENDED_IN_PRUNED}))),
-        old_fires AS (DELETE FROM fires WHERE id = ANY(ARRAY({ENDED_IN_PRUNED}))),
-        old_events AS (DELETE FROM events WHERE id <= ?1)
-        SELECT id FROM doomed EXCEPT SELECT id FROM old_schedules"""
+    drop_events = f"""WITH old AS (DELETE FROM events WHERE id <= ?1 RETURNING kind, schedule_id, fire_id)
+        SELECT array_agg(fire_id) FILTER (WHERE {ENDS_A_FIRE}),
+            array_agg(DISTINCT schedule_id) FILTER (WHERE schedule_id IS NOT NULL) FROM old"""

@@ -11,11 +11,17 @@ CREATE TABLE store (
 INSERT INTO store VALUES (2, '{}', '');
 
 -- The mark is the highest of these. A writer raises whichever one is free, so it never waits for another.
+-- Likewise `retried` is that of the row with the most `retries`.
 CREATE TABLE marks (
     slot integer PRIMARY KEY,
-    mark bigint NOT NULL
+    mark bigint NOT NULL,
+    steady_mark bigint NOT NULL DEFAULT 0,
+    age bigint NOT NULL DEFAULT 0,
+    peaks text COLLATE "C",
+    retried bigint,
+    retries bigint NOT NULL DEFAULT 0
 ) WITH (vacuum_truncate = off);
-INSERT INTO marks SELECT generate_series(1, 16), 0;
+INSERT INTO marks (slot, mark) SELECT generate_series(1, 16), 0;
 
 -- When this run of the server was first used. A crash or a failover empties an unlogged table.
 CREATE UNLOGGED TABLE server_runs (
@@ -61,9 +67,25 @@ CREATE TABLE schedules (
     digest text COLLATE "C",
     terms text COLLATE "C" NOT NULL,
     payload text COLLATE "C" NOT NULL,
-    trace text COLLATE "C"
+    trace text COLLATE "C",
+    line text COLLATE "C" NOT NULL DEFAULT 'default/1000',
+    state_before text COLLATE "C",
+    succeeded bigint,
+    alert_at bigint,
+    keep bigint,
+    began bigint NOT NULL DEFAULT -1,
+    former text COLLATE "C",
+    bad_reports integer NOT NULL DEFAULT 0,
+    resume_at bigint,
+    lock text COLLATE "C",
+    lock_due bigint
 ) WITH (fillfactor = 46, autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX schedules_by_wake ON schedules (wake, id) WHERE wake IS NOT NULL;
+CREATE INDEX schedules_by_line ON schedules (line, (wake + 0), id) WHERE wake + 0 IS NOT NULL;
+CREATE INDEX schedules_attended ON schedules ((wake - 0), id)
+    WHERE wake - 0 IS NOT NULL AND coalesce(session, creator) IS NOT NULL;
+CREATE INDEX schedules_by_lock ON schedules (lock, lock_due, id) WHERE lock_due IS NOT NULL;
+CREATE INDEX schedules_by_keep ON schedules (keep, id) WHERE keep IS NOT NULL;
 CREATE UNIQUE INDEX schedules_by_key ON schedules (coalesce(owner, ''), key) WHERE key IS NOT NULL;
 CREATE INDEX schedules_by_owner ON schedules (owner, id) WHERE owner IS NOT NULL;
 CREATE INDEX schedules_by_session ON schedules (session, coalesce(wake, -1)) WHERE session IS NOT NULL;
@@ -94,12 +116,31 @@ CREATE TABLE fires (
     error text COLLATE "C",
     result text COLLATE "C",
     report text COLLATE "C",
-    payload text COLLATE "C" NOT NULL
+    payload text COLLATE "C" NOT NULL,
+    first bigint,
+    last bigint,
+    keep bigint,
+    metered integer NOT NULL DEFAULT 0,
+    postponements integer NOT NULL DEFAULT 0,
+    news integer NOT NULL DEFAULT 0,
+    killed integer NOT NULL DEFAULT 0,
+    outstanding integer NOT NULL DEFAULT 0,
+    unlogged integer NOT NULL DEFAULT 0,
+    handled text COLLATE "C",
+    lock text COLLATE "C"
 ) WITH (fillfactor = 46, autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX fires_by_lane ON fires (lane, ready, id) WHERE lane IS NOT NULL;
 CREATE INDEX fires_by_schedule ON fires (schedule_id, id) WITH (fillfactor = 45) WHERE schedule_id IS NOT NULL;
 CREATE UNIQUE INDEX fires_by_occurrence ON fires (occurrence, schedule_id) WITH (fillfactor = 45)
     WHERE occurrence IS NOT NULL;
+CREATE UNIQUE INDEX fires_at_front ON fires (lock) WHERE lock IS NOT NULL AND lane <> 'held' AND lane <> 'in line';
+CREATE INDEX fires_in_line ON fires (lock, (CASE WHEN ready < due THEN ready ELSE due END), schedule_id, id)
+    WHERE lock IS NOT NULL AND lane || '' = 'in line';
+CREATE INDEX fires_killed ON fires (killed, id) WHERE killed = 1 AND state = 'running';
+CREATE INDEX fires_outstanding ON fires (id) WHERE outstanding = 1;
+CREATE INDEX fires_unusual ON fires (state, id) WHERE state <> 'completed' AND lane IS NULL;
+CREATE INDEX fires_by_keep ON fires (keep, id) WHERE unlogged = 1 AND keep IS NOT NULL;
+CREATE INDEX fires_lingering ON fires ((schedule_id + 0), id) WHERE unlogged = 1 AND keep IS NULL;
 
 CREATE TABLE payloads (
     schedule_id bigint NOT NULL,
@@ -133,7 +174,8 @@ CREATE TABLE holders (
     kind text COLLATE "C" NOT NULL,
     session text COLLATE "C",
     machine text COLLATE "C" NOT NULL,
-    about text COLLATE "C" NOT NULL
+    about text COLLATE "C" NOT NULL,
+    patterns text COLLATE "C"
 ) WITH (fillfactor = 50, vacuum_truncate = off);
 
 CREATE TABLE sessions (
@@ -143,8 +185,29 @@ CREATE TABLE sessions (
     id text COLLATE "C" PRIMARY KEY,
     resume text COLLATE "C",
     machine text COLLATE "C" NOT NULL,
-    resuming integer NOT NULL DEFAULT 0
+    resuming integer NOT NULL DEFAULT 0,
+    keep bigint NOT NULL DEFAULT 0,
+    wakes text COLLATE "C"
 );
+CREATE INDEX sessions_by_keep ON sessions (keep, id);
+
+CREATE TABLE queues (
+    id text COLLATE "C" PRIMARY KEY,
+    held integer NOT NULL,
+    concurrency bigint,
+    rate bigint,
+    per_ms bigint
+);
+
+-- When each recent attempt in a queue with a rate began, by the steady clock.
+CREATE TABLE starts (
+    fire_id bigint NOT NULL,
+    attempt integer NOT NULL,
+    at bigint NOT NULL,
+    queue text COLLATE "C" NOT NULL,
+    PRIMARY KEY (fire_id, attempt)
+);
+CREATE INDEX starts_by_queue ON starts (queue, at);
 
 CREATE TABLE output (
     fire_id bigint NOT NULL,

@@ -1,26 +1,30 @@
 """A transaction on PostgreSQL, and the row locks that let writers work side by side.
 
 Locks are taken in this order: the gate, which only a correction takes for itself; the writer's own holder; sessions;
-schedules. Another holder's record, and due work, are taken only if they are free.
+schedules; the guards of fires' locks. Another holder's record, due work and a queue that has a limit are taken only
+if they are free.
 
 An application's transaction may keep its locks for as long as it likes, so a worker waits only a moment for one. It
 then runs its step again, and *passes over* each schedule that it could not deal with without waiting.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 from duebook.core.change import Change
-from duebook.core.records import Fire, Holder, Schedule, Session
+from duebook.core.records import Fire, Holder, Queue, Schedule, Session, readings_from, readings_text
+from duebook.errors import StoreUnavailable
 from duebook.store import rows
 from duebook.store.postgres import batches
 from duebook.store.postgres.connections import ColumnTypes, damaged
-from duebook.store.postgres.queries import ReadQueries, WriteQueries
+from duebook.store.postgres.queries import ReadQueries, WriteQueries, with_arrays
 from duebook.store.postgres.url import Address
 from duebook.store.postgres.values import INT8, TEXT, Parameter, array
 from duebook.store.postgres.wire import Conflict, Wire
 from duebook.store.rows import Columns, Row
+from duebook.store.scopes import served
 from duebook.store.transaction import Transaction
 from duebook.time.clock import Clock
 
@@ -44,10 +48,18 @@ UPDATED_AT_ONCE = 250
 """Few enough that the server starts early, and that rows which were settled and rows which were started, whose
 columns differ, mostly go apart."""
 
-_HEADER = """SELECT settings, (SELECT max(mark) FROM marks),
+LOCK_GUARDS = 2048
+"""Fires' locks share so many of the server's, whose number is limited."""
+
+_HEADER = """SELECT settings, mark, steady_mark, age, peaks, retries, retried,
     (SELECT min(first_used) FROM server_runs WHERE started = pg_postmaster_start_time()),
     floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint,
-    ARRAY[pg_relation_size('schedules'), pg_relation_size('fires'), pg_relation_size('events')] FROM store"""
+    ARRAY[pg_relation_size('schedules'), pg_relation_size('fires'), pg_relation_size('events')],
+    EXISTS (SELECT FROM queues),
+    (SELECT id FROM fires WHERE killed = 1 AND state = 'running' ORDER BY killed, id LIMIT 1) IS NOT NULL
+    FROM store,
+        (SELECT mark, steady_mark, age, peaks FROM marks ORDER BY mark DESC LIMIT 1) AS highest,
+        (SELECT retries, retried FROM marks ORDER BY retries DESC LIMIT 1) AS latest"""
 
 
 def settings_sql(settings: dict[str, str]) -> str:
@@ -77,8 +89,11 @@ class ReadTransaction(Transaction):
         holders, header = wire.collect(2)
         self._note_holders(holders)
         try:
-            ((limits, mark_ms, first_used_ms, now_ms, sizes),) = header
-            self.limits, self.mark_ms = rows.limits_from(limits), int(mark_ms)
+            ((limits, self.mark_ms, self.steady_mark_ms, self.age_ms, peaks, *rest),) = header
+            self._retries, self.retried_ms, first_used_ms, now_ms, sizes, self.has_queues, self.has_kills = (
+                rest
+            )
+            self.limits, self.peaks = rows.limits_from(limits), readings_from(peaks)
         except (ValueError, TypeError):
             raise damaged(wire.shown, "its header row is unreadable") from None
         wire.replan_if_grown(sizes)
@@ -87,7 +102,7 @@ class ReadTransaction(Transaction):
         self.wall_ms, self.steady_ms = (now_ms, now_ms) if clock is None else clock.read()
 
     def query(self, sql: str, *parameters: Any) -> list[Row]:
-        return self.wire.query(sql, *parameters)
+        return self.wire.query(with_arrays(sql), *parameters)
 
     def id_list(self, values: Collection[int] | Collection[str]) -> Parameter:
         listed = list(values)
@@ -100,7 +115,7 @@ class ReadTransaction(Transaction):
     def _read_only(*_: Any, **__: Any) -> Any:
         raise RuntimeError("a read cannot write or lock")
 
-    insert = update = take_ids = still_current = seize = exclude_others = _read_only
+    insert = update = take_ids = skip_ids = drop_events = still_current = seize = exclude_others = _read_only
 
 
 class WriteTransaction(ReadTransaction):
@@ -131,10 +146,10 @@ class WriteTransaction(ReadTransaction):
         for session in sorted(locks.sessions):
             wire.send(self.sql.session, session)
         super().__init__(wire, clock)
-        self._stored_mark_ms = self.mark_ms
+        self._stored_mark_ms, self._stored_retried_ms = self.mark_ms, self.retried_ms
 
     def execute(self, sql: str, *parameters: Any) -> None:
-        self.wire.send(sql, *parameters)
+        self.wire.send(with_arrays(sql), *parameters)
 
     def insert(self, table: str, columns: Columns, values: Iterable[Row]) -> None:
         values = list(values)
@@ -181,24 +196,29 @@ class WriteTransaction(ReadTransaction):
         )  # only now: a statement that waited for a row sees nothing else that came with it
         return found
 
-    def due_schedules(self, limit: int) -> list[Schedule]:
+    def bare_schedules(self, ids: Collection[int]) -> list[Schedule]:
         self._has_schedules = True
-        found, passed = super().due_schedules(limit), 0
-        while self._passing:
-            free = list(filter(self._is_free, found))
-            if len(found) - len(free) <= passed:
-                return free
-            passed = len(found) - len(free)
-            found = super().due_schedules(limit + passed)
-        return found
+        return super().bare_schedules(ids)
+
+    def _due(self, sql: str, page: Callable[[], int], *values: str) -> Iterator[Schedule]:
+        self._has_schedules = True
+        return super()._due(sql, page, *values)
+
+    def _workable(self, due: list[Schedule]) -> list[Schedule]:
+        return list(filter(self._is_free, due)) if self._passing else due
+
+    def open_in_scope(self, host: Holder) -> list[Schedule]:
+        """A host of many sessions is coming or going. Their locks keep others from judging them live meanwhile."""
+        self._count_served(host, "FOR UPDATE")
+        return super().open_in_scope(host)
+
+    def _count_served(self, host: Holder, locking: str) -> int:
+        scope, values = served(host, ["id"], 1)
+        return int(self.query(self.sql.sessions_served.format(scope=scope, locking=locking), *values)[0][0])
 
     def keyed(self, keys: Collection[tuple[str | None, str]], lock: bool) -> list[Schedule]:
         self._has_schedules |= lock
         return self._keyed(self.sql.keyed if lock else ReadQueries.keyed, keys)
-
-    def prefixed(self, owner: str | None, prefix: str) -> list[Schedule]:
-        self._has_schedules = True
-        return super().prefixed(owner, prefix)
 
     def scope(self, session: str) -> list[Schedule]:
         if session not in self._sessions:
@@ -213,7 +233,7 @@ class WriteTransaction(ReadTransaction):
             ids = set(ids) - busy
         listed = self.id_list(ids)
         self.wire.send(self.sql.schedules_of_fires, listed)
-        self.wire.send(self.sql.fires, listed)
+        self.execute(self.sql.fires, listed)
         schedule_rows, fire_rows = self.wire.collect(2)
         for schedule in rows.schedules_from(schedule_rows):
             known.setdefault(schedule.id, schedule)
@@ -229,7 +249,7 @@ class WriteTransaction(ReadTransaction):
 
     def _busy_fires(self, ids: Collection[int]) -> set[int]:
         """Those that cannot be changed without waiting. What the others need is then locked."""
-        schedule_of = dict(self.query(self.sql.schedule_ids_of_fires, self.id_list(ids)))
+        schedule_of: dict[int, int] = dict(self.query(self.sql.schedule_ids_of_fires, self.id_list(ids)))
         locked = self.query(self.sql.free_schedules, self.id_list(set(schedule_of.values())))
         free = {schedule.id for schedule in rows.schedules_from(locked) if self._is_free(schedule)}
         return {fire for fire, schedule in schedule_of.items() if schedule not in free}
@@ -238,7 +258,21 @@ class WriteTransaction(ReadTransaction):
         """Lock what a change of this locked schedule may spread to, if nobody else has any of it."""
         prompts_creator = schedule.asides or schedule.terms.on_failure is not None
         sessions = (schedule.session, schedule.creator if prompts_creator else None)
+        if (lock := schedule.terms.action.lock) is not None and not self.query(
+            "SELECT pg_try_advisory_xact_lock(?1)", self._guard(lock)
+        )[0][0]:
+            return False
         return all(map(self._is_session_free, filter(None, sessions)))
+
+    def guard_locks(self, names: Collection[str]) -> None:
+        self.wire.send(self.sql.guard_locks, self.id_list(sorted(set(map(self._guard, names)))))
+
+    def _guard(self, lock: str) -> int:
+        return self._address.lock_key(f"lock/{zlib.crc32(lock.encode()) % LOCK_GUARDS}")
+
+    def reserve(self, queue: Queue) -> bool:
+        found = self.query(self.sql.reserve, queue.id)
+        return found == [(queue.concurrency, queue.rate, queue.per_ms)]
 
     def _is_session_free(self, session: str) -> bool:
         if session not in self._free_sessions:
@@ -269,20 +303,25 @@ class WriteTransaction(ReadTransaction):
         """A host locks its session and then its schedules. To wait here holding one would invite a deadlock."""
         may_wait = not self._has_schedules or session in self._sessions
         self._sessions.add(session)
-        if may_wait:
-            return self.query(self.sql.session, session)
-        found = self.query(self.sql.free_session, session)
-        if not found and self.query(ReadQueries.session, session):
+        self.wire.send(self.sql.session if may_wait else self.sql.free_session, session)
+        self.wire.send(self.sql.hosts_of_many)
+        found, hosts = self.wire.collect(2)
+        if {id for (id,) in hosts} != {id for id, row in self._stored_holders.items() if row[-1] is not None}:
+            raise Conflict(self.wire.shown, "a host of many sessions has come or gone")
+        if not found and not may_wait and self.query(ReadQueries.session, session):
             self._locks.sessions |= self._sessions
             raise Conflict(self.wire.shown, "it holds a session")
         return found
 
     def seize(self, holder: Holder) -> bool:
-        if self._passing and (
-            self._busy_fires(self.held_by(holder.id))
-            or (holder.session is not None and not self._is_session_free(holder.session))
-        ):
-            return False
+        if self._passing:
+            if self._busy_fires(self.held_by(holder.id)):
+                return False
+            if holder.session is not None and not self._is_session_free(holder.session):
+                return False
+            count = self._count_served
+            if holder.patterns and count(holder, "FOR UPDATE SKIP LOCKED") < count(holder, ""):
+                return False
         return bool(self.query(self.sql.seize, holder.id, holder.granted, holder.until))
 
     def exclude_others(self) -> bool:
@@ -296,19 +335,33 @@ class WriteTransaction(ReadTransaction):
         """Known since the ids were taken, so that the commit can follow the writes with no pause."""
         return self._event_range or super().event_range()
 
-    def prune(self, through_event: int) -> None:
-        """Left for a later step if another worker is at it, or if a schedule that would go is locked."""
+    def prune(self, through_event: int, most: int, is_live: Callable[[Session], bool]) -> None:
+        """Left for a later step if another worker is at it, or if a row that would go is locked."""
         if self.query("SELECT pg_try_advisory_xact_lock(?1)", self._address.lock_key("prune"))[0][0]:
             self.wire.send("SAVEPOINT pruning")
-            if self.query(self.sql.prune_together, through_event):
-                self.wire.send("ROLLBACK TO pruning")
+            self.wire.send("SELECT set_config('lock_timeout', '10ms', true)")
+            try:
+                super().prune(through_event, most, is_live)
+                self.wire.send("SELECT set_config('lock_timeout', ?1, true)", WRITE_SETTINGS["lock_timeout"])
+                self.wire.collect()
+            except StoreUnavailable as problem:
+                if problem.code != "store_busy":
+                    raise
+                self.wire.query("ROLLBACK TO pruning")
+
+    def drop_events(self, through_event: int) -> tuple[list[int], set[int]]:
+        ((fires, schedules),) = self.query(self.sql.drop_events, through_event)
+        return fires or [], set(schedules or ())
 
     def save(self, change: Change, event_rows: list[Row]) -> None:
         super().save(change, event_rows)
         self.wire.push()
 
     def save_mark(self, slack_ms: int = 0) -> None:
+        marks = self.mark_ms, self.steady_mark_ms, self.age_ms, readings_text(self.peaks)
         if self.mark_ms < self._stored_mark_ms:
-            self.wire.send("UPDATE marks SET mark = ?1", self.mark_ms)
+            self.wire.send(self.sql.set_marks, *marks)
         elif self.mark_ms > self._stored_mark_ms + slack_ms:
-            self.wire.send(self.sql.raise_mark, self.mark_ms)
+            self.wire.send(self.sql.raise_mark, *marks)
+        if self.retried_ms != self._stored_retried_ms:
+            self.wire.send(self.sql.note_retry, self._retries + 1, self.retried_ms)

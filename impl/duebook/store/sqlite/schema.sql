@@ -7,9 +7,13 @@ CREATE TABLE store (
     last_fire INTEGER NOT NULL,
     last_event INTEGER NOT NULL,
     settings TEXT NOT NULL,
-    zone_data TEXT NOT NULL
+    zone_data TEXT NOT NULL,
+    steady_mark INTEGER NOT NULL DEFAULT 0,
+    age INTEGER NOT NULL DEFAULT 0,
+    peaks TEXT,
+    retried INTEGER
 ) STRICT;
-INSERT INTO store VALUES (0, 0, 0, 0, '{}', '');
+INSERT INTO store (mark, last_schedule, last_fire, last_event, settings, zone_data) VALUES (0, 0, 0, 0, '{}', '');
 
 CREATE TABLE schedules (
     id INTEGER PRIMARY KEY,
@@ -36,9 +40,26 @@ CREATE TABLE schedules (
     satisfied INTEGER NOT NULL DEFAULT 0,
     rewound INTEGER NOT NULL DEFAULT -1,
     payload TEXT NOT NULL,
-    trace TEXT
+    trace TEXT,
+    line TEXT NOT NULL DEFAULT 'default/1000',
+    state_before TEXT,
+    succeeded INTEGER,
+    alert_at INTEGER,
+    keep INTEGER,
+    began INTEGER NOT NULL DEFAULT -1,
+    former TEXT,
+    bad_reports INTEGER NOT NULL DEFAULT 0,
+    resume_at INTEGER,
+    lock TEXT,
+    lock_due INTEGER
 ) STRICT;
 CREATE INDEX schedules_by_wake ON schedules (wake) WHERE wake IS NOT NULL;
+-- `wake + 0` and `wake - 0` let a query say which of the three indexes on the wake it means.
+CREATE INDEX schedules_by_line ON schedules (line, (wake + 0)) WHERE wake + 0 IS NOT NULL;
+CREATE INDEX schedules_attended ON schedules ((wake - 0))
+    WHERE wake - 0 IS NOT NULL AND coalesce(session, creator) IS NOT NULL;
+CREATE INDEX schedules_by_lock ON schedules (lock, lock_due) WHERE lock_due IS NOT NULL;
+CREATE INDEX schedules_by_keep ON schedules (keep) WHERE keep IS NOT NULL;
 CREATE UNIQUE INDEX schedules_by_key ON schedules (coalesce(owner, ''), key) WHERE key IS NOT NULL;
 CREATE INDEX schedules_by_owner ON schedules (owner) WHERE owner IS NOT NULL;
 CREATE INDEX schedules_by_session ON schedules (session, wake) WHERE session IS NOT NULL;
@@ -69,12 +90,31 @@ CREATE TABLE fires (
     error TEXT,
     result TEXT,
     report TEXT,
-    payload TEXT NOT NULL
+    payload TEXT NOT NULL,
+    first INTEGER,
+    last INTEGER,
+    keep INTEGER,
+    metered INTEGER NOT NULL DEFAULT 0,
+    postponements INTEGER NOT NULL DEFAULT 0,
+    news INTEGER NOT NULL DEFAULT 0,
+    killed INTEGER NOT NULL DEFAULT 0,
+    outstanding INTEGER NOT NULL DEFAULT 0,
+    unlogged INTEGER NOT NULL DEFAULT 0,
+    handled TEXT,
+    lock TEXT
 ) STRICT;
 CREATE INDEX fires_by_lane ON fires (lane, ready) WHERE lane IS NOT NULL;
 CREATE INDEX fires_by_schedule ON fires (schedule_id);
 -- The occurrence comes first so that new entries land side by side.
 CREATE UNIQUE INDEX fires_by_occurrence ON fires (occurrence, schedule_id);
+CREATE UNIQUE INDEX fires_at_front ON fires (lock) WHERE lock IS NOT NULL AND lane <> 'held' AND lane <> 'in line';
+CREATE INDEX fires_in_line ON fires (lock, (CASE WHEN ready < due THEN ready ELSE due END), schedule_id)
+    WHERE lock IS NOT NULL AND lane || '' = 'in line';
+CREATE INDEX fires_killed ON fires (killed) WHERE killed = 1 AND state = 'running';
+CREATE INDEX fires_outstanding ON fires (id) WHERE outstanding = 1;
+CREATE INDEX fires_unusual ON fires (state) WHERE state <> 'completed' AND lane IS NULL;
+CREATE INDEX fires_by_keep ON fires (keep) WHERE unlogged = 1 AND keep IS NOT NULL;
+CREATE INDEX fires_lingering ON fires ((schedule_id + 0)) WHERE unlogged = 1 AND keep IS NULL;
 
 -- The long payloads of each schedule and its fires, whose own rows hold only the name.
 CREATE TABLE payloads (
@@ -110,7 +150,8 @@ CREATE TABLE holders (
     sweep_since INTEGER,
     sweep_seen INTEGER,
     suspect INTEGER,
-    about TEXT NOT NULL
+    about TEXT NOT NULL,
+    patterns TEXT
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE sessions (
@@ -120,8 +161,29 @@ CREATE TABLE sessions (
     child INTEGER NOT NULL,
     stopped INTEGER NOT NULL,
     hosts INTEGER NOT NULL,
-    resuming INTEGER NOT NULL DEFAULT 0
+    resuming INTEGER NOT NULL DEFAULT 0,
+    keep INTEGER NOT NULL DEFAULT 0,
+    wakes TEXT
 ) STRICT;
+CREATE INDEX sessions_by_keep ON sessions (keep, id);
+
+CREATE TABLE queues (
+    id TEXT PRIMARY KEY,
+    held INTEGER NOT NULL,
+    concurrency INTEGER,
+    rate INTEGER,
+    per_ms INTEGER
+) STRICT;
+
+-- When each recent attempt in a queue with a rate began, by the steady clock.
+CREATE TABLE starts (
+    fire_id INTEGER NOT NULL,
+    attempt INTEGER NOT NULL,
+    at INTEGER NOT NULL,
+    queue TEXT NOT NULL,
+    PRIMARY KEY (fire_id, attempt)
+) STRICT;
+CREATE INDEX starts_by_queue ON starts (queue, at);
 
 -- `position` counts bytes from the start of the attempt's output; a gap is where some were dropped.
 CREATE TABLE output (

@@ -9,7 +9,8 @@ from typing import Any
 
 import apsw
 
-from duebook.core.records import Holder, Schedule
+from duebook.core.records import Holder, Schedule, readings_from, readings_text
+from duebook.store.queries import ENDS_A_FIRE
 from duebook.store.rows import Columns, Row, limits_from
 from duebook.store.transaction import Transaction
 from duebook.time.clock import Clock
@@ -17,6 +18,11 @@ from duebook.time.clock import Clock
 _ROWS_AT_ONCE = (128, 16, 4, 1)
 """Many rows to a statement is faster, and gives up the interpreter's lock less often: beside a task that computes,
 getting that lock back takes 5 ms each time. A few fixed sizes keep the statements prepared."""
+
+_HEADER = Columns("mark steady_mark age peaks retried last_schedule last_fire last_event")
+_SAVE_HEADER = f"UPDATE store SET ({_HEADER.listed}) = (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)"
+_OLD_EVENTS = f"""SELECT json_group_array(fire_id) FILTER (WHERE {ENDS_A_FIRE}),
+    json_group_array(schedule_id) FILTER (WHERE schedule_id IS NOT NULL) FROM events WHERE id <= ?1"""
 
 
 def _values(columns: Columns, rows: int) -> str:
@@ -49,13 +55,15 @@ class SqliteTransaction(Transaction):
     def __init__(self, connection: apsw.Connection, clock: Clock) -> None:
         self.connection = connection
         self._cursor = connection.cursor()
-        found = self.query("SELECT mark, last_schedule, last_fire, last_event, settings FROM store")
+        found = self.query(f"SELECT settings, {_HEADER.listed} FROM store")
         try:
-            ((self.mark_ms, *self._last_ids, limits),) = found
-            self.limits = limits_from(limits)
+            ((limits, *self._stored),) = found
+            self.mark_ms, self.steady_mark_ms, self.age_ms, peaks, self.retried_ms, *self._last_ids = (
+                self._stored
+            )
+            self.limits, self.peaks = limits_from(limits), readings_from(peaks)
         except (ValueError, TypeError):
             raise apsw.CorruptError("its header row is unreadable") from None
-        self._stored = [self.mark_ms, *self._last_ids]
         self._note_holders(self.query(self.sql.holders))
         self.wall_ms, self.steady_ms = clock.read()  # C1
 
@@ -97,6 +105,14 @@ class SqliteTransaction(Transaction):
         self._last_ids = [s + schedules, f + fires, e + events]
         return range(s + 1, s + schedules + 1), range(f + 1, f + fires + 1), range(e + 1, e + events + 1)
 
+    def skip_ids(self, schedule: int, fire: int, event: int) -> None:
+        self._last_ids = [schedule, fire, event]
+
+    def drop_events(self, through_event: int) -> tuple[list[int], set[int]]:
+        ((fires, schedules),) = self.query(_OLD_EVENTS, through_event)
+        self.query("DELETE FROM events WHERE id <= ?1", through_event)
+        return json.loads(fires), set(json.loads(schedules))
+
     def last_ids(self) -> tuple[int, int, int]:
         schedule, fire, event = self._last_ids
         return schedule, fire, event
@@ -111,9 +127,8 @@ class SqliteTransaction(Transaction):
         return True
 
     def commit(self) -> None:
-        header = [self.mark_ms, *self._last_ids]
+        peaks = readings_text(self.peaks)
+        header = [self.mark_ms, self.steady_mark_ms, self.age_ms, peaks, self.retried_ms, *self._last_ids]
         if header != self._stored:
-            self.query(
-                "UPDATE store SET mark = ?1, last_schedule = ?2, last_fire = ?3, last_event = ?4", *header
-            )
+            self.query(_SAVE_HEADER, *header)
         self._cursor.execute("COMMIT")

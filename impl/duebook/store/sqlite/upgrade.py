@@ -18,5 +18,7 @@ def upgrade(connection: apsw.Connection) -> None:
     schema = Path(__file__).with_name("schema.sql").read_text(encoding="utf-8")
     for statement in additions(schema, set(connection.execute(_COLUMNS))):
         connection.execute(statement)
-    fill_in(SqliteTransaction(connection, SystemClock()))
+    transaction = SqliteTransaction(connection, SystemClock())
+    fill_in(transaction)
+    transaction.query("UPDATE store SET steady_mark = ?1", transaction.steady_ms)
     connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
