@@ -5,6 +5,7 @@ So a theorem holds for all integers, in states of the shape that it builds. Its 
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -137,8 +138,8 @@ def rate(p: Path) -> None:
     """
     most, per_ms, clocks = p.integer("rate", 1), p.integer("per_ms", 1), _clocks(p, "the step")
     starts = tuple(p.integer(f"start {number}") for number in range(p.one_of(0, 1, 2)))
-    for start in starts:
-        p.assume(start <= clocks.steady)
+    for earlier, later in pairwise([*starts, clocks.steady]):
+        p.assume(earlier <= later)
     metered = _fire(1, "running", attempt=1, holder="a", way="task", metered=True)
     state = _state(
         p,
