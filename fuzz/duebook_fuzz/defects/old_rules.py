@@ -48,6 +48,8 @@ _seed("P2", "costly-task-starves", "A fire starts only if its whole cost fits th
 
 _seed("P3", "believes-1970", "After a reading of 1970, all the years since are owed.",
       ("clocks:read_wall", "_take_back_correction(d)", "pass"), world="retry")
+_seed("P3", "1970-drops-waiting", "The fires that a reading of 1970 withdrew are not made again.",
+      ("clocks:_rewind_cursor", "max(instant, schedule.began)", "schedule.cursor"))
 _seed("P3", "postponed-runs-twice", "Moving a one-shot leaves the fire of its old time waiting.",
       ("plans:revise", "armed and old.once", "False"), world="job")
 _seed("P3", "correction-drops-past", "A correction withdraws a fire along with the real occurrences in it.",

@@ -269,7 +269,7 @@ class _Invariants(Change):
                     in_line and was is not None and not self.overlaps(other) and not self.logged("missed")
                 )
                 require(
-                    other.due >= fire.due or not in_line,
+                    min(other.due, other.ready) >= min(fire.due, fire.ready) or not in_line,
                     "I12",
                     f"it overtook fire {other.id} for its lock",
                     fire,

@@ -1,11 +1,11 @@
-"""The checks that need true time, which no process can read, and so a memory of the run: I6, I12 and P4."""
+"""The checks that need a memory of the run, and mostly true time, which no process can read: I6, I12, P3 and P4."""
 
 from collections import defaultdict
 from typing import Protocol
 
-from duebook_fuzz.oracles.change import OPEN, UNENDED, settled_by
+from duebook_fuzz.oracles.change import OPEN, UNENDED, Change, settled_by
 from duebook_fuzz.trace import Json, Move, require
-from duebook_model.records import State
+from duebook_model.records import Fire, State
 
 
 class Watch(Protocol):
@@ -14,7 +14,7 @@ class Watch(Protocol):
 
 
 def watches() -> list[Watch]:
-    return [LeaseWatch(), RateWatch(), WakeWatch(), HistoryWatch()]
+    return [LeaseWatch(), RateWatch(), WakeWatch(), WrongReadingWatch(), HistoryWatch()]
 
 
 class LeaseWatch:
@@ -111,6 +111,38 @@ class WakeWatch:
             ):
                 count = sum(move.now - at < length_ms for at in times)
                 require(not most or count <= most, "I12", f"woken {count} times in {length_ms} ms", session)
+
+
+class WrongReadingWatch:
+    """P3: if one command alone reads a time far in the past, the fires that were waiting are owed again after it."""
+
+    def __init__(self) -> None:
+        self._right: State | None = None  # the state before the latest command, if that made a correction
+
+    def check(self, before: State, move: Move, reply: Json, after: State) -> None:
+        if "error" in reply:
+            return
+        right, correction_ms = self._right, before.limits.correction_ms
+        self._right = before if move.wall < before.mark - correction_ms else None
+        # Time for which the machine was awake may really have passed, and then the reading was not wrong.
+        leapt = move.wall - before.mark > after.age - before.age + correction_ms
+        if right and leapt and move.wall >= right.mark and move.command["command"] in ("step", "settle"):
+            change = Change(before, move, reply, after)
+            for fire in right.fires if change.is_logged else ():
+                self._require_owed_again(change, right, fire)
+
+    def _require_owed_again(self, change: Change, right: State, fire: Fire) -> None:
+        since = change.old_fires.get(fire.id)
+        if fire.state != "waiting" or fire.first is None or since is None or since.occurrence is not None:
+            return
+        was = next(each for each in right.schedules if each.id == fire.schedule)
+        now = change.old_schedules[was.id]
+        # An edit or a resume starts a schedule afresh, and an earlier correction may have moved its cursor too.
+        undisturbed = now.plan == was.plan and was.state == now.state == "active"
+        if undisturbed and fire.first > max((was.began, *was.former)):
+            firsts = [e.first - 1 for e in change.events if e.schedule == was.id and e.first is not None]
+            owed_after = min([change.schedules[was.id].cursor, *firsts])
+            require(owed_after < fire.first, "P3", "a wrong reading took a waiting fire away", fire)
 
 
 class HistoryWatch:
