@@ -168,8 +168,12 @@ def test_the_specification_lists_each_error_and_names_each_field():
 
 
 def test_the_examples_of_the_specification_are_right():
-    command, reply = map(json.loads, re.search(r"```json\n(.*?)\n```", SPEC, re.DOTALL)[1].splitlines())
-    assert step(State(), command_from_json(command), Clocks(5000, 0))[1] == reply
+    state = State()
+    for example in re.search(r"```json\n(.*?)\n```", SPEC, re.DOTALL)[1].split("\n\n"):
+        clocks, command, reply = map(json.loads, example.splitlines())
+        state, answer = step(state, command_from_json(command), Clocks(**clocks))
+        assert answer == reply
+    assert [fire.state for fire in state.fires] == ["completed"]
     (offsets,) = [vector for vector in VECTORS if vector["name"] == "O2-offsets"]
     (fire,) = [fire for fire in offsets["state"]["fires"] if fire["schedule"] == 3]
     assert f"schedule 3 with `jitter_ms` 1,000 has the offset {fire['due'] - fire['occurrence']}." in SPEC

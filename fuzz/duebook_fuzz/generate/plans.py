@@ -11,10 +11,11 @@ from duebook_fuzz.trace import Json
 from duebook_model import State, to_json
 from duebook_model.records import LAST_INSTANT, Schedule
 
+LARGEST_NUMBER = 2**53 - 1
 MACHINES = ("", "m1", "m2")
 OWNERS = (None, None, "ann", "bob")
 KEYS = ("app:a", "app:b", "App:a", "a_p:a", "x", "", "app:\U0010ffff", "app;")
-TEXTS = ("", "hello", 'it\'s "quoted" \\ %_', "line\none ☃ \U0001f600", "null")
+TEXTS = ("", "hello", 'it\'s "quoted" \\ %_', "line\none ☃ \U0001f600", "null", "#3:abc")
 EVERY_DAY = {"kind": "every", "every_ms": DAY_MS}
 FREQUENT_CRONS = ("* * * * *", "*/2 * * * *", "*/15 * * * *", "5/20 * * * *", "0,30 0-23 * * *", "@hourly")
 RARE_CRONS = (
@@ -49,7 +50,6 @@ BAD_CRONS = (
     "0 0 L/2 * *",
 )
 BAD_DATES = (
-    [],
     [["2024-02-30", "2024-03-01"]],
     [["2024-03-02", "2024-03-01"]],
     [["2024-03-01"] * 2, ["2024-03-02"] * 2],
@@ -69,7 +69,7 @@ EDITABLE = (
     "max_late_ms",
     "alert_after_ms",
 )
-LOCKS = ("sync:1", "sync:1", "Sync:1", "a/b")
+LOCKS = ("sync:1", "sync:1", "Sync:1", "a/b", "__proto__")
 
 
 class Plans:
@@ -305,7 +305,7 @@ class Plans:
             action["priority"] = rng.choice((-1, 1, 10))
         if self.uses("approval", 0.06):
             action["approved"] = False
-        backoff_ms = rng.choice((0, 1_000, self.length_ms(3)))
+        backoff_ms = LARGEST_NUMBER if rng.random() < 0.02 else rng.choice((0, 1_000, self.length_ms(3)))
         return action | {
             "payload": rng.choice(TEXTS),
             "retries": 80 if self.uses("long retries", 0.03) else rng.choice((0, 0, 1, 3)),

@@ -7,8 +7,9 @@ from duebook_model.records import Action
 
 
 class Release(NamedTuple):
-    tasks: tuple[str, ...] = ("a", "b", "c")
-    queues: tuple[str, ...] = ("default", "mail", "slow")
+    # Every JavaScript object has a `toString` and a `constructor`, which a port must not take for a cost or a room.
+    tasks: tuple[str, ...] = ("a", "b", "toString")
+    queues: tuple[str, ...] = ("default", "mail", "constructor")
     number: int = 0
 
     def successor(self, rng: Random) -> "Release":

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from duebook_fuzz.generate.config import DAY_MS
-from duebook_fuzz.generate.plans import MACHINES, OWNERS, TEXTS, Plans
+from duebook_fuzz.generate.plans import LARGEST_NUMBER, MACHINES, OWNERS, TEXTS, Plans
 from duebook_fuzz.trace import Json
 from duebook_model import State, to_json
 from duebook_model.records import Fire, Schedule
@@ -154,9 +154,10 @@ class Users:
         return command
 
     def restore(self, state: State, wall: int) -> Json:
-        """A real floor is far ahead. A near one may lie between the two counters."""
+        """A real floor is far ahead, where a port's arithmetic on ids can overflow. A near one may lie between the two counters."""
         last = self.rng.choice((state.last_schedule, state.last_fire))
-        return {"command": "restore", "floor": max(0, last + self.rng.choice((-1, 0, 3, 30_000_000_000_000)))}
+        floor = self.rng.choice((last - 1, last, last + 3, 30_000_000_000_000, LARGEST_NUMBER - 1_000_000))
+        return {"command": "restore", "floor": max(0, floor)}
 
     def _schedule(self, state: State, wanted: str = "active") -> tuple[int, Schedule | None]:
         rng = self.rng

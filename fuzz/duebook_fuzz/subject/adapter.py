@@ -26,16 +26,16 @@ class Adapter:
 
     def __init__(self, location: str, clock: GivenClock | None = None) -> None:
         self.clock = clock or GivenClock()
-        self.book = Operations(open_store(location, clock=self.clock))
+        self.engine = Operations(open_store(location, clock=self.clock))
 
     def close(self) -> None:
-        self.book.close()
+        self.engine.close()
 
     def configure(self, limits: dict[str, int]) -> None:
-        self.book.configure(**limits)
+        self.engine.configure(**limits)
 
     def state(self) -> Json:
-        return translate.state_json(self.book.dump())
+        return translate.state_json(self.engine.dump())
 
     def call(self, command: Json, wall: int, steady: int) -> Json:
         self.clock.readings = wall, steady
@@ -48,56 +48,73 @@ class Adapter:
     def peek(self, step: Json, wall: int, steady: int) -> int:
         """How long the sender of this step may sleep before it would do more than renew its lease."""
         self.clock.readings = wall, steady
-        offer = translate.offer_from(step.get("offer"))
-        return self.book.peek(_stepper(step), probe=_probe(step), offer=offer, boundary=step.get("boundary"))
+        return self.engine.peek(_stepper(step), **_wishes(step))
 
     def _dispatch(self, c: Json) -> Json:
-        book = self.book
+        engine = self.engine
         match c["command"]:
             case "step":
                 return self._step(c)
             case "settle":
-                accepted, held = book.settle(
-                    c["holder"], c["lease_ms"], _outcomes(c), leave=c.get("leave", False)
+                settled = engine.settle(
+                    c["holder"], c["lease_ms"], _outcomes(c), begun=_begun(c), leave=c.get("leave", False)
                 )
-                return {"accepted": accepted, "held": held}
+                return {"accepted": settled.accepted, "held": settled.held, "killed": list(settled.killed)}
             case "adopt":
-                book.adopt(Holder(c["holder"], "runner"), c["lease_ms"], c["fire"], c["attempt"])
+                engine.adopt(Holder(c["holder"], "runner"), c["lease_ms"], c["fire"], c["attempt"])
             case "add":
                 scope = (c["scope"]["owner"], c["scope"]["prefix"]) if c.get("scope") else None
-                added = book.add([translate.plan_from(plan) for plan in c["plans"]], scope)
+                plans = [translate.plan_from(plan) for plan in c["plans"]]
+                added = engine.add(plans, scope, deferring=c.get("deferring", False))
                 return {"schedules": [{"id": schedule.id, "change": change} for schedule, change in added]}
             case "edit":
-                book.edit(c["id"], translate.flat_fields(c["changes"]))
+                engine.edit(c["id"], lambda schedule: translate.flat_fields(c["changes"], schedule.plan))
             case "pause":
-                book.pause(c["id"])
+                engine.pause(c["id"], c.get("until"))
             case "resume":
-                book.resume(c["id"])
+                engine.resume(c["id"])
             case "trigger":
-                return {"fire": book.trigger(c["id"]).id}
+                return {"fire": engine.trigger(c["id"]).id}
             case "delete":
-                return {"deleted": book.delete(c["id"])}
+                return {"deleted": engine.delete(c["id"], whole=False)}
+            case "move":
+                engine.move(c["id"], c["session"])
             case "cancel":
-                book.cancel(c["fire"])
+                engine.cancel(c["fire"])
+            case "kill":
+                engine.kill(c["fire"])
+            case "retry":
+                return {
+                    "fires": [each if isinstance(each, str) else each.id for each in engine.retry(c["fires"])]
+                }
+            case "dismiss":
+                return {"dismissed": engine.dismiss(c["fires"])}
+            case "backfill":
+                return {"fires": [fire.id for fire in engine.backfill(c["id"], c["start"], c["until"])]}
             case "report":
-                book.report(c["fire"], c["report"])
+                engine.report(c["fire"], c["report"], c.get("failed", False))
             case "session":
-                book.describe_session(c["id"], c.get("resume"), c.get("machine", ""), c.get("child", False))
+                engine.describe_session(c["id"], c.get("resume"), c.get("machine", ""), c.get("child", False))
             case "stop":
-                book.stop_session(c["id"])
+                engine.stop_session(c["id"])
+            case "hold":
+                engine.hold(None if c["queue"] == "*" else c["queue"], c["held"])
+            case "limit":
+                engine.set_queue(c["queue"], c.get("concurrency"), c.get("rate"), c.get("per_ms", 1000))
+            case "restore":
+                engine.restore(c["floor"])
             case unknown:
                 raise ValueError(f"SPEC.md has no command called {unknown!r}")
         return {}
 
     def _step(self, c: Json) -> Json:
-        stepped = self.book.step(
+        stepped = self.engine.step(
             _stepper(c),
             c["lease_ms"],
-            probe=_probe(c),
+            begun=_begun(c),
             outcomes=_outcomes(c),
             sweep=c.get("sweep", 0),
-            offer=translate.offer_from(c.get("offer")),
-            boundary=c.get("boundary"),
+            **_wishes(c),
         )
         started = [{"fire": fire.id, "attempt": fire.attempt, "way": fire.way} for fire in stepped.started]
         return {
@@ -105,12 +122,30 @@ class Adapter:
             "started": started,
             "joined": stepped.joined,
             "more": stepped.more,
+            "killed": list(stepped.killed),
         }
 
 
 def _stepper(step: Json) -> Holder:
     session = step.get("session")
-    return Holder(step["holder"], "worker" if session is None else "host", session)
+    patterns = tuple([(each["prefix"], each["suffix"]) for each in step.get("patterns", ())])
+    return Holder(
+        step["holder"], "worker" if session is None and not patterns else "host", session, patterns=patterns
+    )
+
+
+def _wishes(step: Json) -> Json:
+    """What a step and its peek both say about the work that their holder wants."""
+    return {
+        "probe": _probe(step),
+        "offer": translate.offer_from(step.get("offer")),
+        "boundary": step.get("boundary"),
+        "busy": step.get("busy", ()),
+    }
+
+
+def _begun(command: Json) -> list[tuple[int, int]]:
+    return [(each["fire"], each["attempt"]) for each in command.get("begun", ())]
 
 
 def _probe(step: Json) -> Probe:

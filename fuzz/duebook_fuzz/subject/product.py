@@ -10,9 +10,10 @@ from unittest.mock import patch
 
 import apsw
 
-from duebook.core import clocks, planning
+from duebook.core import change, clocks, payloads, planning
 from duebook.core.change import Change
 from duebook.report.audit.whole import audit
+from duebook.store import transaction
 from duebook.store.transaction import Transaction
 from duebook_fuzz.run import Subject
 from duebook_fuzz.subject.adapter import Adapter, GivenClock
@@ -22,6 +23,8 @@ from duebook_fuzz.subject.rings import Rings
 from duebook_fuzz.subject.snapshot import Snapshot
 from duebook_fuzz.trace import Failure, Json, Move
 from duebook_model import State
+
+SMALL_BATCH = 10
 
 
 class Crash(BaseException):
@@ -47,15 +50,15 @@ class Connection(Adapter):
         super().__init__(location, clock)
         self.commits_to_crash = 0
         self.announced: list[Change] = []  # by its latest command
-        write, announce = self.book.store.write, self.book.store.announce
+        write, announce = self.engine.store.write, self.engine.store.announce
 
-        def noted_announce(change: Change, sender: str | None) -> None:
-            self.announced.append(change)
-            announce(change, sender)
+        def noted_announce(made: Change, sender: str | None) -> None:
+            self.announced.append(made)
+            announce(made, sender)
 
         def mortal_write(work: Callable[[Transaction], Any], *holder: Any, **named: Any) -> Any:
-            def mortal_work(transaction: Transaction) -> Any:
-                result = work(transaction)
+            def mortal_work(opened: Transaction) -> Any:
+                result = work(opened)
                 self.commits_to_crash -= 1
                 if self.commits_to_crash == 0:
                     raise Crash
@@ -63,8 +66,8 @@ class Connection(Adapter):
 
             return write(mortal_work, *holder, **named)
 
-        self.book.store.write = mortal_write  # type: ignore[method-assign]
-        self.book.store.announce = noted_announce  # type: ignore[method-assign]
+        self.engine.store.write = mortal_write  # type: ignore[method-assign]
+        self.engine.store.announce = noted_announce  # type: ignore[method-assign]
 
 
 class Product(Subject):
@@ -75,13 +78,15 @@ class Product(Subject):
         self._rings = Rings()
         with ExitStack() as stack:
             self._location, locked = stack.enter_context(_schema(url) if url else _file())
-            # The product pages through long lists. Under small limits its pages are small too, so that they turn.
-            for module in (clocks, planning):
-                stack.enter_context(patch.object(module, "PAGE", limits.get("prune_batch", module.PAGE)))
+            if "prune_batch" in limits and limits["prune_batch"] < SMALL_BATCH:
+                # Under small limits the product's pages are small too, so that they turn, and most payloads are long.
+                for module in (change, clocks, planning, transaction):
+                    stack.enter_context(patch.object(module, "PAGE", limits["prune_batch"]))
+                stack.enter_context(patch.object(payloads, "LONGEST_IN_ROW", limits["prune_batch"]))
             self._clock = WatchfulClock(locked)
             self._observer = stack.enter_context(closing(Adapter(self._location)))
             self._observer.configure(limits)
-            self._details = Details(self._observer.book)
+            self._details = Details(self._observer.engine)
             self._cleanup = stack.pop_all()
 
     def close(self) -> None:
@@ -111,7 +116,7 @@ class Product(Subject):
         return self._connection(move.process).peek(move.command, move.wall, move.steady)
 
     def state(self) -> Json:
-        return self._observer.book.store.read(self._snapshot.read)
+        return self._observer.engine.store.read(self._snapshot.read)
 
     def inspect(self, move: Move, reply: Json, state: State) -> None:
         if self._snapshot.changed:
@@ -126,7 +131,7 @@ class Product(Subject):
         self._observer.clock.readings = self._clock.readings
         if self._observer.state() != self.state():
             raise Failure("audit", "dump() differs from the rows")
-        if breaches := audit(self._observer.book):
+        if breaches := audit(self._observer.engine):
             raise Failure("audit", str(breaches[0]))
 
 

@@ -1,7 +1,9 @@
 """A command that brings work forward must ring those who sleep. Without the ring it waits for their next poll."""
 
+from duebook.core.lanes import HELD, IN_LINE, INBOX
+
 from duebook.core.change import Change
-from duebook.core.records import HELD, INBOX, NEVER, Fire, Schedule
+from duebook.core.records import NEVER, Fire, Schedule
 from duebook_fuzz.trace import Failure
 
 Work = tuple[str | None, str]
@@ -20,7 +22,7 @@ class Rings:
                 if at is not None and not schedule.ended:
                     times[None, f"the {what} of schedule {schedule.id}"] = at
         for fire in fires:
-            if fire.state == "waiting" and fire.lane != HELD:
+            if fire.state == "waiting" and fire.lane not in (HELD, IN_LINE):
                 if fire.lane != INBOX:
                     times[None, f"fire {fire.id} in lane {fire.lane}"] = fire.ready
                 if fire.action.session is not None and not fire.checking:

@@ -4,11 +4,12 @@ Every row of every table is read each time. A row is decoded only if it differs 
 """
 
 from collections.abc import Callable
+from operator import itemgetter
 from types import SimpleNamespace
 from typing import Generic, TypeVar, cast
 
 from duebook.core.records import Event, Fire, Holder, Schedule, Session
-from duebook.store import rows
+from duebook.store import lookups, rows
 from duebook.store.rows import Columns, Row
 from duebook.store.transaction import Transaction
 from duebook_fuzz.subject import translate
@@ -48,34 +49,41 @@ class Table(Generic[R]):
         return True
 
 
-def _fire(row: Row) -> Fire:
-    return rows.fires_from([row], {row[0]: cast(Schedule, SimpleNamespace(id=row[0]))})[0]
-
-
 class Snapshot:
     def __init__(self) -> None:
-        self.schedules = Table(
-            "schedules", rows.SCHEDULE, lambda row: rows.schedules_from([row])[0], translate.schedule_json
-        )
-        self.fires = Table("fires", rows.FIRE, _fire, translate.fire_json)
+        self.schedules = Table("schedules", rows.SCHEDULE, self._schedule, translate.schedule_json)
+        self.fires = Table("fires", rows.FIRE, self._fire, translate.fire_json)
         self.sessions = Table("sessions", rows.SESSION, lambda row: Session(*row), translate.session_json)
         self.events: Table[Event] = Table("events", rows.EVENT, rows.event_from, translate.event_json)
         self.holders: list[Holder] = []
-        self.changed = False  # in anything but the mark, leases and sweeps, since the reading before
+        self.payloads: dict[tuple[int, str], str] = {}  # the long ones, by schedule and name
+        self.changed = False  # in anything but the clocks, leases, sweeps and rates, since the reading before
 
-    def read(self, transaction: Transaction) -> Json:
-        holders = sorted(transaction.holders, key=lambda holder: holder.id)
-        changes = [
-            table.read(transaction) for table in (self.schedules, self.fires, self.sessions, self.events)
-        ]
+    def _schedule(self, row: Row) -> Schedule:
+        (schedule,) = rows.schedules_from([row])
+        schedule.long_payload = self.payloads.get((schedule.id, schedule.brief))
+        return schedule
+
+    def _fire(self, row: Row) -> Fire:
+        (fire,) = rows.fires_from([row], {row[0]: cast(Schedule, SimpleNamespace(id=row[0]))})
+        fire.long_payload = self.payloads.get((fire.schedule.id, fire.brief))
+        return fire
+
+    def read(self, t: Transaction) -> Json:
+        holders = sorted(t.holders, key=lambda holder: holder.id)
+        self.payloads = {
+            (id, name): body for id, name, body in t.query(f"SELECT {rows.PAYLOAD.listed} FROM payloads")
+        }
+        changes = [table.read(t) for table in (self.schedules, self.fires, self.sessions, self.events)]
         self.changed = any(changes) or [h.suspect for h in holders] != [h.suspect for h in self.holders]
         self.holders = holders
-        return translate.header_json(transaction.limits, transaction.mark_ms, transaction.last_ids()) | {
+        clock = t.steady_mark_ms, t.age_ms, t.peaks, t.retried_ms
+        return translate.header_json(t.limits, t.mark_ms, clock, t.last_ids()) | {
             "schedules": self.schedules.json,
             "fires": self.fires.json,
             "holders": [translate.holder_json(holder) for holder in holders],
-            "sessions": sorted(
-                self.sessions.json, key=lambda each: each["id"]
-            ),  # a server may sort by locale
+            # A server may sort text by its locale.
+            "sessions": sorted(self.sessions.json, key=itemgetter("id")),
+            "queues": sorted(map(translate.queue_json, lookups.queues(t)), key=itemgetter("id")),
             "events": self.events.json,
         }
