@@ -9,7 +9,7 @@ from duebook_fuzz.oracles import invariants
 from duebook_fuzz.oracles.coverage import event_marks
 from duebook_fuzz.oracles.liveness import run_without_faults
 from duebook_fuzz.oracles.true_time import watches
-from duebook_fuzz.trace import Failure, Json, Move, Trace
+from duebook_fuzz.trace import Failure, Json, Move, Trace, shown
 from duebook_model import Clocks, Limits, State, command_from_json, to_json
 from duebook_model.commands import Command
 from duebook_model.draft import Marks
@@ -37,6 +37,9 @@ class Subject:
 
     def audit(self) -> None:
         """Raise `Failure` if the subject's own checks find a fault. Called at the end of a run."""
+
+    def outlive(self, state: State) -> None:
+        """Try what the specification has no command for. Called last, since it may leave the model's state behind."""
 
     def close(self) -> None:
         """Give up the store."""
@@ -96,6 +99,8 @@ class Run:
         if self.trace.moves:
             run_without_faults(self.state, self.trace.moves[-1], self.play)
             self._audit()
+            if self._subject:
+                _guarded("the subject", self._subject.outlive, self.state)
 
     def _audit(self) -> None:
         if self._subject:
@@ -121,7 +126,7 @@ class Run:
             if after.last_event > self.state.last_event:
                 raise Failure(
                     "peek",
-                    f"it says to sleep {wait_ms} ms, but a step after {delay_ms} ms logs {after.events[-1]}",
+                    f"it says to sleep {wait_ms} ms, but a step after {delay_ms} ms logs {shown(after.events[-1])}",
                 )
 
 
@@ -185,4 +190,4 @@ def difference(path: str, model: Any, subject: Any) -> str:
             if ours != theirs:
                 label = f"id {ours['id']}" if isinstance(ours, dict) and "id" in ours else index
                 return difference(f"{path}[{label}]", ours, theirs)
-    return f"{path} is {model!r} in the model, and {subject!r} in the subject"
+    return f"{path} is {shown(model)} in the model, and {shown(subject)} in the subject"

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 from attrs import define, field
 
-from duebook_model import Limits, command_from_json
+from duebook_model import Limits, command_from_json, to_json
 
 Json = dict[str, Any]
 
@@ -30,7 +30,14 @@ class Failure(AssertionError):
 
 def require(holds: object, invariant: str, claim: str, about: object) -> None:
     if not holds:
-        raise Failure(invariant, f"{claim}: {about}")
+        raise Failure(invariant, f"{claim}: {shown(about)}")
+
+
+def shown(value: object) -> str:
+    """As JSON, which is how the specification and every port write it."""
+    return json.dumps(
+        value, ensure_ascii=False, default=lambda part: to_json(part) if attrs.has(type(part)) else [*part]
+    )
 
 
 @define

@@ -71,6 +71,43 @@ def test_fuzzing_finds_what_the_vectors_do_not_and_the_trace_is_shrunk(monkeypat
     assert "U8" in result.output
 
 
+def changed_model(change):
+    """The manual's port, after a change to the model that it borrows."""
+    return python(FIRST_PORT.replace("for line in", f"import duebook_model as m\n{change}\nfor line in"))
+
+
+def test_a_wrong_count_is_blamed_on_the_rules_that_count_and_shown_as_json():
+    doubled = "for each in state.events: each.count and object.__setattr__(each, 'count', 2 * each.count)"
+    result = port("--level", "core", *first_port(doubled))
+    assert re.search(r"Rule broken: O1, O4, .*for the `count` of", result.output), result.output
+    assert "None" not in result.output and "Event(" not in result.output
+
+
+def test_a_port_that_is_wrong_on_a_boundary_is_told_which():
+    result = port(
+        "--level", "core", *changed_model("m.leases.holds = lambda h, ms: h.granted <= ms <= h.until")
+    )
+    assert "on or beside the boundary of: L2 until" in result.output
+
+
+def test_a_port_with_other_zone_data_is_told_so():
+    other_data = "m.cron.load_zone = lambda name, load=m.cron.load_zone: load(name and load(name) and 'UTC')"
+    result = port("--level", "cron", *changed_model(other_data))
+    assert "The same commands pass in UTC" in result.output
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "m.occurrences.scatter = lambda n: int(float(n) * 2654435761) % 2**32",
+        "m.claiming.dict = lambda pairs: {'constructor': 0} | dict(pairs)",
+    ],
+    ids=["numbers are doubles", "an object inherits names"],
+)
+def test_the_vectors_alone_catch_what_a_port_in_javascript_gets_wrong(change):
+    assert port("--level", "core", "--steps", "0", *changed_model(change)).exit_code == 1
+
+
 def test_a_wrong_refusal_names_its_rule():
     wrong = first_port("answer.get('reply') == {'error': 'frequency_too_high'} and answer.update(reply={})")
     assert "Rule broken: V1, which refuses this with frequency_too_high." in port(*wrong).output
@@ -89,7 +126,7 @@ def test_a_state_of_any_shape_is_a_failure_and_no_traceback(state):
     ("source", "told"),
     [
         ("raise SystemExit('no database')", "no database"),
-        ("print('Starting\\x1b[2J')", "junk: the port printed b'Starting"),
+        ("print('Starting\\x1b[2J')", 'junk: the port printed "Starting'),
         ("import sys; sys.stdout.buffer.write(b'\\xff\\n')", "junk"),
         ("print('[' * 100_000)", "junk"),
         ("print('[]')", "must be an object"),

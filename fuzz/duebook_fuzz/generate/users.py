@@ -154,7 +154,7 @@ class Users:
         return command
 
     def restore(self, state: State, wall: int) -> Json:
-        """A real floor is far ahead, where a port's arithmetic on ids can overflow. A near one may lie between the two counters."""
+        """A real floor is far ahead, where arithmetic on ids can overflow. A near one may split the two counters."""
         last = self.rng.choice((state.last_schedule, state.last_fire))
         floor = self.rng.choice((last - 1, last, last + 3, 30_000_000_000_000, LARGEST_NUMBER - 1_000_000))
         return {"command": "restore", "floor": max(0, floor)}

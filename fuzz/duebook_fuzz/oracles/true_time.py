@@ -139,7 +139,8 @@ class WrongReadingWatch:
         now = change.old_schedules[was.id]
         # An edit or a resume starts a schedule afresh, and an earlier correction may have moved its cursor too.
         undisturbed = now.plan == was.plan and was.state == now.state == "active"
-        if undisturbed and fire.first > max((was.began, *was.former)):
+        of_this_rule = was.plan.rule.kind != "once" or fire.occurrence == was.anchor
+        if undisturbed and of_this_rule and fire.first > max((was.began, *was.former)):
             firsts = [e.first - 1 for e in change.events if e.schedule == was.id and e.first is not None]
             owed_after = min([change.schedules[was.id].cursor, *firsts])
             require(owed_after < fire.first, "P3", "a wrong reading took a waiting fire away", fire)

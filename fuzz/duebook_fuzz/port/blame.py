@@ -1,10 +1,15 @@
 """Which rule a port breaks in the last move of a failing trace."""
 
+import json
 import re
 from collections import Counter
 from contextlib import suppress
 from itertools import zip_longest
 
+from attrs import evolve
+from tzdata import IANA_VERSION  # type: ignore[import-untyped]
+
+from duebook_fuzz.campaign import replay
 from duebook_fuzz.oracles import invariants
 from duebook_fuzz.run import OTHER_FIELDS, Opener
 from duebook_fuzz.trace import Failure, Json, Move, Trace
@@ -64,6 +69,9 @@ FIELD_RULES = {
     "accepted": "T1",
     "started": "W6 to W9",
 }
+ORDER_RULES = {"started": "W6, W7, W9 or F9", **dict.fromkeys(("made", "absorbed", "skipped"), "W3 or A6")}
+OCCURRENCE_RULES = {"cron": "O4 to O7", "calendar": "O4, O7, O8"}
+ZONE = re.compile(r'"zone": "[^"]*"')
 
 
 def blame(trace: Trace, failure: Failure, opener: Opener) -> list[str]:
@@ -76,6 +84,8 @@ def blame(trace: Trace, failure: Failure, opener: Opener) -> list[str]:
     after, reply = _after(before, last, marks)
     rules = dict.fromkeys(rule[0] for mark in marks if (rule := re.match(r"[A-Z]\d+", mark)))
     lines = [f"Rules that the last command reaches: {', '.join(rules)}."]
+    if edges := dict.fromkeys(mark[:-3] for mark in marks if mark[-2:] in ("-1", "+0", "+1")):
+        lines.append(f"It falls on or beside the boundary of: {', '.join(edges)}.")
     if failure.oracle not in ("reply", "state"):
         return lines
     if OTHER_FIELDS in failure.detail or failure.detail.startswith("state is "):
@@ -90,6 +100,7 @@ def blame(trace: Trace, failure: Failure, opener: Opener) -> list[str]:
             lines.append("The command waited for the write lock: see C1.")
         broken = _refusal(marks, reply, answer) or _event(after, found) or _field(failure)
         lines[:0] = [f"Rule broken: {broken}", *_invariant(before, last, answer, found)]
+        lines += _zone_data(trace, opener)
     return lines
 
 
@@ -120,9 +131,42 @@ def _event(after: State, found: object) -> str | None:
         return "W10. History starts at another event."
     for ours, theirs in zip_longest(to_json(after.events), events):
         if ours != theirs:
+            if ours and theirs and (cause := _deciding_rules(ours, theirs, after)):
+                return cause
             sides = (("the model", ours), ("the port", theirs))
             return "; ".join(f"{_logger(event)} in {side}" for side, event in sides if event) + "."
     return None
+
+
+def _deciding_rules(ours: Json, theirs: Json, after: State) -> str | None:
+    """If both sides log the same kind of event, the rule that logs it is right, and one that fed it is not."""
+    kind = ours["kind"]
+    if (kind, ours["reason"]) != (theirs.get("kind"), theirs.get("reason")):
+        return None
+    if any(ours[name] != theirs.get(name) for name in ("schedule", "fire")):
+        return f"{ORDER_RULES[kind]}, for the order of `{kind}`." if kind in ORDER_RULES else None
+    schedule = next((each for each in after.schedules if each.id == ours["schedule"]), None)
+    name = next((name for name in ("first", "last", "count") if ours[name] != theirs.get(name)), None)
+    if schedule is None or name is None:
+        return None
+    rules = OCCURRENCE_RULES.get(schedule.plan.rule.kind, "O1, O4") + (
+        ", O9" if schedule.plan.exclude else ""
+    )
+    return f"{rules}, A3 or A5, for the `{name}` of `{kind}`."
+
+
+def _zone_data(trace: Trace, opener: Opener) -> list[str]:
+    """A port can follow every rule and still differ, if its zone has other offsets."""
+    texts = [json.dumps(move.command) for move in trace.moves]
+    in_utc = [
+        evolve(move, command=json.loads(ZONE.sub('"zone": "UTC"', text)))
+        for move, text in zip(trace.moves, texts, strict=True)
+    ]
+    if in_utc == trace.moves or replay(Trace(trace.limits, in_utc), opener, finish=False)[0]:
+        return []
+    return [
+        f"The same commands pass in UTC. See O7, and the port's time zone data: the model's is {IANA_VERSION}."
+    ]
 
 
 def _logger(event: Json) -> str:

@@ -11,7 +11,7 @@ from typing import IO, NoReturn
 
 import psutil
 
-from duebook_fuzz.trace import Failure, Json
+from duebook_fuzz.trace import Failure, Json, shown
 
 LONGEST_LINE = 16 * 2**20
 EXIT_SECONDS = 5
@@ -54,7 +54,8 @@ class Program:
             if not isinstance(answer, dict) or not answer.keys() >= set(needed):
                 raise ValueError(f"the answer must be an object with {' and '.join(needed)}")
         except (ValueError, RecursionError) as problem:
-            what = f"printed {line[:200]!r}: {problem}. Anything but answers belongs on stderr."
+            start = shown(line[:200].decode(errors="replace"))
+            what = f"printed {start}: {problem}. Anything but answers belongs on stderr."
             raise self._failure(process, "junk", what) from None
         return answer
 

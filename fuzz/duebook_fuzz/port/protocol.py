@@ -2,7 +2,7 @@
 
 from duebook_fuzz.port.program import Program
 from duebook_fuzz.run import Subject
-from duebook_fuzz.trace import Failure, Json, Move
+from duebook_fuzz.trace import Failure, Json, Move, shown
 
 VERSION = 2
 FAULTS = ("early", "crash_at_commit", "reopen")
@@ -22,7 +22,7 @@ def start(program: Program, limits: dict[str, int]) -> Json:
     answer = program.ask({"op": "start", "version": VERSION, "limits": limits}, ("version", "state"))
     if answer["version"] != VERSION:
         raise Failure(
-            "junk", f"the port speaks version {answer['version']!r}, and this is version {VERSION}."
+            "junk", f"the port speaks version {shown(answer['version'])}, and this is version {VERSION}."
         )
     return answer
 

@@ -134,6 +134,18 @@ class Product(Subject):
         if breaches := audit(self._observer.engine):
             raise Failure("audit", str(breaches[0]))
 
+    def outlive(self, state: State) -> None:
+        """Next times that older zone data gave are worked out again, once, when newer data comes."""
+        engine = self._observer.engine
+        zoned = [each.id for each in state.schedules if each.plan.rule.zone or each.plan.exclude]
+        if zoned:
+            engine.use_zone_data("2000a")
+            an_hour_out = f"next = next + 3600000, wake = wake + 3600000 WHERE id IN ({', '.join(map(str, zoned))})"
+            engine.store.write(lambda t: t.query(f"UPDATE schedules SET {an_hour_out} AND next IS NOT NULL"))
+            engine.use_zone_data("2000b")
+            self.state()
+            check_derived(self._snapshot, state)
+
 
 @contextmanager
 def _file() -> Iterator[tuple[str, Callable[[], bool]]]:
