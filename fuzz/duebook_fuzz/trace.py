@@ -16,7 +16,7 @@ class Failure(AssertionError):
     """An oracle found a fault.
 
     The oracle is an invariant (I1), a promise (P2), a difference from the model (`reply`, `state`), a fault of
-    the product beside the model's state (`derived`, `details`, `ring`, `peek`, `audit`), or an `error`.
+    the product beside the model's state (`derived`, `details`, `ring`, `outbox`, `peek`, `audit`), or an `error`.
     """
 
     def __init__(self, oracle: str, detail: str) -> None:

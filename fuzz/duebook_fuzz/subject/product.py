@@ -19,6 +19,7 @@ from duebook_fuzz.run import Subject
 from duebook_fuzz.subject.adapter import Adapter, GivenClock
 from duebook_fuzz.subject.derived import check_derived
 from duebook_fuzz.subject.details import Details
+from duebook_fuzz.subject.outbox import Outbox
 from duebook_fuzz.subject.rings import Rings
 from duebook_fuzz.subject.snapshot import Snapshot
 from duebook_fuzz.trace import Failure, Json, Move
@@ -87,6 +88,7 @@ class Product(Subject):
             self._observer = stack.enter_context(closing(Adapter(self._location)))
             self._observer.configure(limits)
             self._details = Details(self._observer.engine)
+            self._outbox = Outbox(self._observer.engine.store)
             self._cleanup = stack.pop_all()
 
     def close(self) -> None:
@@ -123,6 +125,7 @@ class Product(Subject):
             fires = self._snapshot.fires.records
             check_derived(self._snapshot, state)
             self._details.check(move, reply, fires)
+            self._outbox.check(state)
             self._rings.check(
                 self._connection(move.process).announced, self._snapshot.schedules.records, fires
             )
@@ -140,7 +143,9 @@ class Product(Subject):
         zoned = [each.id for each in state.schedules if each.plan.rule.zone or each.plan.exclude]
         if zoned:
             engine.use_zone_data("2000a")
-            an_hour_out = f"next = next + 3600000, wake = wake + 3600000 WHERE id IN ({', '.join(map(str, zoned))})"
+            an_hour_out = (
+                f"next = next + 3600000, wake = wake + 3600000 WHERE id IN ({', '.join(map(str, zoned))})"
+            )
             engine.store.write(lambda t: t.query(f"UPDATE schedules SET {an_hour_out} AND next IS NOT NULL"))
             engine.use_zone_data("2000b")
             self.state()
