@@ -85,7 +85,10 @@ class Adapter:
                 engine.kill(c["fire"])
             case "retry":
                 return {
-                    "fires": [each if isinstance(each, str) else each.id for each in engine.retry(c["fires"])]
+                    "fires": [
+                        each.code if isinstance(each, Refused) else each.id
+                        for each in engine.retry(c["fires"])
+                    ]
                 }
             case "dismiss":
                 return {"dismissed": engine.dismiss(c["fires"])}
