@@ -72,7 +72,13 @@ def identity(node: Node) -> Hashable:
     state, wall, steady, memories = node
     leases = [(each.id, each.sweep, max(-1, min(steady - each.granted, LEASE_MS))) for each in state.holders]
     # The time since the mark tells a leap from a wait, which matters only after a correction.
-    clock = state.mark, state.peaks, state.peaks and max(0, steady - state.steady_mark), state.retried, wall
+    clock = (
+        state.mark,
+        state.peaks,
+        bool(state.peaks) * max(0, steady - state.steady_mark),
+        state.retried,
+        wall,
+    )
     return state.schedules, state.fires, state.sessions, *clock, memories, *leases
 
 

@@ -16,7 +16,7 @@ from duebook_fuzz.generate.users import Users
 from duebook_fuzz.trace import Json, Move
 from duebook_model import State
 from duebook_model.occurrences import next_due
-from duebook_model.records import COMMAND_WAYS
+from duebook_model.records import COMMAND_WAYS, Fire, Schedule, Session
 
 USER_WEIGHTS = {
     "add": 5.0,
@@ -270,9 +270,8 @@ class World:
         waits = [start + (queue.per_ms or 0) - steady for queue in state.queues for start in queue.starts]
         if self.config.unit_ms >= 60_000:
             waits += [wake + 3_600_000 - steady for session in state.sessions for wake in session.wakes[:1]]
-        keeps = [
-            each.keep for each in (*state.fires, *state.schedules, *state.sessions) if each.keep is not None
-        ]
+        records: list[Fire | Schedule | Session] = [*state.fires, *state.schedules, *state.sessions]
+        keeps = [each.keep for each in records if each.keep is not None]
         if keeps and (not waits or self.rng.random() < 0.3):
             waits = [self.rng.choice(keeps) - state.age - (steady - state.steady_mark)]
         if waits and (wait_ms := self.rng.choice(waits)) <= 60 * self.config.unit_ms:

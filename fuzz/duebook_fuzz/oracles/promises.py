@@ -254,7 +254,7 @@ def no_schedule_piles_up_alarms_or_takes_long_to_delete(change: Change) -> None:
 
 
 def news_from_a_check_is_never_dropped(change: Change) -> None:
-    digests = {}
+    digests: dict[int, str] = {}
     for id, outcome in change.settled.items():
         old, fire = change.old_fires[id], change.fires.get(id)
         if outcome["outcome"] == "checked" and old.way == "check" and not old.killed:

@@ -1,7 +1,6 @@
 """The columns that the product derives for its indexes, held against the model's definitions."""
 
 from duebook.core.lanes import HELD, IN_LINE, INBOX, lane_for
-
 from duebook.core.payloads import is_name
 from duebook.core.records import NEVER
 from duebook_fuzz.subject.snapshot import Snapshot

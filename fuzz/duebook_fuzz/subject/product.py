@@ -68,7 +68,7 @@ class Connection(Adapter):
             return write(mortal_work, *holder, **named)
 
         self.engine.store.write = mortal_write  # type: ignore[method-assign]
-        self.engine.store.announce = noted_announce  # type: ignore[method-assign]
+        self.engine.store.announce = noted_announce  # type: ignore[method-assign, assignment]
 
 
 class Product(Subject):

@@ -1,8 +1,7 @@
 """A command that brings work forward must ring those who sleep. Without the ring it waits for their next poll."""
 
-from duebook.core.lanes import HELD, IN_LINE, INBOX
-
 from duebook.core.change import Change
+from duebook.core.lanes import HELD, IN_LINE, INBOX
 from duebook.core.records import NEVER, Fire, Schedule
 from duebook_fuzz.trace import Failure
 
@@ -18,7 +17,8 @@ class Rings:
         """`announced` is what the command gave to the store to ring about. The records are those after it."""
         times: dict[Work, int] = {}
         for schedule in schedules:
-            for what, at in (("next occurrence", schedule.next_due), ("end", schedule.end)):
+            due = schedule.next_due if schedule.state == "active" else schedule.resume_at
+            for what, at in (("next occurrence", due), ("end", schedule.end)):
                 if at is not None and not schedule.ended:
                     times[None, f"the {what} of schedule {schedule.id}"] = at
         for fire in fires:
