@@ -123,7 +123,9 @@ class Run:
             after, _ = duebook_model.step(
                 self.state, command, Clocks(move.wall + delay_ms, move.steady + delay_ms)
             )
-            if after.last_event > self.state.last_event:
+            # A real sleeper renews its lease meanwhile. Without that, one clock takes a long sleep for a leap (C8).
+            leapt = delay_ms and move.wall == move.steady and after.peaks != self.state.peaks
+            if after.last_event > self.state.last_event and not leapt:
                 raise Failure(
                     "peek",
                     f"it says to sleep {wait_ms} ms, but a step after {delay_ms} ms logs {shown(after.events[-1])}",

@@ -23,8 +23,12 @@ class Outbox:
 
 
 def _is_told(event: Event, state: State) -> bool:
-    if event.kind == "failed":
-        return any(fire.id == event.fire and fire.ordinary for fire in state.fires)
-    return event.kind in ("stranded", "throttled", "overdue") or (
-        event.kind == "paused" and event.reason is not None
-    )
+    fire = next((each for each in state.fires if each.id == event.fire), None)
+    match event.kind:
+        case "failed":
+            return fire is not None and fire.ordinary
+        case "delivered":
+            return fire is not None and fire.ordinary and fire.way == "resume"
+        case "paused":
+            return event.reason is not None
+    return event.kind in ("stranded", "throttled", "overdue", "reported")
