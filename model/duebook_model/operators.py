@@ -31,13 +31,13 @@ def _prepare(d: Draft, id: int) -> str | None:
 
 def retry(d: Draft, c: Retry) -> Reply:
     """U14."""
-    return {"fires": [_rerun(d, id) for id in c.fires]}
+    existing = set(d.fires)
+    return {"fires": [_rerun(d, id) if id in existing else "fire_not_found" for id in c.fires]}
 
 
 def _rerun(d: Draft, id: int) -> int | str:
     """U14: the new fire's id, or a refusal's code."""
-    if (fire := d.fires.get(id)) is None:
-        return "fire_not_found"
+    fire = d.fires[id]
     if not fire.ordinary or fire.state not in ("failed", "missed", "cancelled"):
         d.reach("U14 not retriable")
         return "not_retriable"
