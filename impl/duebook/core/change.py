@@ -116,11 +116,8 @@ class Change:
         self._forget()
 
     def concerns(self, session: str | None) -> bool:
-        """Whether it has news for a session's hosts. With None: for workers, runners and hosts of many sessions."""
-        if session is not None:
-            return session in self.news_for
-        hosts = [holder for holder in self.holders.values() if holder.patterns]
-        return self.news or any(host.serves(each) for host in hosts for each in self.news_for)
+        """Whether it has news for the holders that have this `session`, which is None for a worker."""
+        return self.news if session is None else session in self.news_for
 
     def ring_everyone(self) -> None:
         self.news = True
@@ -414,6 +411,10 @@ class Change:
             [fire.action.lock for fire in fires if fire.action.lock is not None and fire.state != "running"]
         )
         self.news_for.update({s.creator for s in schedules}, {s.terms.action.session for s in schedules})
+        for host in self.holders.values():
+            if host.patterns and any(map(host.serves, self.news_for)):
+                self.news |= host.session is None
+                self.news_for.add(host.session)
         for added in new_schedules:
             del schedules[added]
         for made in new_fires:

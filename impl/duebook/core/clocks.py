@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from duebook.core.change import PAGE, Change
 from duebook.core.occurrences import next_occurrence, span_of
-from duebook.core.records import Fire, Schedule, readings_text
+from duebook.core.records import NEVER, Fire, Schedule, readings_text
 from duebook.core.staging import restage, restage_all
 from duebook.core.transitions import finish, give_up_occurrence, pause, reopen, rewind, shift, watch, withdraw
 
@@ -20,14 +20,18 @@ def _surely_passed_ms(change: Change) -> int:
     return min(passed_ms, change.limits.grace_ms) if change.steady == change.wall else passed_ms
 
 
-def is_return(change: Change) -> bool:
-    """C8: whether the clock has leapt back to where a correction took it from, which was then the mistake."""
+def returns_at(change: Change) -> int:
+    """C8: from when the clock counts as having leapt back to where a correction took it from, if no command comes."""
     rows, margin_ms = change.rows, change.limits.correction_ms
-    return (
-        bool(rows.peaks)
-        and rows.peaks[-1] <= change.wall + margin_ms
-        and change.wall - rows.mark_ms > _surely_passed_ms(change) + margin_ms
-    )
+    if not rows.peaks:
+        return NEVER
+    if change.wall - rows.mark_ms > _surely_passed_ms(change) + margin_ms:
+        return rows.peaks[-1] - margin_ms
+    if change.steady == change.wall:
+        return max(
+            rows.peaks[-1] - margin_ms, change.wall + 1, rows.mark_ms + change.limits.grace_ms + margin_ms + 1
+        )
+    return NEVER
 
 
 def read_clock(change: Change) -> None:
@@ -37,7 +41,7 @@ def read_clock(change: Change) -> None:
         if rows.exclude_others():
             _correct(change)
     elif wall > rows.mark_ms:
-        if is_return(change):
+        if wall >= returns_at(change):
             if not rows.exclude_others():
                 return
             _uncorrect(change)

@@ -8,8 +8,8 @@ import attrs
 from duebook.core import sweeping
 from duebook.core.change import Change, by_id
 from duebook.core.claiming import claim, deliverable, hand_over, next_start_ms
-from duebook.core.clocks import is_correction, is_return
-from duebook.core.records import NEVER, Fire, Holder, Offer, Outcome
+from duebook.core.clocks import is_correction, returns_at
+from duebook.core.records import Fire, Holder, Offer, Outcome
 from duebook.core.sessions import usable_session
 from duebook.core.settling import COMMAND_WAYS, Begun, lose_all, settle_all
 from duebook.core.staging import restage_prompts
@@ -139,17 +139,13 @@ def wait_ms(
 ) -> int:
     """How long this holder may sleep before a step would do more than renew its lease. Changes nothing."""
     others = [holder for holder in change.holders.values() if holder.id != me.id]
-    if (
-        is_correction(change)
-        or is_return(change)
-        or any(_reason_to_release(change, o, probe) for o in others)
-    ):
+    if is_correction(change) or any(_reason_to_release(change, o, probe) for o in others):
         return 0
     if me.session is not None and not me.patterns:
         wakes = [schedule.wake for schedule in change.scope(me.session)]
     else:
         wakes = [change.rows.first_wake(me if me.patterns else None)]
-    instants = [NEVER, *(wake for wake in wakes if wake is not None)]
+    instants = [returns_at(change), *(wake for wake in wakes if wake is not None)]
     if me.is_host and boundary is not None:
         instants += [fire.ready for fire in deliverable(change, me, boundary, busy)]
     waits = [min(instants) - change.wall]

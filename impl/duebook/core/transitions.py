@@ -337,14 +337,15 @@ def end_fire(change: Change, fire: Fire, state: FireEnd, reason: str | None = No
     """F6: end a fire, with all that follows for its schedule."""
     schedule = fire.schedule
     was_resuming = fire.way == "resume" and fire.state == "running"
-    if _conclude(change, fire, state, reason):
+    ordinary = _conclude(change, fire, state, reason)
+    if was_resuming and state == "delivered":
+        change.notify()  # nobody was there to see what the session did
+    if ordinary:
         if state == "completed" or state == "delivered":
             schedule.streak = 0
             schedule.succeeded = change.wall
             if schedule.terms.alert_after_ms is not None and not schedule.ended:
                 watch(schedule, change.wall)
-            if was_resuming:
-                change.notify()
         elif state == "failed":
             change.notify()
             if schedule.terms.kind == "once":
@@ -513,6 +514,7 @@ def _resume_as_of(change: Change, schedule: Schedule, instant: int) -> None:
     schedule.next = next_occurrence(schedule)
     change.redefined[schedule] = None
     change.log("resumed", schedule)
+    change.news = True
     restage_all(change, schedule)
 
 

@@ -6,12 +6,13 @@ leave the state that the later ones need, and says in turn what the earlier ones
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import attrs
 
 from duebook.core.occurrences import first_after
-from duebook.core.records import Event, Schedule
+from duebook.core.records import NEVER, Event, Schedule
+from duebook.core.words import ScheduleEnd
 from duebook.report.audit.rows import ENDED_STATES, Finding, is_readable
 from duebook.store import rows
 from duebook.store.rows import Row
@@ -31,31 +32,42 @@ _TRAILS = f"""
     SELECT root, {rows.EVENT.listed} FROM trail JOIN events ON id = event ORDER BY id DESC"""
 _OF_PAGE = _TRAILS.format(seed="SELECT id, last_event, 1 FROM schedules WHERE id BETWEEN ?1 AND ?2")
 _OF_ONE = _TRAILS.format(seed="SELECT CAST(?1 AS BIGINT), CAST(?2 AS BIGINT), 1")
-_FIRE_COUNTS = """SELECT schedule_id, count(*), count(CASE WHEN state NOT IN ('waiting', 'running') THEN 1 END)
+_FIRE_COUNTS = """SELECT schedule_id, count(*),
+        count(CASE WHEN state NOT IN ('waiting', 'running') AND unlogged = 0 THEN 1 END)
     FROM fires WHERE schedule_id BETWEEN ?1 AND ?2 GROUP BY schedule_id"""
 
+_REPLAYS = ("rerun", "backfill")
 _WAITING, _RUNNING = frozenset(["waiting"]), frozenset(["running"])
 _ACTIVE, _UNENDED = frozenset(["active"]), frozenset(["active", "paused"])
+_ENDED = frozenset[str](get_args(ScheduleEnd))
 
 # Each kind of event, with the states that it may start from and the state that it leaves.
 _FIRE_MOVES: dict[str, tuple[frozenset[str], str]] = {
     "made": (frozenset(), "waiting"),
-    "absorbed": (_WAITING, "waiting"),
+    **dict.fromkeys(("absorbed", "shifted", "rearmed", "throttled"), (_WAITING, "waiting")),
     "started": (_WAITING, "running"),
-    "adopted": (_RUNNING, "running"),
-    **dict.fromkeys(("retry", "returned", "checked", "lost"), (_RUNNING, "waiting")),
+    **dict.fromkeys(("adopted", "killed"), (_RUNNING, "running")),
+    **dict.fromkeys(("retry", "stranded", "postponed", "returned", "checked", "lost"), (_RUNNING, "waiting")),
     "completed": (_RUNNING, "completed"),
     "delivered": (_RUNNING, "delivered"),
     "failed": (_RUNNING | _WAITING, "failed"),
     "missed": (_WAITING, "missed"),
-    "cancelled": (_WAITING, "cancelled"),
+    "cancelled": (_RUNNING | _WAITING, "cancelled"),
 }
 _SCHEDULE_MOVES: dict[str, tuple[frozenset[str], str]] = {
     "created": (frozenset(), "active"),
-    "paused": (_ACTIVE, "paused"),
+    "paused": (_UNENDED, "paused"),
     "resumed": (frozenset(["paused"]), "active"),
 }
-_OTHER_KINDS = ("ended", "edited", "replaced", "skipped", "rewound", "rezoned", "reported")
+_NEEDS_STATE = {
+    "edited": _UNENDED,
+    "moved": _UNENDED,
+    "forwarded": _UNENDED,
+    "overdue": _ACTIVE,
+    "sealed": _ENDED,
+}
+_OTHER_KINDS = ("replaced", "skipped", "rewound", "rezoned", "reported", "dismissed")
+_MOVE_THE_CURSOR = ("resumed", "edited", "rezoned", "forwarded", "rewound", "reopened", "created")
 
 
 class _FireRow(NamedTuple):
@@ -66,6 +78,7 @@ class _FireRow(NamedTuple):
     occurrence: int | None
     occurrences: int
     due: int
+    news: int
 
 
 @attrs.define
@@ -76,6 +89,7 @@ class _Traced:
     states: frozenset[str]
     attempt: int
     occurrences: int
+    shifted: bool = False  # which gave it another occurrence, and perhaps a lower count
 
 
 class LogAudit:
@@ -114,7 +128,7 @@ class LogAudit:
         ids = {row[5] for row in found} - {None}
         fires = transaction.query(transaction.sql.fires, transaction.id_list(ids)) if ids else []
         named = (dict(zip(rows.FIRE.names, row, strict=True)) for row in fires)
-        columns = ("schedule_id", "state", "attempt", "kind", "occurrence", "count", "due")
+        columns = ("schedule_id", "state", "attempt", "kind", "occurrence", "count", "due", "news")
         return trails, {fire["id"]: _FireRow(*(fire[column] for column in columns)) for fire in named}
 
     def finish(self) -> Iterator[Finding]:
@@ -140,6 +154,7 @@ class _Trail:
         self._fires_made = self._fires_ended = self._made = self._notices = 0
         # Only the present terms are kept, so they judge only what came after the last edit.
         self._same_terms = is_readable(schedule)
+        self._same_times = True  # until a correction, which changes when fires are due
         self._spans: list[Event] = []  # those of one moment, which a command logs in no set order
         self._floor: int | None = schedule.cursor + 1  # later events account for the occurrences from here on
         self._seamless = True  # whether every occurrence just below the floor must be accounted for
@@ -170,19 +185,24 @@ class _Trail:
             yield from self._move(_UNENDED, str(event.reason))
             if event.reason == "expired":
                 yield from self._judge_notice()
-        elif kind == "edited":
+        elif kind == "reopened":
             yield from self._require(_UNENDED)
+            self._states = _ENDED
+        elif kind in _NEEDS_STATE:
+            yield from self._require(_NEEDS_STATE[kind])
         elif kind not in _OTHER_KINDS:
             yield "unreadable", "no event is of this kind"
         if event.last is not None:
             yield from self._take_span(event, event.last)
-        elif kind in ("resumed", "edited", "rezoned", "rewound", "created"):
+        elif kind in _MOVE_THE_CURSOR or event.reason == "rescheduled":
             yield from self._account()
             if kind == "created":
                 yield from self._adjoin(-1 if self._schedule.terms.kind == "once" else self._schedule.created)
             self._seamless = False
             self._same_terms = self._same_terms and kind not in ("edited", "rezoned")
-            self._floor = None if kind == "rewound" else self._floor
+            if kind in ("rewound", "reopened", "cancelled"):  # the cursor may have gone back
+                self._floor = None
+            self._same_times = self._same_times and kind != "rewound"
 
     def _move(self, before: frozenset[str], after: str) -> Iterator[Finding]:
         if after not in self._states:
@@ -196,8 +216,9 @@ class _Trail:
 
     def _judge_notice(self) -> Iterator[Finding]:
         session = self._schedule.session and self._transaction.session(self._schedule.session)
-        if self._notices > 1 or (session and not session.stopped and not self._notices):
-            yield "I7", f"the expiry left {self._notices} notices"
+        notices, self._notices = self._notices, 0
+        if notices > 1 or (session and not session.stopped and not self._schedule.satisfied and not notices):
+            yield "I7", f"the expiry left {notices} notices"
 
     def _move_fire(self, event: Event, fires: dict[int, _FireRow]) -> Iterator[Finding]:
         fire_id, attempt, (before, after) = event.fire or 0, event.attempt or 0, _FIRE_MOVES[event.kind]
@@ -217,21 +238,28 @@ class _Trail:
         fire.states, fire.attempt = before, attempt - (event.kind == "started")
         fire.occurrences -= event.occurrences or 0
         self._fires_ended += after in ENDED_STATES
-        self._made -= event.reason == "correction"
+        fire.shifted |= event.kind == "shifted"
         if event.kind == "started":
             yield from self._judge_start(event, fire.row)
         elif event.kind == "made":
             del self._fires[fire_id]
             self._fires_made += 1
-            self._made += event.last is not None
+            self._made += fire.row.occurrence is not None
             self._notices += event.reason == "notice"
-            if fire.occurrences or fire.row.occurrence not in (None, event.last):
+            as_made = not fire.shifted and fire.row.kind not in _REPLAYS
+            if as_made and (fire.occurrences or fire.row.occurrence not in (None, event.last)):
                 yield "I4", f"fire {fire_id} stands for other occurrences than the log gives it"
 
     def _judge_start(self, event: Event, fire: _FireRow) -> Iterator[Finding]:
+        if fire.kind in _REPLAYS:
+            yield from self._require(_ACTIVE | {"expired"})
+            return
         if event.at < fire.due:
             yield "I2", f"fire {event.fire} started {fire.due - event.at} ms before it was due"
-        if fire.kind in ("occurrence", "triggered"):
+        max_late_ms = self._schedule.terms.max_late_ms if self._same_terms and self._same_times else None
+        if fire.kind == "occurrence" and not fire.news and event.at - fire.due > (max_late_ms or NEVER):
+            yield "I9", f"fire {event.fire} started {event.at - fire.due} ms late"
+        if fire.kind in ("occurrence", "triggered") and not fire.news:
             yield from self._require(_ACTIVE)
             start, end = self._schedule.terms.start, self._schedule.end
             if (start is not None and event.at < start) or (
@@ -244,8 +272,9 @@ class _Trail:
         if last > event.at:
             yield "I2", "it accounts for an occurrence that had not come"
         if event.reason == "missed" and self._same_terms:
-            timely = event.at - last <= self._transaction.limits.grace_ms
-            if timely or self._schedule.terms.missed != "skip":
+            terms = self._schedule.terms
+            timely = event.at - last <= (terms.max_late_ms or self._transaction.limits.grace_ms)
+            if timely or (terms.missed != "skip" and terms.max_late_ms is None):
                 yield "I9", "it skips what the missed policy owes a fire"
         if self._spans and self._spans[0].at != event.at:
             yield from self._account()

@@ -1,16 +1,17 @@
 """The audit of rows: that each is readable and legal, and that its derived columns follow from the rest."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import get_args
 
 from duebook.core.change import Change
+from duebook.core.lanes import HELD, IN_LINE
 from duebook.core.occurrences import exhausted, next_occurrence
 from duebook.core.payloads import brief_of, is_name
 from duebook.core.plan import UNREADABLE, Action
 from duebook.core.records import Fire, Schedule
-from duebook.core.staging import restage_all
+from duebook.core.staging import cut_off, restage_all
 from duebook.core.words import FireEnd, ScheduleState
 from duebook.store import lookups, rows
 from duebook.store.copying import PAYLOADS, pages
@@ -26,6 +27,8 @@ OPEN_STATES = ("waiting", "running")
 ENDED_STATES = get_args(FireEnd)
 
 _OPEN = "state IN ('waiting', 'running')"
+_FILED = "SELECT id, session, line, lock, lock_due FROM schedules WHERE id BETWEEN ?1 AND ?2"
+_LOCKS = f"SELECT id, lock FROM fires WHERE schedule_id BETWEEN ?1 AND ?2 AND {_OPEN}"
 _PAYLOAD_OF = "SELECT 1 FROM payloads p WHERE name = payload AND p.schedule_id = "
 _PAYLOAD_NEEDS: dict[str, dict[str, type]] = {
     "task": {},
@@ -43,17 +46,29 @@ _STRAYS = [
      f"""SELECT id FROM schedules s WHERE payload LIKE '#%' AND wake IS NOT NULL AND NOT EXISTS ({_PAYLOAD_OF}s.id)"""),
     (UNREADABLE, "The long payload of fire {} is missing.",
      f"""SELECT id FROM fires f WHERE payload LIKE '#%' AND {_OPEN} AND NOT EXISTS ({_PAYLOAD_OF}f.schedule_id)"""),
-    ("derived", "Session {} counts other resumes than are running.",
-     """SELECT id FROM sessions WHERE resuming <> (
-        SELECT count(*) FROM fires f JOIN schedules s ON s.id = f.schedule_id
-        WHERE lane < 'held' AND way = 'resume' AND sessions.id = coalesce(s.session, s.creator))"""),
+    ("I12", "Fire {} runs beside another that has its lock.",
+     "SELECT max(id) FROM fires WHERE state = 'running' AND lock IS NOT NULL GROUP BY lock HAVING count(*) > 1"),
+    ("I10", "Fire {} waits for a lock that no fire has.",
+     f"""SELECT id FROM fires f WHERE lane = '{IN_LINE}' AND NOT EXISTS (
+        SELECT 1 FROM fires WHERE lock = f.lock AND lane <> '{HELD}' AND lane <> '{IN_LINE}')"""),
+    ("I12", "Fire {} keeps a place in its queue's rate, but is not running.",
+     "SELECT id FROM fires WHERE metered = 1 AND state <> 'running'"),
+    ("I1", "Fire {} was killed, but is neither running nor cancelled.",
+     "SELECT id FROM fires WHERE killed = 1 AND state NOT IN ('running', 'cancelled')"),
+    ("I1", "Fire {} is open, but is marked as only an ended one can be.",
+     f"SELECT id FROM fires WHERE {_OPEN} AND (unlogged = 1 OR handled IS NOT NULL OR keep IS NOT NULL)"),
+    ("derived", "Fire {} counts as a failure that nobody has seen to, and is not one.",
+     "SELECT id FROM fires WHERE outstanding = 1 AND (state <> 'failed' OR handled IS NOT NULL)"),
+    ("I1", "Schedule {} has not ended, but is marked as only an ended one can be.",
+     """SELECT id FROM schedules WHERE state IN ('active', 'paused')
+        AND (state_before IS NOT NULL OR keep IS NOT NULL)"""),
     ("I3", "Schedule {} has two fires for one occurrence.",
      "SELECT schedule_id FROM fires WHERE occurrence IS NOT NULL GROUP BY occurrence, schedule_id HAVING count(*) > 1"),
     ("I1", "Fire {} is in no known state.", f"SELECT id FROM fires WHERE state NOT IN {OPEN_STATES + ENDED_STATES}"),
     ("derived", "Fire {} has ended, but is still in a lane.",
      f"SELECT id FROM fires WHERE lane IS NOT NULL AND NOT {_OPEN}"),
     ("I2", "Fire {} is ready, or was started, before it is due.",
-     "SELECT id FROM fires WHERE ready < due OR started < due"),
+     "SELECT id FROM fires WHERE (ready < due OR started < due) AND kind NOT IN ('rerun', 'backfill')"),
     ("I2", "Fire {} is due before its occurrence.",
      """SELECT id FROM fires f WHERE due < occurrence
         AND (attempt = 0 OR EXISTS (SELECT 1 FROM schedules s WHERE s.id = f.schedule_id AND rewound < 0))"""),
@@ -80,8 +95,12 @@ def audit_payloads(transaction: Transaction) -> Iterator[Finding]:
 
 
 def audit_holders(transaction: Transaction) -> Iterator[Finding]:
-    hosted = [holder.session for holder in transaction.holders]
-    counted = {session.id: session.hosts for session in lookups.sessions(transaction)}
+    hosted, sessions = [holder.session for holder in transaction.holders], lookups.sessions(transaction)
+    resuming = Counter(action.session for _, action, way, _ in transaction.running() if way == "resume")
+    for each in sessions:
+        if each.resuming != resuming[each.id]:
+            yield "derived", f"Session {each.id} counts {each.resuming} resumes, and has {resuming[each.id]}."
+    counted = {session.id: session.hosts for session in sessions}
     for session in sorted({*counted, *filter(None, hosted)}):
         if counted.get(session) != hosted.count(session):
             yield (
@@ -104,9 +123,8 @@ def audit_page(transaction: Transaction, page: list[Schedule], payloads: bool) -
     open_fires = defaultdict(list)
     for fire in fires:
         open_fires[fire.schedule.id].append(fire)
-    sessions: dict[int, str | None] = dict(
-        transaction.query("SELECT id, session FROM schedules WHERE id BETWEEN ?1 AND ?2", *bounds)
-    )
+    filed = {row[0]: row[1:] for row in transaction.query(_FILED, *bounds)}
+    locks: dict[int, str | None] = dict(transaction.query(_LOCKS, *bounds))
     open_from = {schedule.id: schedule.open_from for schedule in page}  # restaging one may touch another's
     same_zone_data = transaction.query("SELECT zone_data FROM store")[0][0] in ("", zone_data_version())
     for schedule in page:
@@ -118,17 +136,21 @@ def audit_page(transaction: Transaction, page: list[Schedule], payloads: bool) -
         if schedule.state not in SCHEDULE_STATES:
             yield "I1", f"{name} is in no known state."
             continue
-        if sessions[schedule.id] != schedule.session:
-            yield (
-                "I8",
-                f"{name} is filed under session {sessions[schedule.id]}, and prompts {schedule.session}.",
-            )
+        (session, *filing), action = filed[schedule.id], schedule.terms.action
+        if session != schedule.session:
+            yield "I8", f"{name} is filed under session {session}, and prompts {schedule.session}."
+        if not schedule.ended and filing != [action.line, action.lock, schedule.lock_due]:
+            yield "derived", f"{name} is filed under another queue, priority or lock than it has."
         if any(fire.id < open_from[schedule.id] for fire in own):
             yield "derived", f"{name} has an open fire below its open_from."
         for fire in own:
             yield from _audit_open_fire(change, fire, payloads)
+            if locks[fire.id] != fire.action.lock:
+                yield "I12", f"Fire {fire.id} is filed under another lock than it has."
         if all(fire.lane is not None and fire.action.kind != UNREADABLE for fire in own):
-            yield from _audit_derived(change, schedule, own, same_zone_data or schedule.terms.cron is None)
+            yield from _audit_derived(
+                change, schedule, own, same_zone_data or not schedule.terms.follows_zone
+            )
 
 
 def is_readable(schedule: Schedule) -> bool:
@@ -166,12 +188,14 @@ def _audit_open_fire(change: Change, fire: Fire, payloads: bool) -> Iterator[Fin
     if fire.lane is None:
         yield "I10", f"{name} is {fire.state} in no lane, where no holder will find it."
     elif fire.state == "waiting":
-        if fire.schedule.ended and not fire.aside:
+        if cut_off(fire) and fire.schedule.wake != 0:
             yield "I1", f"{name} is waiting, though its schedule has ended."
+        if not fire.aside and (fire.action, fire.brief) != (fire.schedule.terms.action, fire.schedule.brief):
+            yield "P2", f"{name} is waiting to run another action than its schedule has."
     elif holder is None or fire.lane != f"@{holder.id}":
         yield "I5", f"{name} is running, but holder {fire.holder} does not hold it."
-    elif fire.way == "handover" and holder.session != fire.action.session:
-        yield "I8", f"{name} is for session {fire.action.session}, and was handed to {holder.session}."
+    elif fire.way == "handover" and not holder.serves(fire.action.session):
+        yield "I8", f"{name} is for session {fire.action.session}, and was handed to holder {holder.id}."
 
 
 def _audit_derived(
@@ -184,6 +208,7 @@ def _audit_derived(
     if can_compute:
         schedule.next = next_occurrence(schedule)
     restage_all(change, schedule)
+    change.catch_up_on_wakes()
     for name, value in stored.items():
         if value != (due := getattr(schedule, name)):
             yield (

@@ -21,7 +21,7 @@ MOST_BREACHES = 1000
 
 
 class Breach(NamedTuple):
-    """`rule` is an invariant, I1 to I11; or `integrity`, `unreadable` or `derived`."""
+    """`rule` is an invariant, I1 to I12; a promise, such as P2; or `integrity`, `unreadable` or `derived`."""
 
     rule: str
     message: str
