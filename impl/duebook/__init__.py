@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from duebook.handle import Handle as Handle
     from duebook.handle import NoResult as NoResult
     from duebook.plans import Plan as Plan
+    from duebook.queues import Queue as Queue
     from duebook.report.upcoming import upcoming as upcoming
     from duebook.report.views import Fire as Fire
     from duebook.report.views import Schedule as Schedule
@@ -44,6 +45,7 @@ _HOMES = {
     "frameworks.async_book": ("AsyncBook", "AsyncHandle", "open_async"),
     "handle": ("Handle", "NoResult"),
     "plans": ("Plan",),
+    "queues": ("Queue",),
     "report.upcoming": ("upcoming",),
     "report.views": ("Fire", "Schedule"),
     "work.job": ("Job",),

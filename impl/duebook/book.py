@@ -5,12 +5,13 @@ from __future__ import annotations
 import copy
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from duebook import values
+from duebook import failures, queues, values
 from duebook.core import records
 from duebook.core.change import by_id, no_fire, no_schedule
 from duebook.engine.group_commit import GroupCommit
@@ -18,9 +19,23 @@ from duebook.engine.operations import Operations
 from duebook.engine.paging import each_schedule
 from duebook.engine.presence import live_holders, offered_machine
 from duebook.errors import Refused, StoreError, quoted
+from duebook.failures import FireFilters, Progress, Retried
 from duebook.handle import Handle
-from duebook.options import RULES, AddOptions, DeferOptions, Duration, EditOptions, takes
+from duebook.options import (
+    END,
+    INSTANT,
+    RULES,
+    AddOptions,
+    Context,
+    DeferOptions,
+    Duration,
+    EditOptions,
+    Instant,
+    takes,
+)
 from duebook.plans import PYTHON, Door, Plan, for_owner
+from duebook.queues import Queue, QueueLimits
+from duebook.report.filters import Filters
 from duebook.report.reader import Reader
 from duebook.report.views import Fire, Schedule
 from duebook.store import open_store
@@ -30,7 +45,7 @@ from duebook.time.instants import to_datetime
 from duebook.time.manual import ManualClock
 from duebook.work.kinds import Work
 from duebook.work.register import TaskSet
-from duebook.work.task import Task
+from duebook.work.task import Task, refuse_unknown
 
 if TYPE_CHECKING:
     from duebook.hosting import Hosting
@@ -41,8 +56,6 @@ if TYPE_CHECKING:
 
 Path = str | os.PathLike[str]
 ScheduleId = int | str | Schedule | Handle
-Progress = Callable[[int, int], None]
-"""Is told how many are done, and of how many."""
 FireId = int | str | Fire
 
 
@@ -73,10 +86,14 @@ class Book:
     change is on disk."""
 
     def __init__(self, engine: Operations) -> None:
-        self._engine = engine
         self.tasks = TaskSet()
         self._owner: str | None = None
+        self._use(engine)
+
+    def _use(self, engine: Operations) -> None:
+        self._engine = engine
         self._adding = GroupCommit(engine.add)
+        self._deferring = GroupCommit(partial(engine.add, deferring=True))
         self._servings = _Servings()
 
     def __repr__(self) -> str:
@@ -119,8 +136,7 @@ class Book:
         from duebook.engine.enlisting import enlisted
 
         view = copy.copy(self)
-        view._engine = enlisted(self._engine, connection)
-        view._adding, view._servings = GroupCommit(view._engine.add), _Servings()
+        view._use(enlisted(self._engine, connection))
         return view
 
     @property
@@ -189,8 +205,10 @@ class Book:
     def declared(self, prefix: str) -> list[Schedule]:
         """The active and paused schedules whose keys start with `prefix`, oldest first."""
         scope = self._owner, values.name(prefix, "prefix")
-        found = self._engine.store.read(lambda transaction: transaction.prefixed(*scope))
-        return [self._view(record) for record in sorted(found, key=by_id) if not record.ended]
+        found = self._engine.store.read(
+            lambda rows: rows.schedules([each.id for each in rows.prefixed(*scope, ()) if not each.ended])
+        )
+        return [self._view(record) for record in sorted(found, key=by_id)]
 
     @takes(DeferOptions)
     def defer(self, work: Work, /, **options: Unpack[DeferOptions]) -> Handle:
@@ -200,18 +218,8 @@ class Book:
             options["after"] = 0
         elif named[-1] in ("every", "cron"):
             raise Refused("invalid_selector", "defer runs once. Use add for every and cron.")
-        plan = Plan(work, **options)
-        first = self._fired_already(plan) if plan.at is not None else None
-        return Handle(self, (first or self.add_plan(plan)).id)
-
-    def _fired_already(self, plan: Plan) -> Schedule | None:
-        """A repeated request works its `at` out afresh, which must not make it other work."""
-        owner = self._own(plan.owner)
-        for old in self.schedules(all=True, owner=owner, key=plan.key) if plan.key else ():
-            same = (old.record.terms, old.record.payload) == (plan.terms, plan.payload)
-            if old.owner == owner and same and old.record.made and old.state != "cancelled":
-                return old
-        return None
+        (plan,) = self._admit([Plan(work, **options)])
+        return Handle(self, (self._adding if plan.key is None else self._deferring).add(plan)[0].id)
 
     def handle(self, schedule: ScheduleId) -> Handle:
         return Handle(self, self.schedule(schedule).id)
@@ -266,9 +274,18 @@ class Book:
             raise no_fire(record.id)
         return Fire(record, self._engine)
 
-    def fires(self, schedule: ScheduleId | None = None, *, limit: int | None = None) -> list[Fire]:
-        """Newest first."""
-        return self.reader.fires(_optional(schedule), limit=_limit(limit))
+    @takes(FireFilters)
+    def fires(
+        self, schedule: ScheduleId | None = None, *, limit: int | None = None, **filters: Unpack[FireFilters]
+    ) -> list[Fire]:
+        """Newest first. `since` is a time, or a length of time before now."""
+        if not filters:
+            return self.reader.fires(_optional(schedule), limit=_limit(limit))
+        return self.reader.fires(_optional(schedule), self._fire_filters(filters), limit=_limit(limit))
+
+    def _fire_filters(self, given: Mapping[str, Any]) -> Filters:
+        refuse_unknown(given, tuple(FireFilters.__annotations__))
+        return self.reader.filters(**given)
 
     def events(self, schedule: ScheduleId | None = None, *, limit: int | None = None) -> list[dict[str, Any]]:
         """Newest first, as `duebook events --json` gives them."""
@@ -304,8 +321,10 @@ class Book:
 
         return self._view(self._engine.edit(self._id(schedule), changes))
 
-    def pause(self, schedule: ScheduleId) -> Schedule:
-        return self._view(self._engine.pause(self._id(schedule)))
+    def pause(self, schedule: ScheduleId, until: Instant | None = None) -> Schedule:
+        """With `until`, it resumes by itself. A local time is read in the schedule's zone, and a date is included."""
+        until_ms = None if values.is_blank(until) else END.read(until, "until", self._context(schedule))
+        return self._view(self._engine.pause(self._id(schedule), until_ms))
 
     def resume(self, schedule: ScheduleId) -> Schedule:
         return self._view(self._engine.resume(self._id(schedule)))
@@ -322,13 +341,93 @@ class Book:
         """Cancel one waiting fire."""
         self._engine.cancel(self.fire(fire).id)
 
-    def keep_history(self, events: int) -> None:
-        """Set how many events the store keeps, for every process. A fire takes about three."""
-        self._require_whole("The length of history").configure(
-            keep_events=values.count(events, "events", 1000)
-        )
+    def kill(self, fire: FireId) -> Fire:
+        """Have a running fire stopped, wherever it runs, or cancel a waiting one. It is not retried."""
+        return Fire(self._engine.kill(self.fire(fire).id), self._engine)
+
+    @takes(FireFilters)
+    def retry(
+        self,
+        *fires: FireId | Iterable[FireId],
+        schedule: ScheduleId | None = None,
+        progress: Progress | None = None,
+        **filters: Unpack[FireFilters],
+    ) -> Retried:
+        """Run these fires again, or the failures that the filters of `fires` find. Returns the new fires."""
+        return failures.retry(self._engine, self._chosen(fires, schedule, filters), bool(fires), progress)
+
+    @takes(FireFilters)
+    def dismiss(
+        self,
+        *fires: FireId | Iterable[FireId],
+        schedule: ScheduleId | None = None,
+        progress: Progress | None = None,
+        **filters: Unpack[FireFilters],
+    ) -> int:
+        """Accept failures, chosen as for `retry`, so that `status` no longer counts them. Returns how many."""
+        return failures.dismiss(self._engine, self._chosen(fires, schedule, filters), progress)
+
+    def _chosen(
+        self, named: Sequence[Any], schedule: ScheduleId | None, filters: Mapping[str, Any]
+    ) -> list[int]:
+        if bool(named) != all(map(values.is_blank, (schedule, *filters.values()))):
+            raise Refused("invalid_selector", "Give either fires, or filters such as the state failed.")
+        if not named:
+            number = None if schedule is None else self.schedule(schedule).id
+            return failures.found(self._engine, self._owner, number, self._fire_filters(filters))
+        lists = [
+            each if isinstance(each, Iterable) and not isinstance(each, str) else [each] for each in named
+        ]
+        return sorted({self.fire(fire).id for fires in lists for fire in fires})
+
+    def backfill(self, schedule: ScheduleId, *, start: Instant, until: Instant | None = None) -> list[Fire]:
+        """Make a fire for each occurrence from `start` up to `until` or now, whether or not it has run before."""
+        context = self._context(schedule)
+        start_ms = INSTANT.read(start, "start", context)
+        until_ms = self.now_ms() + 1 if values.is_blank(until) else END.read(until, "until", context)
+        made = self._engine.backfill(self._id(schedule), start_ms, until_ms)
+        return [Fire(record, self._engine) for record in made]
+
+    def _context(self, schedule: ScheduleId) -> Context:
+        return Context(self.schedule(schedule).zone)
 
     # The whole store
+
+    def pause_all(self, queue: str | None = None) -> None:
+        """Start no more fires, in one queue or in any. They are still made, and wait for `resume_all`."""
+        queues.hold(self._require_whole("A queue"), queue, True)
+
+    def resume_all(self, queue: str | None = None) -> None:
+        """Undo `pause_all`, for one queue or for all. Schedules that were paused singly stay so."""
+        queues.hold(self._require_whole("A queue"), queue, False)
+
+    @takes(QueueLimits)
+    def set_queue(self, name: str, /, **limits: Unpack[QueueLimits]) -> Queue:
+        """Limit a queue across all workers, as in `rate="5/s", concurrency=2`. None removes a limit."""
+        return queues.set_limits(self._require_whole("A queue"), name, limits)
+
+    def queues(self) -> list[Queue]:
+        """Those that have a limit or are paused."""
+        return queues.listed(self._engine)
+
+    def keep_history(
+        self,
+        events: int | None = None,
+        *,
+        keys: Duration | None = None,
+        failures: Duration | None = None,
+        results: Duration | None = None,
+        fires: int | None = None,
+    ) -> None:
+        """Set, for every process, how many events are kept, and what outlasts that count.
+
+        That is keys, failures and results for a length of time, and each live schedule's newest `fires`.
+        """
+        counts = {"events": (events, 1000), "fires": (fires, 0)}
+        lengths = {"keys": keys, "failures": failures, "results": results}
+        limits = {f"keep_{k}": values.count(n, k, least) for k, (n, least) in counts.items() if n is not None}
+        limits |= {f"keep_{k}_ms": parse_duration(v, k) for k, v in lengths.items() if v is not None}
+        self._require_whole("The length of history").configure(**limits)
 
     def check(self) -> list[Breach]:
         """Audit the rows and the event log against the invariants."""

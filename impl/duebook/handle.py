@@ -42,11 +42,10 @@ class Handle:
         return self._book.location, self.id
 
     def _look(self) -> tuple[Schedule, Fire | None]:
-        """A fire that was triggered by hand is an extra one, and says nothing of the deferred call."""
         schedule = self._book.schedule(self.id)  # first, so that an ended schedule's fire is seen ended
         for limit in (_FEW, None):
             fires = self._book.fires(self.id, limit=limit)
-            own = next((f for f in fires if f.record.occurrence is not None and not f.record.aside), None)
+            own = next((fire for fire in fires if _is_the_call(fire, schedule)), None)
             if own is not None or len(fires) < _FEW:
                 break
         return schedule, own
@@ -87,6 +86,11 @@ class Handle:
             if fire is not None and status in ("completed", "delivered"):
                 yield 0, self._result_of(fire)
                 return
+            if status in ("completed", "delivered"):
+                advice = "To keep results for longer, see duebook history."
+                raise NoResult(
+                    "pruned", f"Schedule {self.id} completed, but its fire has left the history. {advice}"
+                )
             if status not in ("scheduled", "waiting", "running"):
                 why = f"\n{fire.error}" if fire is not None and fire.error else ""
                 raise NoResult(status, f"Schedule {self.id} has no result: it ended as {status}.{why}")
@@ -111,7 +115,15 @@ class Handle:
         return self._book.delete(self.id) and self.status() == "cancelled"
 
 
+def _is_the_call(fire: Fire, schedule: Schedule) -> bool:
+    """A retry of it is. An extra fire made by hand is not, nor one that was withdrawn when the call was moved."""
+    moved = schedule.kind == "once" and fire.record.occurrence not in (None, schedule.record.anchor)
+    return fire.record.count > 0 and fire.kind != "backfill" and not (moved and fire.state == "cancelled")
+
+
 def _status(schedule: Schedule, fire: Fire | None) -> str:
     if fire is not None:
         return fire.state
-    return schedule.state if schedule.record.ended else "scheduled"
+    if not schedule.ended:
+        return "scheduled"
+    return (schedule.last_outcome or "completed") if schedule.state == "done" else schedule.state

@@ -7,7 +7,7 @@ The command line makes its flags from it, and the views show what it says. A row
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date, datetime, timedelta, tzinfo
 from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar
 
@@ -19,6 +19,7 @@ from duebook.core.planning import MAX_JITTER_MS
 from duebook.core.records import Schedule
 from duebook.core.words import Delivery, MissedPolicy, OverlapPolicy
 from duebook.errors import Refused, quoted
+from duebook.time.dates import format_exclusions, parse_exclusions
 from duebook.time.durations import format_duration, parse_duration
 from duebook.time.instants import format_human, format_instant, from_datetime, parse_end, parse_instant
 from duebook.time.written import WrittenRule, parse_every, parse_rule
@@ -30,7 +31,8 @@ from duebook.work.task import timeout_ms
 F = TypeVar("F", bound=Callable[..., Any])
 
 Duration = timedelta | float | str
-Instant = datetime | str
+Instant = datetime | date | str
+Dates = str | date | Iterable[str | date | tuple[str | date, str | date]]
 
 
 class Context(NamedTuple):
@@ -63,6 +65,8 @@ def _plain(read: Callable[[Any, str], object]) -> Callable[[Any, str, Context], 
 def _instant(value: object, field: str, context: Context) -> int:
     if isinstance(value, datetime):
         return from_datetime(value, field)
+    if isinstance(value, date):
+        return parse_instant(value.isoformat(), context.zone or "UTC", field)
     return parse_instant(value, context.zone, field, context.typed_at_ms)
 
 
@@ -80,6 +84,20 @@ def _jitter(value: object, field: str) -> int:
     return jitter_ms
 
 
+def _some_time(value: object, field: str) -> int:
+    if not (length_ms := parse_duration(value, field)):
+        raise Refused(
+            "invalid_policy", f"{field} {quoted(value)} allows no time at all. Give one such as 2h."
+        )
+    return length_ms
+
+
+def _dates_in_words(exclude: Any, zone: str) -> str:
+    from duebook.time.describe import describe_exclusions
+
+    return describe_exclusions(exclude) if exclude else ""
+
+
 def _flag(value: object, field: str) -> bool:
     if not isinstance(value, bool):
         raise Refused("invalid_policy", f"{field} {quoted(value)} must be true or false.")
@@ -94,10 +112,10 @@ def _length(read: Callable[[Any, str], object]) -> Kind:
     return Kind("D", _plain(read), _seconds, lambda ms, zone: format_duration(ms) if ms else "", "_seconds")
 
 
-def count(least: int, words: str = "{}") -> Kind:
+def count(least: int, most: int = values.MAX_COUNT, words: str = "{}") -> Kind:
     def read(value: object, field: str, context: Context) -> int:
         return values.count(
-            value if context.typed_at_ms is None else values.typed_number(value), field, least
+            value if context.typed_at_ms is None else values.typed_number(value), field, least, most
         )
 
     return Kind("N", read, to_words=lambda number, zone: words.format(number))
@@ -110,6 +128,7 @@ def choice(choices: Sequence[str]) -> Kind:
 NAME = Kind("NAME", _plain(values.optional_name))
 DURATION = _length(parse_duration)
 INSTANT = Kind("T", _instant, format_instant, format_human)
+END = INSTANT._replace(read=_end)
 AS_GIVEN = Kind("", lambda value, field, context: value)
 """For work and arguments, which `duebook.work` checks as it encodes them."""
 
@@ -161,8 +180,8 @@ def _of_work(kind: Kind, help: str, clears: bool = False) -> Option:
 
 
 # fmt: off
-class CronOptions(TypedDict, total=False):
-    """The policies, which every call takes."""
+class Policies(TypedDict, total=False):
+    """What every call takes."""
 
     tz: Annotated[str | tzinfo | None, Option(
         Kind("ZONE", _plain(parse_zone)), "The zone of the rule and of local times.",
@@ -171,8 +190,15 @@ class CronOptions(TypedDict, total=False):
         NAME, "A name for people.")]
     queue: Annotated[str | None, Option(
         Kind("Q", _plain(values.queue_name)), "The queue in which it runs.", "action.queue")]
+    priority: Annotated[int | None, Option(
+        count(-1000, 1000)._replace(to_words=lambda number, zone: str(number or "")),
+        "Higher starts first within its queue. Default: 0.", "action.priority")]
+    lock: Annotated[str | None, Option(
+        NAME, "Fires that have one lock run one at a time, in order.", "action.lock")]
     missed: Annotated[MissedPolicy | None, Option(
         choice(MISSED_POLICIES), "After downtime: latest (one fire; the default), all or skip.", "terms.missed")]
+    max_late: Annotated[Duration | None, Option(
+        _length(_some_time), "Start no fire later than this after it was due.", "terms.max_late_ms")]
     overlap: Annotated[OverlapPolicy | None, Option(
         choice(OVERLAP_POLICIES), "While a fire is open: coalesce (one more waits; the default) or allow.",
         "terms.overlap")]
@@ -186,29 +212,38 @@ class CronOptions(TypedDict, total=False):
     timeout: Annotated[Duration | None, Option(
         _length(timeout_ms), "The longest that an attempt may run.", "action.timeout_ms")]
     pause_after: Annotated[int | None, Option(
-        count(1, "{} failures in a row"), "Pause after this many failed fires in a row.", "terms.pause_after")]
+        count(1, words="{} failures in a row"), "Pause after this many failed fires in a row.", "terms.pause_after")]
+    alert_after: Annotated[Duration | None, Option(
+        _length(_some_time), "Notify when it has had no success for this long.", "terms.alert_after_ms")]
     on_failure: Annotated[Work | None, _of_work(
         AS_GIVEN, "Work to do when a fire has failed.", clears=True)]
     principal: Annotated[str | None, Option(
         NAME, "Whom its task acts for.", "action.principal")]
 
 
-class _OnceOptions(CronOptions, total=False):
+class CronOptions(Policies, total=False):
+    exclude: Annotated[Dates | None, Option(
+        Kind("DATES", _plain(parse_exclusions), format_exclusions, _dates_in_words),
+        "Leave out these local dates, such as 2030-12-25 or 2030-12-24..2030-12-26. May be repeated.",
+        "terms.exclude", heading="Except")]
+
+
+class _OnceOptions(Policies, total=False):
     arguments: Annotated[dict[str, Any] | None, _of_work(
         AS_GIVEN, "A task's arguments.", clears=True)]
     at: Annotated[Instant | None, _rule(
         INSTANT, "Once, at a time such as 17:30, 'tomorrow 9am' or 2030-03-01T09:00.", "plan.at")]
     after: Annotated[Duration | None, _rule(
         DURATION, "Once, after a duration such as 90s, 10m, 1h30m or 7d.", "terms.after_ms", flag="--in")]
-    until: Annotated[Instant | date | None, Option(
-        INSTANT._replace(read=_end), "End at this time. A date alone includes that day.", "plan.end", heading="")]
+    until: Annotated[Instant | None, Option(
+        END, "End at this time. A date alone includes that day.", "plan.end", heading="")]
     duration: Annotated[Duration | None, Option(
         DURATION, "End after this long.", "terms.for_ms", flag="--for", json="", heading="")]
     times: Annotated[int | None, Option(
         count(1), "End after this many fires.", "terms.times", heading="")]
 
 
-class _RecurringOptions(TypedDict, total=False):
+class _RecurringOptions(CronOptions, total=False):
     every: Annotated[Duration | None, _rule(
         Kind("D", _plain(parse_every)), "At this interval. Days, weeks and months keep local time.", "")]
     cron: Annotated[str | None, _rule(
@@ -272,7 +307,12 @@ def takes(table: Any) -> Callable[[F], F]:
         signature = inspect.signature(function)
         named = {name: p for name, p in signature.parameters.items() if p.kind is not p.VAR_KEYWORD}
         options = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=row.__origin__)
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=None,
+                annotation=row.__origin__ if hasattr(row, "__metadata__") else row,
+            )
             for name, row in table.__annotations__.items()
             if name not in named
         ]

@@ -54,7 +54,11 @@ class Plan(core.Plan):
         arguments, at = options.pop("arguments", None), options.pop("at", None)
         key, owner = options.pop("key", None), options.pop("owner", None)
         types = tuple(map(type, options.values())) if options else ()
-        if type(work) in (Task, str) and not isinstance(at, str) and _CACHEABLE.issuperset(types):
+        if (
+            type(work) in (Task, str)
+            and (at is None or isinstance(at, datetime))
+            and _CACHEABLE.issuperset(types)
+        ):
             self.terms, self.end = _shared(work, at is not None, types, *options.items())
             self.at = None if at is None else from_datetime(at, "at")
             self.payload = payload_of(work, arguments)
@@ -159,8 +163,8 @@ class _Request:
     def changes(self, old: core.Plan, tasks: TaskSet) -> dict[str, Any]:
         action, defaults, payload = self._edited_work(old, tasks)
         changes = self.lay(old.terms, action, defaults) | {"payload": payload}
-        if changes.get("kind") == "once" and old.terms.kind != "once":  # the window was the old rule's
-            changes = {"start": None, "end": None} | changes
+        if changes.get("kind") == "once" and old.terms.kind != "once":  # these were the old rule's
+            changes = {"start": None, "end": None, "exclude": _DEFAULTS["exclude"]} | changes
         elif self.given.get("duration", 0) is None and old.terms.for_ms is None:
             del changes["for_ms"]  # it has none, and an end that `until` gave stays
         if old.terms.missed == "all" and changes.get("missed", "all") != "all":
@@ -201,10 +205,7 @@ class _Request:
         if not named or named[0] in ("at", "after"):
             return {"kind": "once"} if named else {}
         rule = self.given[named[0]]
-        if rule.months:
-            raise Refused("invalid_duration", "Months vary in length. Write days, or use a cron rule.")
-        kind = "every" if rule.kind == "calendar" else rule.kind
-        return {"kind": kind, "cron": rule.cron, "every_ms": rule.every_ms or rule.days * 86_400_000}
+        return {name: value for name, value in rule._asdict().items() if name != "zone"}
 
     def _checked(self, terms: Terms) -> Terms:
         """Refuse options that make no sense together."""
@@ -218,6 +219,16 @@ class _Request:
                 f"{field('missed')} all makes a fire each, which {field('overlap')} coalesce would merge. "
                 f"Leave {field('overlap')} out, or give {field('missed')} latest or skip.",
             )
+        if terms.kind == "once" and terms.exclude:
+            message = (
+                f"{field('exclude')} goes only with {field('every')} or {field('cron')}. This runs once."
+            )
+            raise Refused("invalid_policy", message)
+        if action.kind == "prompt" and action.lock is not None:
+            message = (
+                f"{field('lock')} goes only with a task or a job. A session takes its prompts in turn anyway."
+            )
+            raise Refused("invalid_action", message)
         if terms.kind == "once" and action.check == "change" and not action.until_success:
             raise Refused(
                 "invalid_action",
@@ -278,6 +289,8 @@ def _succeeding(work: Work, old: Action) -> Action:
         kept -= {"queue"}
     elif job is not None and job.machine is None and (old.kind == "job" or old.check is not None):
         kept |= {"machine"}
+    if job is not None:
+        kept |= {"approved"}  # no edit approves an agent's command
     return attrs.evolve(action, **{name: getattr(old, name) for name in kept})
 
 

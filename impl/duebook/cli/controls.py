@@ -1,30 +1,103 @@
-"""The commands that act on one schedule or fire by hand."""
+"""The commands that pause, resume, trigger and delete schedules."""
+
+from collections.abc import Callable
 
 import click
 
-from duebook.cli.options import open_book, schedule_argument, wants_json
-from duebook.cli.printing import print_json, say, warn, when
+from duebook import values
+from duebook.book import Book
+from duebook.cli.options import complete_schedule, open_book, schedule_argument, wants_json
+from duebook.cli.printing import print_json, print_json_list, say, warn, when
 from duebook.cli.replies import reply
+from duebook.errors import Refused
+from duebook.time.durations import parse_duration
+from duebook.time.instants import parse_end, to_datetime
+
+
+def _one_or_many(command: Callable[..., None]) -> Callable[..., None]:
+    command = click.option(
+        "--queue", "queues", metavar="Q", multiple=True, help="This queue. May be repeated."
+    )(command)
+    command = click.option("--all", "everything", is_flag=True, help="Every queue.")(command)
+    return click.argument("schedule_id", metavar="[ID]", required=False, shell_complete=complete_schedule)(
+        command
+    )
+
+
+def _queues(schedule_id: str | None, everything: bool, queues: tuple[str, ...]) -> list[str | None]:
+    """None stands for every queue, and an empty list for the schedule."""
+    named: list[str | None] = [values.queue_name(each, "--queue") for each in queues if each.strip()]
+    if (schedule_id is not None) + everything + bool(named) != 1:
+        raise Refused("invalid_selector", "Give one of a schedule's ID, --queue Q and --all.")
+    return [None] if everything else named
 
 
 @click.command()
-@schedule_argument
-def pause(schedule_id: str) -> None:
-    """Stop a schedule from firing until it is resumed. A running fire finishes."""
-    schedule = open_book().pause(schedule_id)
+@_one_or_many
+@click.option("--until", metavar="T", help="Resume the schedule then. A date alone includes that day.")
+@click.option("--for", "length", metavar="D", help="Resume the schedule after this long.")
+def pause(
+    schedule_id: str | None, everything: bool, queues: tuple[str, ...], until: str | None, length: str | None
+) -> None:
+    """Stop a schedule from firing, or with --all or --queue stop fires from starting. What is running finishes.
+
+    A paused schedule makes no fires. In a paused queue they are made and wait, so none is dropped.
+    """
+    chosen, ends = (
+        _queues(schedule_id, everything, queues),
+        [e for e in (until, length) if not values.is_blank(e)],
+    )
+    if len(ends) > (0 if chosen else 1):
+        raise Refused(
+            "invalid_selector", "Give at most one of --until and --for, and only with a schedule's ID."
+        )
+    book = open_book()
+    if schedule_id is None:
+        for queue in chosen:
+            book.pause_all(queue)
+        flags = "--all" if everything else " ".join(f"--queue {queue}" for queue in chosen)
+        return _say_of_queues(book, f"Paused {_named(chosen)}. Fires will wait until: duebook resume {flags}")
+    zone, now_ms, end_ms = book.schedule(schedule_id).zone, book.now_ms(), None
+    if ends:
+        end_ms = (
+            now_ms + parse_duration(length, "--for")
+            if values.is_blank(until)
+            else parse_end(until, zone, "--until", now_ms)
+        )
+    schedule = book.pause(schedule_id, None if end_ms is None else to_datetime(end_ms))
     if wants_json():
         print_json(schedule.to_json())
+    elif end_ms is not None:
+        say(f"Paused schedule {schedule.id} until {when(end_ms, now_ms, zone)}.")
     else:
         say(f"Paused schedule {schedule.id}. Resume it with: duebook resume {schedule.id}")
+    return None
 
 
 @click.command()
-@schedule_argument
-def resume(schedule_id: str) -> None:
-    """Let a paused schedule fire again. The occurrences of its pause are not made up, but a one-shot is."""
-    book = open_book()
-    schedule = book.resume(schedule_id)
-    reply(book, schedule, f"Resumed schedule {schedule.id}.")
+@_one_or_many
+def resume(schedule_id: str | None, everything: bool, queues: tuple[str, ...]) -> None:
+    """Let a paused schedule or queue go on. A schedule's paused occurrences are not made up, but a one-shot is."""
+    chosen, book = _queues(schedule_id, everything, queues), open_book()
+    if schedule_id is not None:
+        schedule = book.resume(schedule_id)
+        return reply(book, schedule, f"Resumed schedule {schedule.id}.")
+    paused = [queue.name for queue in book.queues() if queue.paused]
+    for queue in chosen:
+        book.resume_all(queue)
+    freed = [queue for queue in chosen if queue in paused or (queue is None and paused)]
+    return _say_of_queues(book, f"Resumed {_named(freed)}." if freed else "Nothing of that was paused.")
+
+
+def _named(queues: list[str | None]) -> str:
+    return " and ".join("every queue" if queue is None else f"queue {queue}" for queue in queues)
+
+
+def _say_of_queues(book: Book, message: str) -> None:
+    if wants_json():
+        print_json_list(queue.to_json() for queue in book.queues())
+    else:
+        say(message)
 
 
 @click.command()
@@ -66,16 +139,3 @@ def delete(schedule_id: str) -> None:
         )
     else:
         say(f"Schedule {schedule.id} had already ended ({schedule.state}).")
-
-
-@click.command()
-@click.argument("fire_id", metavar="FIRE")
-def cancel(fire_id: str) -> None:
-    """Cancel one waiting fire. Its schedule goes on."""
-    book = open_book()
-    book.cancel(fire_id)
-    fire = book.fire(fire_id)
-    if wants_json():
-        print_json(fire.to_json())
-    else:
-        say(f"Cancelled fire {fire.id} of schedule {fire.schedule_id}.")

@@ -24,8 +24,8 @@ SECTIONS = {
         "list": ("listing:list_schedules", "List schedules, soonest first."),
         "show": ("showing:show", "Show a schedule, and why it did or did not run."),
         "edit": ("planning:edit", "Change a schedule."),
-        "pause": ("controls:pause", "Stop a schedule from firing until it is resumed."),
-        "resume": ("controls:resume", "Let a paused schedule fire again."),
+        "pause": ("controls:pause", "Pause a schedule, a queue or everything."),
+        "resume": ("controls:resume", "Let what was paused go on."),
         "trigger": ("controls:trigger", "Make one extra fire now."),
         "delete": ("controls:delete", "Cancel a schedule and its waiting fires."),
         "next": ("upcoming:next_times", "Print a rule's next times, storing nothing."),
@@ -34,11 +34,16 @@ SECTIONS = {
     "Fires": {
         "fires": ("listing:fires", "List fires, newest first."),
         "logs": ("logs:logs", "Print a fire's output, result or error."),
-        "cancel": ("controls:cancel", "Cancel a waiting fire."),
+        "cancel": ("fires:cancel", "Cancel a waiting fire."),
+        "kill": ("fires:kill", "Stop a running fire."),
+        "retry": ("fires:retry", "Run failed fires again."),
+        "dismiss": ("fires:dismiss", "Accept failed fires, so that status no longer counts them."),
+        "backfill": ("fires:backfill", "Make a fire for each past occurrence."),
         "events": ("listing:events", "List the event log, newest first."),
     },
     "Workers": {
         "serve": ("serving:serve", "Run a worker."),
+        "queue": ("queue:queue", "Show or set a queue's limits."),
         "run": ("folder:run", "Run one task of a folder now."),
         "service": ("service:service", "Keep a worker running with systemd or launchd."),
     },
@@ -67,6 +72,8 @@ _ELSEWHERE_CALLED = {
     "delete": ("rm", "remove"),
     "pause": ("disable",),
     "resume": ("enable", "unpause"),
+    "kill": ("stop", "abort"),
+    "retry": ("rerun", "requeue"),
     "serve": ("start", "worker", "daemon"),
 }
 _EXTRA_OF = {
@@ -103,7 +110,7 @@ class _LazyGroup(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, commands in SECTIONS.items():
             with formatter.section(heading):
-                formatter.write_dl([(name.ljust(7), summary) for name, (_, summary) in commands.items()])
+                formatter.write_dl([(name.ljust(8), summary) for name, (_, summary) in commands.items()])
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
         from click.shell_completion import CompletionItem

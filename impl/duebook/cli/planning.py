@@ -17,10 +17,10 @@ from duebook.plans import Door, Plan
 from duebook.report.views import Schedule
 from duebook.time.instants import format_instant, format_local, parse_instant
 
-_WHEN = ("after", "at", "every", "cron", "tz", "start", "duration", "until", "times")
+_WHEN = ("after", "at", "every", "cron", "tz", "start", "duration", "until", "times", "exclude")
 _FLAGS = {name: OPTIONS[name].flag for name in (*_WHEN, *ADD_OPTIONS) if OPTIONS[name].flag}
 _FIXED = (*(name for name in _FLAGS if name not in EDIT_OPTIONS), "session")
-_REPEATABLE = ("env",)
+_REPEATABLE = ("env", "exclude")
 _CLEARABLE = {
     **{flag[2:]: name for name, flag in _FLAGS.items() if OPTIONS[name].clears and name not in _FIXED},
     **{name.replace("_", "-"): name for name in ("on_failure", "arguments", "env", "check", "machine")},
@@ -104,7 +104,7 @@ def _naming_times(given: Mapping[str, Any]) -> Iterator[None]:
     except Refused as problem:
         if problem.code not in ("empty_window", "not_future", "time_out_of_range") or "--" in problem.message:
             raise
-        named = [name for name in (*RULES, "start", "duration", "until") if name in given]
+        named = [name for name in (*RULES, "start", "duration", "until", "exclude") if name in given]
         typed = " with ".join(f"{_flag(name)} {quoted(given[name])}" for name in named)
         raise Refused(problem.code, f"{typed}: {problem.message}") if typed else problem from None
 
@@ -112,7 +112,11 @@ def _naming_times(given: Mapping[str, Any]) -> Iterator[None]:
 def _is_stored(book: Book, plan: Plan) -> bool:
     """Start-up scripts add the same key again long after its time."""
     same_key = book.schedules(all=True, key=plan.key, owner=plan.owner) if plan.key else []
-    return any(old.state != "cancelled" and old.record.plan.same_as(plan) for old in same_key)
+    stored = [old.record.plan for old in same_key if old.state != "cancelled" and old.owner == plan.owner]
+    return any(
+        (old.at, old.terms.action.target, old.payload) == (plan.at, plan.terms.action.target, plan.payload)
+        for old in stored
+    )
 
 
 @_plan_options()

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 
 from duebook.core.plan import Plan
 from duebook.core.records import Schedule
+from duebook.core.words import AddResult
 from duebook.errors import Refused, StoreUnavailable
 
-Added = tuple[Schedule, str]
+Added = tuple[Schedule, AddResult]
 
 _INTERRUPTED = "The thread that was committing this schedule was interrupted. Add it again, with a key."
 
