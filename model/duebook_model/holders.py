@@ -100,7 +100,8 @@ def settle(d: Draft, c: Settle) -> Reply:
 
 def adopt(d: Draft, c: Adopt) -> Reply:
     """H2."""
-    if c.holder in d.holders:
+    known = d.holders.get(c.holder)
+    if known and known.kind != "runner":
         d.refuse("H2", "holder_conflict")
     fire = d.fires.get(c.fire)
     if not (
@@ -111,6 +112,10 @@ def adopt(d: Draft, c: Adopt) -> Reply:
         and d.holders[str(fire.holder)].kind != "runner"
     ):
         d.refuse("H2", "stale_attempt")
-    leases.join(d, c.holder, "runner", c.lease_ms)
+    if known:
+        d.reach("H2 another command")
+        leases.renew(d, c.holder, c.lease_ms)
+    else:
+        leases.join(d, c.holder, "runner", c.lease_ms)
     d.log_fire("adopted", d.change_fire(fire.id, holder=c.holder), subject=c.holder)
     return {}
