@@ -1,43 +1,64 @@
 """`duebook next`."""
 
+from typing import Any
+
 import click
 
+from duebook import values
 from duebook.cli.options import chosen_zone, count, wants_json
 from duebook.cli.printing import print_json_list, say, warn, when
-from duebook.errors import Refused
-from duebook.report.upcoming import MAX_UPCOMING, upcoming
+from duebook.options import OPTIONS
+from duebook.plans import Door
+from duebook.report.upcoming import MAX_UPCOMING, preview
 from duebook.time.clock import SystemClock
 from duebook.time.cron.rule import parse_cron
-from duebook.time.describe import cron_warnings, describe_cron
-from duebook.time.instants import format_instant, from_datetime, parse_instant, to_datetime
+from duebook.time.describe import cron_warnings, describe_exclusions
+from duebook.time.instants import format_instant, parse_instant
+
+_FLAGS = {
+    name: OPTIONS[name].flag
+    for name in ("cron", "every", "at", "after", "tz", "start", "until", "duration", "times", "exclude")
+}
 
 
-@click.command("next")
-@click.option("--cron", metavar="EXPR", default="", help="A cron rule such as '0 9 * * 1-5'.")
-@click.option("--at", metavar="T", default="", help="A time such as 2030-03-01T09:00.")
-@click.option(
-    "--tz", metavar="ZONE", help="The zone of the rule and of local times. Default: this machine's."
-)
-@click.option("--after", metavar="T", default="", help="Count from this time. Default: now.")
-@click.option("-n", "--limit", "n", metavar="N", help="How many. Default: 5.")
-def next_times(cron: str, at: str, tz: str | None, after: str, n: str | None) -> None:
-    """Print a cron rule's next times, or the instant that a time names. No store is used."""
-    if bool(cron.strip()) == bool(at.strip()):
-        raise Refused(
-            "invalid_selector", "Give exactly one of --cron EXPR and --at T, such as --cron '0 9 * * *'."
+def _with_flags_of_add(command: click.Command) -> click.Command:
+    command.params[:0] = [
+        click.Option(
+            [flag, name],
+            metavar=OPTIONS[name].kind.metavar,
+            help=OPTIONS[name].help,
+            multiple=name == "exclude",
         )
-    zone, wanted = chosen_zone(tz), count(n, "-n", 1, MAX_UPCOMING) or 5
-    now_ms = SystemClock().read()[0]
-    after_ms = parse_instant(after, zone, "--after", now_ms) if after.strip() else now_ms
-    if at.strip():
-        heading, warnings, instants = "once", [], [parse_instant(at, zone, "--at", after_ms)]
-    else:
-        rule = parse_cron(cron, zone, "--cron")
-        heading, warnings = describe_cron(rule), cron_warnings(rule)
-        moments = upcoming(cron, tz=zone, after=to_datetime(after_ms), n=wanted)
-        instants = [from_datetime(moment, "--cron") for moment in moments]
+        for name, flag in _FLAGS.items()
+    ]
+    return command
+
+
+@_with_flags_of_add
+@click.command("next")
+@click.option("--after", "since", metavar="T", default="", help="Count from this time. Default: now.")
+@click.option("-n", "--limit", "n", metavar="N", help="How many. Default: 5.")
+def next_times(since: str, n: str | None, **typed: Any) -> None:
+    """Say what a rule means, and print the times that `duebook add` would give it. No store is used.
+
+    \b
+      duebook next --cron '0 9 * * friL'
+      duebook next --every 2w --from '2030-03-12 10:00' --exclude 2030-12-24..2031-01-01
+    """
+    given = {name: value for name, value in typed.items() if value and not values.is_blank(value)}
+    zone, wanted = chosen_zone(given.get("tz")), count(n, "-n", 1, MAX_UPCOMING) or 5
+    now_ms = since_ms = SystemClock().read()[0]
+    plan = Door(_FLAGS, zone=zone, typed_at_ms=now_ms).plan("any", **given)
+    zone = plan.terms.zone  # the rule may have brought its own
+    if since.strip():
+        since_ms = parse_instant(since, zone, "--after", now_ms)
+        plan = Door(_FLAGS, zone=zone, typed_at_ms=since_ms).plan("any", **given)
+    schedule, terms = preview(plan, since_ms), plan.terms
+    instants = schedule.coming_ms(wanted)
     if wants_json():
         print_json_list(map(format_instant, instants))
     else:
-        say("\n".join([f"{heading} ({zone})", *(f"  {when(ms, now_ms, zone)}" for ms in instants)]))
-    warn(warnings)
+        heading = f"once ({zone})" if terms.kind == "once" else schedule.rule
+        heading += f", except {describe_exclusions(terms.exclude)}" if terms.exclude else ""
+        say("\n".join([heading, *(f"  {when(ms, now_ms, zone)}" for ms in instants)]))
+    warn(cron_warnings(parse_cron(terms.cron, zone)) if terms.cron else ())

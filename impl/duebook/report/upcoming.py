@@ -1,32 +1,59 @@
-"""`upcoming`: a cron rule's next times, with no store."""
+"""`upcoming`: a rule's next times, with no store. They are those that `add` would give it."""
 
 from datetime import datetime, timezone, tzinfo
 
 from duebook import values
+from duebook.core.planning import draft
+from duebook.errors import Refused
+from duebook.options import Dates, Duration, Instant
+from duebook.plans import Door, Plan
+from duebook.report.views import Schedule
 from duebook.time.clock import SystemClock
-from duebook.time.cron.rule import parse_cron
 from duebook.time.instants import from_datetime, parse_instant, to_datetime
-from duebook.time.zones import parse_zone
 
 MAX_UPCOMING = 10_000
 
 
 def upcoming(
-    cron: str, *, tz: str | tzinfo = "UTC", after: datetime | str | None = None, n: int = 5
+    cron: str | None = None,
+    *,
+    every: Duration | None = None,
+    start: Instant | None = None,
+    until: Instant | None = None,
+    exclude: Dates | None = None,
+    tz: str | tzinfo | None = None,
+    after: datetime | str | None = None,
+    n: int = 5,
 ) -> list[datetime]:
-    """The next `n` occurrences strictly after `after` (by default now), as datetimes in `tz`."""
-    rule = parse_cron(cron, parse_zone(tz))
-    wanted = values.count(n, "n", 0, MAX_UPCOMING)
-    instant: int | None = SystemClock().read()[0]
-    if isinstance(after, str):
-        instant = parse_instant(after, rule.zone, "after")
-    elif after is not None:
+    """The next `n` occurrences strictly after `after` (by default now), as datetimes in the rule's zone.
+
+    An interval with no `start` counts from `after`.
+    """
+    if values.is_blank(cron) == values.is_blank(every):
+        raise Refused("invalid_selector", "Give exactly one of cron and every, such as cron='0 9 * * *'.")
+    plan = Door(zone="UTC").plan(
+        "any", cron=cron, every=every, start=start, until=until, exclude=exclude, tz=tz
+    )
+    wanted, zone = values.count(n, "n", 0, MAX_UPCOMING), plan.terms.zone
+    if after is None:
+        after_ms = SystemClock().read()[0]
+    elif isinstance(after, str):
+        after_ms = parse_instant(after, zone, "after")
+    else:
         # `from_datetime` rounds up, which would hide an occurrence less than a millisecond later.
-        instant = from_datetime(after, "after") - bool(after.microsecond % 1000)
-    found: list[datetime] = []
-    while len(found) < wanted and instant is not None and (instant := rule.after(instant)) is not None:
-        found.append(_comparable(to_datetime(instant, rule.zone)))
-    return found
+        after_ms = from_datetime(after, "after") - bool(after.microsecond % 1000)
+    try:
+        found = preview(plan, after_ms).coming_ms(wanted)
+    except Refused as problem:
+        if problem.code not in ("empty_window", "not_future"):
+            raise
+        found = []
+    return [_comparable(to_datetime(ms, zone)) for ms in found]
+
+
+def preview(plan: Plan, now_ms: int) -> Schedule:
+    """The schedule that adding the plan at that time would make."""
+    return Schedule(draft(plan, now_ms))
 
 
 def _comparable(moment: datetime) -> datetime:
