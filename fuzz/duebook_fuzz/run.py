@@ -123,12 +123,16 @@ class Run:
             after, _ = duebook_model.step(
                 self.state, command, Clocks(move.wall + delay_ms, move.steady + delay_ms)
             )
-            # A real sleeper renews its lease meanwhile. Without that, one clock takes a long sleep for a leap (C8).
-            leapt = delay_ms and move.wall == move.steady and after.peaks != self.state.peaks
-            if after.last_event > self.state.last_event and not leapt:
+            # To take a correction back only puts work off, so it can wait for the next renewal.
+            missed = [
+                e
+                for e in after.events
+                if e.id > self.state.last_event and e.kind not in ("uncorrected", "forwarded")
+            ]
+            if missed:
                 raise Failure(
                     "peek",
-                    f"it says to sleep {wait_ms} ms, but a step after {delay_ms} ms logs {shown(after.events[-1])}",
+                    f"it says to sleep {wait_ms} ms, but a step after {delay_ms} ms logs {shown(missed[-1])}",
                 )
 
 
