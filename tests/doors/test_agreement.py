@@ -25,8 +25,15 @@ CASES = 150
 GOOD = {
     "at": ["2030-03-05T09:00Z", "2030-04-01T09:00+02:00"],
     "after": [600, 86_400],
-    "every": [600, 5400, 86_400],
-    "cron": ["0 9 * * 1-5", "*/15 * * * *", "30 2 * * *", "@DAILY"],
+    "every": [600, 5400, 86_400, "2w", "1mo"],
+    "cron": [
+        "0 9 * * 1-5",
+        "*/15 * * * *",
+        "30 2 * * *",
+        "@DAILY",
+        "0 18 L * *",
+        "TZ=Asia/Tokyo 0 9 * * mon#1",
+    ],
     "tz": ["Europe/London", "america/new_york", "UTC"],
     "start": ["2030-03-05T00:00Z", "2030-03-09T00:00Z"],
     "until": ["2030-03-12T00:00Z", "2030-06-01T00:00+08:00"],
@@ -41,6 +48,11 @@ GOOD = {
     "backoff": ["5s", 90],
     "timeout": ["2m", 30],
     "principal": ["ann"],
+    "exclude": ["2030-03-05", "2030-03-06..2030-03-08, 2030-12-25"],
+    "max_late": ["2h", 60],
+    "alert_after": ["26h"],
+    "priority": [-5, 1000],
+    "lock": ["sync:42"],
     "label": ["Nightly", "夜間"],
     "arguments": [{"n": 1}, {"n": [2, "x"]}],
     "prompt": ["Look again.", "Two\nlines"],
@@ -60,6 +72,9 @@ BAD = {
     "queue": ["a b"],
     "max_retries": [-1],
     "timeout": [0],
+    "exclude": ["friday"],
+    "max_late": [0],
+    "priority": [1001],
 }
 WINDOW = ("until", "duration")
 OF_PROMPTS = ("prompt", "delivery", "mode")
@@ -214,7 +229,11 @@ class Tools(Python):
         return self.call("schedule_edit", options, id=number)
 
     def call(self, tool, options, **more):
-        if not options.keys() <= self.NAMES.keys() or None in options.values():
+        if (
+            not options.keys() <= self.NAMES.keys()
+            or None in options.values()
+            or isinstance(options.get("every"), str)
+        ):
             raise CannotSay
         reply = self.tools.call(tool, {self.NAMES[name]: value for name, value in options.items()} | more)
         if not reply["ok"]:

@@ -59,7 +59,7 @@ def test_the_manuals_one_row_makes_an_option_of_every_door(tmp_path):
     [
         (duebook.Book.add, ADD_OPTIONS),
         (duebook.Plan, ADD_OPTIONS),
-        (duebook.Book.defer, set(ADD_OPTIONS) - {"every", "cron"}),
+        (duebook.Book.defer, set(ADD_OPTIONS) - {"every", "cron", "exclude"}),
         (duebook.Book.edit, EDIT_OPTIONS),
     ],
 )
