@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 
@@ -18,6 +18,7 @@ from duebook.cli.printing import (
     warn,
 )
 from duebook.report.events import last_line
+from duebook.report.filters import NO_FILTERS, STATES
 from duebook.report.views import Event, Fire, Schedule, absences
 from duebook.time.durations import DAY_MS, format_duration, format_relative
 from duebook.time.instants import to_datetime
@@ -74,11 +75,15 @@ def list_schedules(ended: bool, key: str | None, owner: str | None, limit: str |
 
 
 def _state(schedule: Schedule) -> str:
+    if not schedule.approved and not schedule.ended:
+        return "unapproved"
     return "failing" if schedule.state == "active" and schedule.failures_in_a_row else schedule.state
 
 
 def _next(schedule: Schedule, now_ms: int) -> str:
     if (due_ms := schedule.next_ms) is None:
+        if (until_ms := schedule.paused_until_ms) is not None:
+            return f"resumes {format_relative(until_ms - now_ms)}"
         return "fired, still open" if schedule.record.open and schedule.state == "active" else ""
     form = "%a %H:%M" if abs(due_ms - now_ms) < 6 * DAY_MS else "%Y-%m-%d %H:%M"
     return f"{to_datetime(due_ms, local_zone()):{form}}, {format_relative(due_ms - now_ms)}"
@@ -90,24 +95,45 @@ def _rule(schedule: Schedule) -> str:
     return schedule.rule.removesuffix(f" ({local_zone()})")
 
 
+def filter_options(command: Callable[..., T]) -> Callable[..., T]:
+    """The flags that choose fires. The command gets them as the keywords of `Reader.filters`."""
+    for option in (
+        click.option(
+            "--outstanding", is_flag=True, help="Only failed one-shots that nobody has retried or dismissed."
+        ),
+        click.option(
+            "--since", metavar="T", help="Only those that are open or have ended since: 1d, 09:00 or a date."
+        ),
+        click.option("--queue", metavar="Q", help="Only this queue's."),
+        click.option("--task", metavar="NAME", help="Only this task's."),
+        click.option("--state", metavar="S", help=f"Only those in this state: {', '.join(STATES)}."),
+    ):
+        command = option(command)
+    return command
+
+
 @click.command()
 @_of_schedule
+@filter_options
 @_limit_option
-def fires(schedule_id: str | None, limit: str | None) -> None:
+def fires(schedule_id: str | None, limit: str | None, **given: Any) -> None:
     """List the fires of one schedule or of all, newest first."""
     most, book = count(limit, "--limit"), open_book()
     number = None if schedule_id is None else book.schedule(schedule_id).id
+    filters = book.reader.filters(zone=local_zone(), flags=True, **given)
 
     def show(page: list[Fire]) -> None:
-        rows = [(f.id, f.schedule_id, f.state, brief_time(f.due_ms), _took(f), _detail(f)) for f in page]
-        print_table(
-            ("FIRE", "SCHEDULE", "STATE", time_heading("DUE"), "TOOK", "DETAIL"), rows, cut=("DETAIL",)
-        )
+        rows = [
+            (f.id, f.schedule_id, f.state, brief_time(f.due_ms), _took(f), f.name, _detail(f)) for f in page
+        ]
+        headings = ("FIRE", "SCHEDULE", "STATE", time_heading("DUE"), "TOOK", "WORK", "DETAIL")
+        print_table(headings, rows, cut=("WORK", "DETAIL"))
 
     if wants_json():
-        print_json_list(each.to_json() for each in islice(book.reader.each_fire(number), most))
+        print_json_list(each.to_json() for each in islice(book.reader.each_fire(number, filters), most))
     else:
-        _show_page(lambda n: book.fires(schedule_id, limit=n), most, show, "No fires.")
+        none = "No fires." if filters == NO_FILTERS else "No fires match."
+        _show_page(lambda n: book.reader.fires(number, filters, limit=n), most, show, none)
 
 
 def _took(fire: Fire) -> str:
@@ -121,6 +147,9 @@ def _detail(fire: Fire) -> str:
         fire.kind if fire.kind != "occurrence" else "",
         f"{fire.coalesced:,} coalesced" if fire.coalesced > 1 else "",
         f"attempt {fire.attempt}" if fire.attempt > 1 else "",
+        fire.handled,
+        "being killed" if fire.state == "running" and fire.record.killed else "",
+        (wait := fire.waits_for) and f"waits for {wait}",
         last_line(fire.error) or (f"exit {fire.exit_code}" if fire.exit_code is not None else ""),
     ]
     return ", ".join(filter(None, parts))

@@ -8,7 +8,7 @@ from duebook.cli.printing import local_zone, print_fields, print_json, say, warn
 from duebook.report.views import Schedule, instant_json
 from duebook.time.instants import format_human
 
-_IN_SUMMARY = ("Check", "Folder")
+_IN_SUMMARY = ("Check", "Folder", "Exclude")
 
 
 def reply(book: Book, schedule: Schedule, heading: str, warnings: Sequence[str] = (), **more: object) -> None:
@@ -25,13 +25,15 @@ def reply(book: Book, schedule: Schedule, heading: str, warnings: Sequence[str] 
 
 
 def summary(schedule: Schedule, now_ms: int) -> list[tuple[str, object]]:
-    """The rule, the next times and the action. A cron rule is the one that can surprise, so it shows more times."""
+    """The rule, the next times and the action. A rule that follows the calendar can surprise, so it shows more."""
     record, terms = schedule.record, schedule.record.terms
     times = [when(ms, now_ms, schedule.zone) for ms in schedule.coming_ms()]
     zone_named = schedule.zone in schedule.rule
+    surprising = terms.follows_zone
     elsewhere = local_zone() != schedule.zone
     return [
         ("State", None if schedule.state == "active" else schedule.state),
+        ("Resumes", (until_ms := schedule.paused_until_ms) and when(until_ms, now_ms, schedule.zone)),
         ("Rule", schedule.rule if zone_named else f"{schedule.rule} ({schedule.zone})"),
         ("Next", times[0] if times else None),
         (
@@ -40,7 +42,7 @@ def summary(schedule: Schedule, now_ms: int) -> list[tuple[str, object]]:
             if schedule.next_ms and elsewhere
             else None,
         ),
-        *zip(("Then", "", ""), times[1:] if terms.cron else (), strict=False),
+        *zip(("Then", "", ""), times[1:] if surprising else (), strict=False),
         ("From", terms.start and when(terms.start, now_ms, schedule.zone)),
         ("Until", record.end and when(record.end, now_ms, schedule.zone)),
         ("Times", terms.times and f"{record.made} of {terms.times} made"),
@@ -56,5 +58,6 @@ def particulars(schedule: Schedule, now_ms: int) -> list[tuple[str, object]]:
         ("Cron", record.terms.cron),
         *(each for each in schedule.particulars() if each[0] not in _IN_SUMMARY),
         ("Created", when(record.created, now_ms, schedule.zone)),
+        ("Last success", record.succeeded and when(record.succeeded, now_ms, schedule.zone)),
         ("Last fire", f"failed, {record.streak} in a row" if record.streak > 1 else record.outcome),
     ]

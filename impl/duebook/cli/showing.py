@@ -8,7 +8,7 @@ from duebook.cli.replies import particulars, reply, summary
 from duebook.report.explain import parse_past_instant
 from duebook.time.instants import format_instant, to_datetime
 
-TRAIL = 12
+TRAIL, WAITING = 12, 3
 
 
 @click.command()
@@ -31,11 +31,16 @@ def show(schedule_id: str, at: str | None, tz: str | None) -> None:
             say("\n".join(answer.sentences))
         return
     trail = book.reader.events(schedule.id, size=TRAIL).rows
+    waits = {fire.id: words for fire in book.reader.waiting(schedule, WAITING) if (words := fire.waits_for)}
     if wants_json():
-        reply(book, schedule, "", trail=[e.to_json() | {"text": e.words(zone)} for e in trail])
+        waiting = [{"fire_id": fire, "waits_for": words} for fire, words in waits.items()]
+        reply(
+            book, schedule, "", waiting=waiting, trail=[e.to_json() | {"text": e.words(zone)} for e in trail]
+        )
         return
     say(f"Schedule {schedule.id}: {schedule.state}")
-    print_fields([*summary(schedule, now_ms)[1:], *particulars(schedule, now_ms)])
+    waiting_fields = [(f"Fire {fire}", f"waits for {words}") for fire, words in waits.items()]
+    print_fields([*summary(schedule, now_ms)[1:], *particulars(schedule, now_ms), *waiting_fields])
     rows = [(f"{to_datetime(e.at_ms, zone):%Y-%m-%d %H:%M:%S}", e.words(zone)) for e in trail]
     due_ms = schedule.next_ms
     if due_ms is not None and due_ms < now_ms - 1000:

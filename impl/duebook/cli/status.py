@@ -24,11 +24,14 @@ FAILURES = (
     "overdue",
     "overrun",
     "held_up",
+    "failed",
     "failing",
+    "silent",
     "auto_paused",
     "undeliverable",
     "session_cold",
     "unreadable",
+    "notify",
     "sandbox",
     "adapter",
 )
@@ -155,7 +158,8 @@ def _fields(state: Status) -> Iterator[tuple[str, str | None]]:
     prompts = counted(sum(session.waiting for session in state.sessions))
     yield (
         "Fires",
-        f"{counted(state.running)} running, {counted(state.waiting)} waiting for a worker, {prompts} for a session",
+        f"{counted(state.running)} running, {counted(state.waiting)} waiting for a worker, {prompts} for a session"
+        + (f", {counted(state.failed_count)} failed" if state.failed_count else ""),
     )
     overdue = state.overdue()
     yield (
@@ -166,4 +170,5 @@ def _fields(state: Status) -> Iterator[tuple[str, str | None]]:
         yield "Next", f"schedule {state.first_due[1]}, {when(state.first_due[0], state.now)}"
     stepped = state.clock_behind_ms or state.corrections or state.clock_step_ms
     yield "Clock", "has stepped; see above" if stepped else "no recent step"
+    yield "Notifies", ", ".join(target.shown for target in state.targets) or "nobody"
     yield "Store", f"{state.store} ({size_words(state.size_bytes + state.log_bytes)})"

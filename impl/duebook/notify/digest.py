@@ -8,6 +8,8 @@ import attrs
 
 from duebook.core.records import Fire, Schedule
 from duebook.errors import Refused
+from duebook.time.durations import format_duration
+from duebook.time.instants import format_human
 from duebook.values import session_name
 from duebook.work.job import Job
 from duebook.work.prompt import Prompt
@@ -90,7 +92,12 @@ def notice_of(kind: str, reason: str | None, schedule: Schedule, fire: Fire | No
     elif kind == "stranded":
         text = f"cannot deliver its prompt until its session is opened: {cause}"
     elif kind == "overdue":
-        text = "has had no success within its alert-after time."
+        last = (
+            ""
+            if schedule.succeeded is None
+            else f" Its last was at {format_human(schedule.succeeded, terms.zone)}."
+        )
+        text = f"has had no success within {format_duration(terms.alert_after_ms or 0)}.{last}"
     elif kind == "throttled":
         text = "has had a prompt put off, because its session has been woken as often as the limit allows."
     else:

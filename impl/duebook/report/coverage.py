@@ -4,12 +4,14 @@ import json
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
+from duebook.core.lanes import lane_for, read_lane
 from duebook.core.occurrences import exhausted
-from duebook.core.plan import UNREADABLE, Action, lane_for
-from duebook.core.records import Holder, Offer, Schedule
+from duebook.core.plan import UNREADABLE, Action
+from duebook.core.records import EVERY_QUEUE, Holder, Offer, Schedule
 from duebook.engine.presence import Prober
 from duebook.engine.reading import Reading
 from duebook.report.remedies import START_WORKER, Remedy, in_words
+from duebook.report.waits import end_of_maintenance, queue_words
 from duebook.store.base import Store
 from duebook.store.transaction import Transaction
 from duebook.values import session_name
@@ -18,7 +20,7 @@ from duebook.values import session_name
 class Gap(NamedTuple):
     """Why nobody would act on a fire now."""
 
-    code: Literal["no_worker", "unserved", "session_only", "session_cold"]
+    code: Literal["no_worker", "unserved", "session_only", "session_cold", "unapproved", "maintenance"]
     message: str
     remedy: Remedy
 
@@ -40,13 +42,6 @@ def about(holder: Holder) -> dict[str, Any]:
         return {}
 
 
-def lane_parts(lane: str) -> tuple[str, str, str]:
-    """The kind of work, the queue, and the task's name or the machine that a command asks for."""
-    kind, _, rest = lane.partition("/")
-    queue, _, where = rest.partition("/")
-    return kind, queue, where
-
-
 class Coverage:
     """The workers and the hosts that are alive in one snapshot."""
 
@@ -56,6 +51,11 @@ class Coverage:
         live.sort(key=lambda holder: (holder.machine, holder.id))
         self.workers = [holder for holder in live if holder.kind == "worker"]
         self.hosted = {holder.session for holder in live if holder.session is not None}
+        self._of_many = [holder for holder in live if holder.patterns]
+        self.patterns = {
+            f"{prefix}*{suffix}" for holder in self._of_many for prefix, suffix in holder.patterns
+        }
+        self._held = {queue.id for queue in transaction.queues() if queue.held}
         self._transaction, self._single_machine = transaction, store.single_machine
         self._offers = [self._offer(worker) for worker in self.workers]
 
@@ -70,7 +70,7 @@ class Coverage:
         )
 
     def hosts(self, session: str | None) -> bool:
-        return session in self.hosted
+        return session in self.hosted or any(holder.serves(session) for holder in self._of_many)
 
     def serves(self, lane: str) -> bool:
         return any((price := offer.price(lane)) and offer.room(price[0]) > 0 for offer in self._offers)
@@ -80,7 +80,7 @@ class Coverage:
             return None
         if not self.workers:
             return NO_WORKER
-        kind, queue, where = lane_parts(lane)
+        kind, queue, where, *_ = read_lane(lane)
         if kind == "task":
             name = where.partition(" in ")[0]
             words = f"If it was renamed, give it @task(aliases=[{name!r}]). Otherwise serve the code that defines it"
@@ -114,7 +114,17 @@ class Coverage:
     def of_schedule(self, schedule: Schedule) -> Gap | None:
         if schedule.ended:
             return None
-        return self.of_action(schedule.terms.action, schedule.creator, schedule.terms.missed)
+        action = schedule.terms.action
+        if not action.approved:
+            message = (
+                f"Schedule {schedule.id} runs a command that an agent asked for, and waits for your approval."
+            )
+            return Gap("unapproved", message, Remedy("Read it, and give that", ("approve", schedule.id)))
+        gap = self.of_action(action, schedule.creator, schedule.terms.missed)
+        if gap is None and (held := sorted(self._held & {EVERY_QUEUE, action.queue})):
+            message = f"Fires wait, because of the maintenance of {queue_words(held[0])}."
+            return Gap("maintenance", message, end_of_maintenance(held[0]))
+        return gap
 
 
 def gaps(engine: Reading, schedules: Iterable[Schedule]) -> list[Gap]:

@@ -1,6 +1,7 @@
 """What each event of the log means, in words. They hold users' text, so escape them where they are shown."""
 
 from duebook.core.records import Event
+from duebook.report.waits import queue_words
 from duebook.time.instants import format_human
 from duebook.values import session_name
 
@@ -107,7 +108,7 @@ def explain_event(event: Event, zone: str = "UTC") -> str:
         event._asdict()
         | {
             "subject": session_name(event.subject or ""),
-            "queue": "all queues" if event.subject == "*" else f"queue {event.subject}",
+            "queue": queue_words(event.subject or ""),
             "first": first,
             "last": last,
             "span": f"{event.occurrences:,} occurrences from {first} to {last}" if several else last,

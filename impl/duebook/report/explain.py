@@ -7,15 +7,19 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import attrs
+
 from duebook.core.occurrences import first_after
-from duebook.core.records import HELD, INBOX, Event, Fire, Schedule
+from duebook.core.records import Event, Fire, Schedule
 from duebook.errors import Refused
 from duebook.report.events import explain_event
 from duebook.report.events import last_line as last_line
-from duebook.store import lookups
+from duebook.report.waits import waits_for
+from duebook.store import browsing, lookups
 from duebook.store.transaction import Transaction
+from duebook.time.describe import describe_exclusions
 from duebook.time.durations import DAY_MS, MINUTE_MS, SECOND_MS, format_duration
-from duebook.time.instants import format_human, parse_instant
+from duebook.time.instants import format_human, parse_instant, to_datetime
 from duebook.time.spelling import take_apart
 
 _PAGE = 500
@@ -59,7 +63,9 @@ def parse_past_instant(text: str, zone: str, field: str, now_ms: int) -> int:
 
 def why(transaction: Transaction, schedule: Schedule, at_ms: int, zone: str) -> Answer:
     """What became of one time. A whole minute or second stands for the first occurrence within it."""
-    return _Inquiry(transaction, schedule, at_ms, zone).answer()
+    answer = (inquiry := _Inquiry(transaction, schedule, at_ms, zone)).answer()
+    answer.sentences.extend(inquiry.replays())
+    return answer
 
 
 class _Inquiry:
@@ -120,6 +126,8 @@ class _Inquiry:
             if event.reason == "missed":
                 due = self._occurrence or event.last or event.at
                 sentences.append(f"It was late because {self._delay(due, event, _DOWNTIME)}.")
+                if (max_late_ms := self._schedule.terms.max_late_ms) is not None:
+                    sentences.append(f"Its max-late is {format_duration(max_late_ms)}.")
             return Answer("skipped", sentences)
         fire, steps = found[0], []
         for step in self._trail():
@@ -144,7 +152,8 @@ class _Inquiry:
             )
         if starts and (waited_ms := starts[-1].at - (since := max(fire.due, event.at))) > grace_ms:
             awaited = "its session was cold or busy" if fire.action.session else "no worker had room for it"
-            otherwise = f"{awaited}, or an earlier fire had not ended"
+            limits = "its lock or its queue" if fire.action.lock else "its queue"
+            otherwise = f"{awaited}, an earlier fire had not ended, or {limits} held it back"
             sentences.append(f"It waited {_rough(waited_ms)}: {self._delay(since, starts[-1], otherwise)}.")
         sentences += [
             f"{self._time(s.at)}: {explain_event(s, self._zone)}" for s in steps[:_MOST_STEPS][::-1]
@@ -155,7 +164,7 @@ class _Inquiry:
             cause, waiting = self._waiting(fire)
             sentences.append(waiting)
         elif fire.state in ("missed", "cancelled"):
-            causes = {"unreachable": "session_cold", "window": "window_ended"}
+            causes = {"unreachable": "session_cold", "window": "window_ended", "late": "too_late"}
             cause = next((causes[s.reason] for s in steps if s.reason in causes), "cancelled")
         return Answer(cause, sentences, fire.id)
 
@@ -174,18 +183,28 @@ class _Inquiry:
         return otherwise
 
     def _waiting(self, fire: Fire) -> tuple[str, str]:
-        if fire.lane == HELD:
-            if self._schedule.state == "paused":
-                return "paused", "It is held while the schedule is paused."
-            return "waiting", "It waits for an earlier fire of the schedule to end."
-        if fire.ready > self._transaction.wall_ms:
-            return "waiting", f"Its next attempt is at {self._time(fire.ready)}."
-        if fire.lane == INBOX:
-            session = self._transaction.session(fire.action.target)
-            if session is not None and session.hosts:
-                return "waiting", "It waits for its session to finish its turn."
-            return "session_cold", "It waits because its session is cold."
-        return "waiting", "It waits for a worker that serves it and has room."
+        cause, words = waits_for(self._transaction, fire.id, self._zone) or ("worker", "a worker")
+        cold = cause == "session" and not any(
+            h.serves(fire.action.session) for h in self._transaction.holders
+        )
+        return (
+            "session_cold" if cold else "paused" if cause == "pause" else "waiting",
+            f"It waits for {words}.",
+        )
+
+    def _excluded(self) -> tuple[str, str] | None:
+        """The range of excluded dates that took an occurrence from the time asked about."""
+        terms, day = self._schedule.terms, str(to_datetime(self._at_ms, self._schedule.terms.zone).date())
+        found = next((dates for dates in terms.exclude if dates[0] <= day <= dates[1]), None)
+        if found is None or (whole := attrs.evolve(terms, exclude=()).recurrence) is None:
+            return None
+        instant = whole.after(self._at_ms - self._schedule.offset_ms - 1, self._schedule.anchor)
+        return found if instant is not None and instant <= self._through_ms else None
+
+    def replays(self) -> list[str]:
+        last = self._through_ms + self._schedule.offset_ms
+        found = browsing.replays(self._transaction, self._schedule.id, self._at_ms, last, _MOST_STEPS)
+        return [f"Fire {fire} is a {kind} of that time ({state})." for fire, kind, state in found[::-1]]
 
     def _unaccounted(self, edited: Event | None, ended: Event | None, before: Event | None) -> Answer:
         schedule, at_ms, occurrence = self._schedule, self._at_ms, self._occurrence
@@ -203,6 +222,16 @@ class _Inquiry:
                 return Answer("not_yet", [f"It is not due until {self._time(due_ms)}."])
             fate = {"skip": "is skipped", "latest": "runs, coalesced with any others missed", "all": "runs"}
             then = f"By the missed policy, it {fate[schedule.terms.missed]} when a worker comes to it."
+            if (max_late_ms := schedule.terms.max_late_ms) is not None:
+                limit = (
+                    f"{self._time(due_ms + max_late_ms)}, by its max-late of {format_duration(max_late_ms)}"
+                )
+                passed = due_ms + max_late_ms < now_ms
+                then = (
+                    f"It will be skipped: it had to start by {limit}."
+                    if passed
+                    else f"It may start until {limit}."
+                )
             if schedule.end is not None and schedule.end <= now_ms:
                 then = "Its window has ended since, so it will be skipped."
             return Answer(
@@ -219,13 +248,23 @@ class _Inquiry:
             )
         if ended is not None and ended.at <= (occurrence or at_ms):
             return no("ended", f"it had ended as {ended.reason} at {self._time(ended.at)}")
+        if occurrence is None and edited is None and (dates := self._excluded()):
+            return no("excluded", f"it excludes {describe_exclusions((dates,))}")
         if occurrence is None and edited is None:
             following = self._following
             more = [] if following is None else [f"The first one after that is {self._time(following)}."]
             return no("no_occurrence", "its rule has no occurrence then", *more)
         if before is not None and before.kind == "paused":
-            how = " after too many failures" if before.reason == "failures" else ""
-            return no("paused", f"it was paused{how} at {self._time(before.at)}")
+            until = schedule.resume_at if (schedule.resume_at or 0) > before.at else None
+            if until is not None and at_ms >= until and occurrence is not None and schedule.state == "paused":
+                if at_ms > now_ms:
+                    return Answer(
+                        "not_yet", [f"It is not due until {self._time(occurrence + schedule.offset_ms)}."]
+                    )
+                return Answer("overdue", [f"It has not run for {self._asked}: no worker has come to it yet."])
+            how = " after too many failures" if before.reason in ("failures", "reports") else ""
+            ends = "" if until is None else f", until {self._time(until)}"
+            return no("paused", f"it was paused{how} at {self._time(before.at)}{ends}")
         if before is None and at_ms > schedule.created:
             return Answer("pruned", [f"The history of {self._asked} has been pruned, so it cannot say."])
         if edited is not None:

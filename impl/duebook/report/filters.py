@@ -1,24 +1,34 @@
 """Which fires: the filters of `fires` and `retry`, as people write them."""
 
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from duebook import values
+from duebook.core.words import FireState
 from duebook.errors import Refused, quoted
 from duebook.time.durations import parse_duration
 from duebook.time.instants import from_datetime
 
-STATES = ("waiting", "running", "completed", "delivered", "failed", "missed", "cancelled")
+STATES: tuple[FireState, ...] = get_args(FireState)
 
 Since = datetime | timedelta | float | str
 
 
 class Filters(NamedTuple):
+    """`since` keeps the fires that are open or have ended since then.
+
+    `outstanding` keeps the failures of one-shots that nobody has retried or dismissed, which `status` counts.
+    """
+
     state: str | None = None
     task: str | None = None
     queue: str | None = None
     since: int | None = None
     handled: bool | None = None
+    outstanding: bool = False
+
+
+NO_FILTERS = Filters()
 
 
 def parse_state(given: object, field: str = "state") -> str | None:

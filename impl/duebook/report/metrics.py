@@ -13,6 +13,8 @@ from pathlib import Path
 
 import attrs
 
+from duebook.core.change import by_id
+from duebook.core.records import Schedule
 from duebook.engine.reading import Reading
 from duebook.report.problems import problems_of
 from duebook.report.status import RECENT_EVENTS, Status, status_in
@@ -41,6 +43,7 @@ class Tally:
     through: int
     through_at: int | None
     counts: Counter[str] = attrs.field(factory=Counter, converter=_counter)
+    keyed: list[int] | None = None  # the schedules whose last success is given
 
 
 class Meter:
@@ -56,12 +59,17 @@ class Meter:
 
     def text(self) -> str:
         with self._lock:
-            self._tally, status = self._store.read(
-                lambda t: (self._counted(t), status_in(self._store, t, GAUGE_CAP))
-            )
+            self._tally, keyed, status = self._store.read(self._read)
             if self._file is not None:
                 _save(self._tally, self._file)
-            return "".join([*_counters(self._tally.counts), *_gauges(status)])
+            return "".join([*_counters(self._tally.counts), *_gauges(status), _last_successes(keyed)])
+
+    def _read(self, transaction: Transaction) -> tuple[Tally, list[Schedule], Status]:
+        tally = self._counted(transaction)
+        found = transaction.bare_schedules(tally.keyed or ())
+        keyed = sorted((s for s in found if s.key and not s.ended and s.terms.kind != "once"), key=by_id)
+        tally.keyed = [schedule.id for schedule in keyed]
+        return tally, keyed[:GAUGE_CAP], status_in(self._store, transaction, GAUGE_CAP)
 
     def _counted(self, transaction: Transaction) -> Tally:
         oldest, last = transaction.event_range() or (1, 0)
@@ -81,7 +89,12 @@ class Meter:
             action = way if way in ACTIONS else "prompt"
             counts[f"late/{action}/{bucket}"] += starts
             counts[f"late_ms/{action}"] += late_ms
-        return Tally(last, health.event_time(transaction, last), counts)
+        known = before.keyed if after == before.through else None
+        keyed = {
+            *(known or ()),
+            *health.keyed_recurring(transaction, None if known is None else (after, last)),
+        }
+        return Tally(last, health.event_time(transaction, last), counts, sorted(keyed))
 
 
 def _save(tally: Tally, file: Path) -> None:
@@ -133,6 +146,14 @@ def _counters(counts: Counter[str]) -> Iterator[str]:
         yield _family(f"{name}_total", "counter", meaning, samples)
 
 
+def _last_successes(schedules: list[Schedule]) -> str:
+    samples: list[Sample] = [
+        ("", {"key": s.key, "owner": s.owner or ""}, (s.succeeded or 0) / 1000) for s in schedules
+    ]
+    meaning = "When each recurring schedule with a key last succeeded; 0 if never."
+    return _family("last_success_timestamp_seconds", "gauge", meaning, samples)
+
+
 def _gauges(status: Status) -> Iterator[str]:
     by_queue, overdue = Counter({"default": 0}), status.overdue()
     for each in status.backlog:
@@ -156,6 +177,17 @@ def _gauges(status: Status) -> Iterator[str]:
         ("fires_unserved", f"Ready fires that no worker can take. {capped}", unserved),
         ("fires_running", f"Running fires. {capped}", status.running),
         ("schedules_failing", f"Schedules whose latest fire failed. {capped}", status.failing_count),
+        (
+            "fires_failed",
+            f"Failed one-shots that nobody has retried or dismissed. {capped}",
+            status.failed_count,
+        ),
+        ("queues_held", "Queues in maintenance; all together count as one.", len(status.maintenance)),
+        (
+            "notifications_waiting",
+            "Notices that a target has yet to take.",
+            sum(t.waiting for t in status.targets),
+        ),
         ("schedules_paused", f"Paused schedules. {capped}", status.paused),
         (
             "clock_behind_seconds",

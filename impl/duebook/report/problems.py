@@ -9,6 +9,7 @@ from duebook.core.records import Schedule
 from duebook.report.events import last_line
 from duebook.report.remedies import KEEP_WORKER, START_WORKER, Remedy, in_words
 from duebook.report.status import CAP, NAMED, Backlog, Failing, Hung, Status, counted
+from duebook.report.waits import end_of_maintenance, queue_words
 from duebook.time.durations import format_duration, format_relative
 from duebook.time.instants import format_instant
 from duebook.values import session_name
@@ -16,6 +17,8 @@ from duebook.values import session_name
 STUCK_MS = 300_000
 """A ready fire may wait this long for room in a worker before that is a failure."""
 ERROR_CHARACTERS = 200
+REFUSALS = 5
+"""A target of notifications may refuse a message this often before that is a failure."""
 
 Level = Literal["failure", "warning"]
 
@@ -40,7 +43,17 @@ class Problem:
 
 
 def problems_of(status: Status) -> list[Problem]:
-    finders = (_workers, _hung, _schedules, _sessions, _clock, _mishaps)
+    finders = (
+        _workers,
+        _hung,
+        _one_shots,
+        _schedules,
+        _sessions,
+        _held_back,
+        _notifications,
+        _clock,
+        _mishaps,
+    )
     return failures_first([problem for finder in finders for problem in finder(status)])
 
 
@@ -106,7 +119,7 @@ def _unserved(status: Status) -> Iterator[Problem]:
     for backlog in [each for each in status.backlog if not each.served][:NAMED]:
         # A session's host runs the commands in its scope itself.
         if not (hosts and backlog.action == "job" and status.now - backlog.lane.since <= status.grace_ms):
-            told |= {backlog.gap} if backlog.outdated else {backlog.gap, backlog.lane.first_schedule}
+            told |= {backlog.gap} if backlog.is_alarm else {backlog.gap, backlog.lane.first_schedule}
             yield _stranded(status, backlog)
     for each in [each for each in status.uncovered if each.gap.code == "unserved"][:NAMED]:
         if not told & {each.gap, each.schedule.id}:
@@ -122,10 +135,8 @@ def _stranded(status: Status, backlog: Backlog) -> Problem:
         lacking = f"has task {backlog.where} on queue {backlog.queue}"
     else:
         lacking = f"runs commands on queue {backlog.queue}" + (backlog.where and f" on {backlog.where}")
-    if backlog.outdated:
-        otherwise = Remedy(
-            "Or drop the fire, which keeps an action from before an edit", ("cancel", lane.first_fire)
-        )
+    if backlog.is_alarm:
+        otherwise = Remedy("Or drop that on-failure fire", ("cancel", lane.first_fire))
     else:
         otherwise = Remedy("Or give up on it", ("delete", lane.first_schedule))
     return Problem(
@@ -152,15 +163,73 @@ def _hung_fire(status: Status, hung: Hung) -> Problem:
     if hung.overrun_ms:
         message += f", {_length(hung.overrun_ms)} past its timeout"
     if waited_ms:
-        message += f". Its next fire has waited {_length(waited_ms)} for it"
-    if hung.overrun_ms and fire.way == "task":
+        message += f". Another fire has waited {_length(waited_ms)} for it"
+    if fire.way == "task" and (hung.overrun_ms or fire.killed):
         remedies += [
             Remedy("A worker inside an application cannot stop a task, so restart that process"),
             Remedy("Then have the task watch duebook.current().cancelled, or serve it with processes="),
         ]
+    elif not fire.killed:
+        remedies.append(Remedy("Stop it", ("kill", fire.id)))
     stuck = hung.overrun_ms or waited_ms > STUCK_MS
     code = "overrun" if hung.overrun_ms else "held_up"
     return Problem(code, "failure" if stuck else "warning", f"{message}.", remedies, schedule.id)
+
+
+def _one_shots(status: Status) -> Iterator[Problem]:
+    """A few are named one by one, and more together."""
+    many = status.failed_count > len(status.failed)
+    for fire in status.failed[: 1 if many else None]:
+        action, error = fire.action, last_line(fire.error)[:ERROR_CHARACTERS]
+        what = (
+            f"{_named(fire.schedule)}, a one-shot{f' of {action.target}' if action.kind == 'task' else ''},"
+        )
+        message = f"{what} failed {_ago(status, fire.ended or status.now)}{f': {error}' if error else '.'}"
+        if many:
+            count = counted(status.failed_count, status.cap)
+            message = f"{count} one-shots have failed, and nobody has retried or dismissed them. {message}"
+        which = "--outstanding" if many else fire.id
+        remedies = [
+            Remedy("See them", ("fires", which)) if many else Remedy("Find the cause", ("logs", fire.id)),
+            Remedy(f"Run {'them' if many else 'it'} again", ("retry", which)),
+            Remedy(f"Or let {'them' if many else 'it'} go", ("dismiss", which)),
+        ]
+        if fire.schedule.sealed and not many:  # it has been deleted or replaced since
+            del remedies[1]
+        yield Problem("failed", "failure", message, remedies, None if many else fire.schedule.id)
+
+
+def _held_back(status: Status) -> Iterator[Problem]:
+    """Work that waits because somebody has asked that it should."""
+    for queue in status.maintenance[:NAMED]:
+        waiting = sum(each.lane.fires for each in status.backlog if queue in ("*", each.queue))
+        message = (
+            f"Maintenance holds {queue_words(queue)}, with {_some(waiting, 'fire', status.cap)} waiting."
+        )
+        yield Problem("maintenance", "warning", message, [end_of_maintenance(queue)])
+    limited = {b.queue: b for b in reversed(status.backlog) if b.limit in ("concurrency", "rate")}
+    for each in [each for each in limited.values() if status.now - each.lane.since > STUCK_MS][:NAMED]:
+        waited = _length(status.now - each.lane.since)
+        message = f"Fires have waited {waited} for the {each.limit} of queue {each.queue}."
+        running = Remedy("See what runs", ("fires", "--state", "running", "--queue", each.queue))
+        yield Problem("limited", "warning", message, [running, Remedy("See the limits", ("queue",))])
+    for unapproved in [each for each in status.uncovered if each.gap.code == "unapproved"][:NAMED]:
+        gap = unapproved.gap
+        yield Problem("unapproved", "warning", gap.message, [gap.remedy], unapproved.schedule.id)
+
+
+def _notifications(status: Status) -> Iterator[Problem]:
+    for target in [each for each in status.targets if each.failures]:
+        yield Problem(
+            "notify",
+            "failure" if target.failures >= REFUSALS else "warning",
+            f"Target {target.id}, {target.shown}, has not taken {_some(target.waiting, 'notification', status.cap)}: "
+            f"{target.error}",
+            [
+                Remedy("Try it", ("notify", "test", target.id)),
+                Remedy("Or drop it", ("notify", "remove", target.id)),
+            ],
+        )
 
 
 def _schedules(status: Status) -> Iterator[Problem]:
@@ -175,7 +244,24 @@ def _schedules(status: Status) -> Iterator[Problem]:
             ],
             schedule,
         )
-    yield from (_failing(status, each) for each in status.failing)
+    told = {fire.schedule.id for fire in status.undelivered}
+    yield from (_failing(status, each) for each in status.failing if each.schedule.id not in told)
+    told |= {each.schedule.id for each in status.failing}
+    for each in [each for each in status.silent if each.id not in told]:
+        last = (
+            "It has never had one."
+            if each.succeeded is None
+            else f"Its last was {_ago(status, each.succeeded)}."
+        )
+        message = f"{_named(each)} has had no success within {format_duration(each.terms.alert_after_ms or 0)}. {last}"
+        remedies = [Remedy("Find the cause", ("show", each.id)), Remedy("Run it now", ("trigger", each.id))]
+        yield Problem("silent", "failure", message, remedies, each.id)
+    for each in status.halted:
+        message = (
+            f"{_named(each)} has paused itself. Its agent reported failure {each.bad_reports} times in a row."
+        )
+        remedies = [Remedy("See its fires", ("show", each.id)), Remedy("Let it go on", ("resume", each.id))]
+        yield Problem("auto_paused", "failure", message, remedies, each.id)
     if (more := status.failing_count - sum(not each.schedule.ended for each in status.failing)) > 0:
         count = "Many" if status.failing_count >= status.cap else f"{more:,}"
         remedy = Remedy("See the latest errors", ("fires", "--state", "failed"))
@@ -190,7 +276,14 @@ def _failing(status: Status, failing: Failing) -> Problem:
     failed = f"failed{times}{when}" + (f": {error}" if error else ".")
     look = Remedy("Find the cause", ("show", schedule.id) if failing.fire is None else ("logs", failing.fire))
     if schedule.ended:
-        return Problem("failed", "warning", f"{name} has ended. It {failed}", [look], schedule.id)
+        retry = (
+            []
+            if failing.fire is None or schedule.sealed
+            else [Remedy("Run it again", ("retry", failing.fire))]
+        )
+        return Problem(
+            "ended_failing", "warning", f"{name} has ended. It {failed}", [look, *retry], schedule.id
+        )
     if schedule.state == "active":
         again = Remedy("Try it again", ("trigger", schedule.id))
         return Problem("failing", "failure", f"{name} {failed}", [look, again], schedule.id)

@@ -7,10 +7,19 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from duebook.core import records
-from duebook.core.change import no_schedule
+from duebook.core.change import by_id, no_schedule
 from duebook.engine import paging
 from duebook.engine.operations import OUTPUT_FIRES, Operations
 from duebook.errors import Refused, quoted
+from duebook.report.filters import (
+    NO_FILTERS,
+    Filters,
+    Since,
+    parse_queue,
+    parse_since,
+    parse_state,
+    parse_task,
+)
 from duebook.report.views import Event, Fire, Schedule
 from duebook.store import browsing, lookups
 from duebook.store.transaction import Transaction
@@ -149,22 +158,59 @@ class Reader:
 
     # Fires
 
+    def filters(
+        self,
+        *,
+        state: str | None = None,
+        task: object = None,
+        queue: str | None = None,
+        since: Since | None = None,
+        handled: bool | None = None,
+        outstanding: bool | None = False,
+        zone: str = "UTC",
+        flags: bool = False,
+    ) -> Filters:
+        """Checked. A local time is read in `zone`. With `flags`, a refusal names them as the command line does."""
+        dashes = "--" if flags else ""
+        return Filters(
+            parse_state(state, f"{dashes}state"),
+            parse_task(task, f"{dashes}task"),
+            parse_queue(queue, f"{dashes}queue"),
+            None if since is None else parse_since(since, zone, self._engine.now(), f"{dashes}since"),
+            handled,
+            bool(outstanding),
+        )
+
     def fires(
-        self, schedule_id: int | None = None, *, before: int | None = None, limit: int | None = None
+        self,
+        schedule_id: int | None = None,
+        filters: Filters = NO_FILTERS,
+        *,
+        before: int | None = None,
+        limit: int | None = None,
     ) -> list[Fire]:
         """Newest first. `before` is a fire's id."""
         if schedule_id is not None:
             self._record(schedule_id)
         owner = self._owner if schedule_id is None else None
-        found = self._engine.fires(schedule_id, owner=owner, before=before, limit=limit)
+        found = self._engine.fires(schedule_id, owner=owner, before=before, limit=limit, **filters._asdict())
         return [Fire(record, self._engine) for record in found]
 
-    def each_fire(self, schedule_id: int | None = None) -> Iterator[Fire]:
+    def each_fire(self, schedule_id: int | None = None, filters: Filters = NO_FILTERS) -> Iterator[Fire]:
         """`fires`, read a page at a time."""
-        page = self.fires(schedule_id, limit=paging.PAGE)
+        page = self.fires(schedule_id, filters, limit=paging.PAGE)
         while page:
             yield from page
-            page = self.fires(schedule_id, before=page[-1].id, limit=paging.PAGE)
+            page = self.fires(schedule_id, filters, before=page[-1].id, limit=paging.PAGE)
+
+    def waiting(self, schedule: Schedule, limit: int) -> list[Fire]:
+        """The first of a schedule's waiting fires."""
+        record = schedule.record
+        if not record.open and not record.asides:
+            return []
+        ids = self._store.read(lambda transaction: browsing.first_waiting(transaction, record, limit))
+        found = self._store.read(lambda transaction: transaction.fires(ids, {}))
+        return [Fire(each, self._engine) for each in sorted(found, key=by_id)]
 
     def running(self, limit: int) -> list[Fire]:
         found = self._whole().store.read(lambda transaction: browsing.running(transaction, limit))

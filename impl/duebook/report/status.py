@@ -1,22 +1,29 @@
 """A store's state at a glance, read from one snapshot at a cost that does not grow with the store."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from duebook.core.records import NEVER, Event, Fire, Holder, Schedule
+from duebook.core.change import Change, by_id
+from duebook.core.lanes import read_lane
+from duebook.core.records import EVERY_QUEUE, NEVER, Event, Fire, Holder, Queue, Schedule
+from duebook.core.waiting import what_it_waits_for
 from duebook.engine.reading import Reading
-from duebook.report.coverage import Coverage, Gap, about, lane_parts
+from duebook.report.coverage import Coverage, Gap, about
 from duebook.report.views import event_json, instant_json
 from duebook.store import health
 from duebook.store.base import Store
 from duebook.store.transaction import Transaction
 from duebook.values import session_name
 
+if TYPE_CHECKING:
+    from duebook.notify.targets import Target
+
 CAP = 1000
 """Where counting stops."""
 NAMED = 10
 """How many schedules or events of one sort are named."""
+NAMED_ONE_SHOTS = 3
 RECENT_EVENTS = 2000
 NEWS_MS = 7 * 86_400_000
 """For how long something that is over is still mentioned."""
@@ -82,7 +89,7 @@ class Session:
 class Backlog:
     """The ready fires of one lane. `where` is a task's name, or the machine that a job asks for.
 
-    `outdated` means that the first of them keeps an action which its schedule no longer has.
+    `limit` is what holds the first of them back, if that is its queue's maintenance, concurrency or rate.
     """
 
     action: str
@@ -90,7 +97,8 @@ class Backlog:
     where: str
     lane: health.Lane
     gap: Gap | None
-    outdated: bool
+    limit: str | None
+    is_alarm: bool
 
     @property
     def served(self) -> bool:
@@ -118,12 +126,11 @@ class Uncovered:
 
 @attrs.frozen
 class Hung:
-    """A running fire that is past its timeout, or that its schedule's next fire has been waiting for."""
+    """A running fire that is past its timeout, or that another of its schedule or its lock has been waiting for."""
 
     fire: Fire
     overrun_ms: int = 0
     holds_up_since: int | None = None
-    holds_up: int = 0
 
 
 @attrs.frozen
@@ -175,6 +182,12 @@ class Status:
     backlog: list[Backlog]
     uncovered: list[Uncovered]
     hung: list[Hung]
+    queues: list[Queue]
+    failed_count: int  # failures of one-shots that nobody has retried or dismissed
+    failed: list[Fire]  # the newest of those
+    silent: list[Schedule]
+    halted: list[Schedule]
+    targets: "list[Target]"
     undelivered: list[Fire]
     failing: list[Failing]
     failing_count: int
@@ -187,6 +200,12 @@ class Status:
         return min(sum(each.lane.fires for each in self.backlog), self.cap)
 
     @property
+    def maintenance(self) -> list[str]:
+        """The queues that are held. `*` stands for all."""
+        held = [queue.id for queue in self.queues if queue.held]
+        return [EVERY_QUEUE] if EVERY_QUEUE in held else held
+
+    @property
     def clock_step_ms(self) -> int:
         return max((worker.clock_step_ms for worker in self.workers), key=abs, default=0)
 
@@ -195,11 +214,14 @@ class Status:
         return [event for event in self.mishaps if event.kind == "corrected"]
 
     def overdue(self, *, served_only: bool = False) -> Overdue | None:
-        """The oldest work that is due and has not started. Prompts that wait for a host are not counted."""
+        """The oldest work that is due and has not started, but for prompts that wait for a host, and maintenance.
+
+        `served_only` also leaves out work that no worker serves or that waits on a limit.
+        """
         found = [
             Overdue(each.lane.since, each.lane.first_schedule, each.lane.first_fire)
             for each in self.backlog
-            if each.served or not served_only
+            if each.limit != "maintenance" and ((each.served and not each.limit) or not served_only)
         ]
         if self.first_due is not None and self.first_due[0] <= self.now:
             found.append(Overdue(*self.first_due))
@@ -216,6 +238,7 @@ class Status:
                 "schedules": self.schedules,
                 "paused": self.paused,
                 "failing": self.failing_count,
+                "failed_one_shots": self.failed_count,
                 "due": self.due,
                 "waiting": self.waiting,
                 "running": self.running,
@@ -231,6 +254,8 @@ class Status:
             "unserved": [each.to_json() for each in self.backlog if not each.served],
             "failing": [each.to_json() for each in self.failing],
             "unreadable": self.unreadable,
+            "maintenance": self.maintenance,
+            "notifications": [target.to_json() for target in self.targets],
             "clock": {
                 "behind_seconds": self.clock_behind_ms / 1000,
                 "corrections": [event_json(event) for event in self.corrections],
@@ -247,9 +272,10 @@ def status_in(store: Store, transaction: Transaction, cap: int = CAP) -> Status:
     now = transaction.wall_ms
     coverage = Coverage(store, transaction)
     workers, uncovered = coverage.workers, _uncovered(transaction, coverage)
-    sessions = {name: Session(name, True) for name in sorted(coverage.hosted)}
+    sessions = {name: Session(name, True) for name in sorted(coverage.hosted | coverage.patterns)}
     for name, waiting, since in health.waiting_prompts(transaction, cap):
         sessions[name] = Session(name, coverage.hosts(name), waiting, since)
+    failed_count, failed = health.outstanding(transaction, cap, NAMED_ONE_SHOTS)
     behind_ms = transaction.mark_ms - now
     mishaps = health.recent_mishaps(transaction, RECENT_EVENTS, NAMED)
     return Status(
@@ -270,7 +296,13 @@ def status_in(store: Store, transaction: Transaction, cap: int = CAP) -> Status:
             _backlog(store, transaction, coverage, lane) for lane in health.ready_lanes(transaction, cap)
         ],
         uncovered=uncovered,
-        hung=_hung(transaction),
+        hung=_hung(transaction, workers),
+        queues=sorted(transaction.queues(), key=by_id),
+        failed_count=failed_count,
+        failed=failed,
+        silent=health.silent(transaction, CAP, NAMED),
+        halted=health.halted_by_reports(transaction, CAP, NAMED),
+        targets=_targets(transaction),
         undelivered=[
             f for f in health.undelivered(transaction, CAP, NAMED) if not coverage.hosts(f.action.session)
         ],
@@ -313,34 +345,50 @@ def _uncovered(transaction: Transaction, coverage: Coverage) -> list[Uncovered]:
 
 def _needs_worker(coverage: Coverage, uncovered: list[Uncovered]) -> bool:
     """False only for a store that is used by sessions alone, whose hosts make their own fires."""
-    used_by_sessions = coverage.hosted or uncovered
+    used_by_sessions = coverage.hosted or coverage.patterns or uncovered
     return bool(coverage.workers) or not used_by_sessions or any(u.gap.code == "no_worker" for u in uncovered)
 
 
 def _backlog(store: Store, transaction: Transaction, coverage: Coverage, lane: health.Lane) -> Backlog:
-    action, queue, where = lane_parts(lane.name)
+    action, queue, where, *_ = read_lane(lane.name)
     gap = coverage.of_lane(lane.name)
-    first = transaction.fires([lane.first_fire], {}) if gap is not None and gap.code == "unserved" else []
-    outdated = any(not f.aside and f.action.lane != f.schedule.terms.action.lane for f in first)
-    return Backlog(
-        action, queue, "" if action == "job" and store.single_machine else where, lane, gap, outdated
-    )
+    first = (change := Change(transaction)).fire(lane.first_fire)
+    wait = what_it_waits_for(change, first)
+    limit = wait.cause if wait is not None and wait.cause in ("maintenance", "concurrency", "rate") else None
+    where = "" if action == "job" and store.single_machine else where
+    return Backlog(action, queue, where, lane, gap, limit, first.aside)
 
 
-def _hung(transaction: Transaction) -> list[Hung]:
+def _hung(transaction: Transaction, workers: list[Holder]) -> list[Hung]:
     now, found = transaction.wall_ms, dict[int, Hung]()
-    for fire in health.oldest_running(transaction, CAP):
+    admitted = [fire for worker in workers for fire in about(worker).get("overrunning", ())][:NAMED]
+    for fire in [*health.oldest_running(transaction, CAP), *transaction.bare_fires(admitted, {})]:
         overrun_ms = now - (fire.started or now) - (fire.action.timeout_ms or NEVER)
-        if fire.way in ("task", "job", "check") and overrun_ms > STOPPING_MS:
+        timed = fire.state == "running" and fire.way in ("task", "job", "check")
+        if timed and overrun_ms > (0 if fire.id in admitted else STOPPING_MS):
             found[fire.id] = Hung(fire, overrun_ms)
-    waits = {fire: rest for fire, *rest in health.held_up(transaction, CAP, NAMED)}
-    for fire in transaction.fires(waits, {}):
-        since, count = waits[fire.id]
-        if fire.schedule.state == "active" and now - since > transaction.limits.grace_ms:
-            found[fire.id] = attrs.evolve(
-                found.get(fire.id, Hung(fire)), holds_up_since=since, holds_up=count
-            )
+    waited_for = dict(health.held_up(transaction, CAP, NAMED))
+    for waiter, since in health.first_in_line(transaction):
+        wait = what_it_waits_for(change := Change(transaction), change.fire(waiter))
+        if wait is not None and wait.fire is not None:
+            waited_for.setdefault(wait.fire, since)
+    for fire in transaction.bare_fires(waited_for, {}):
+        since = max(waited_for[fire.id], fire.started or now)
+        if (
+            fire.state == "running"
+            and fire.schedule.state != "paused"
+            and now - since > transaction.limits.grace_ms
+        ):
+            found[fire.id] = attrs.evolve(found.get(fire.id, Hung(fire)), holds_up_since=since)
     return [found[fire] for fire in sorted(found)][:NAMED]
+
+
+def _targets(transaction: Transaction) -> "list[Target]":
+    if not transaction.query("SELECT 1 FROM targets LIMIT 1"):
+        return []
+    from duebook.notify.targets import read
+
+    return read(transaction)
 
 
 def _failing(transaction: Transaction) -> list[Failing]:
@@ -350,6 +398,11 @@ def _failing(transaction: Transaction) -> list[Failing]:
             for schedule in health.failing(transaction, state, NAMED)
         ]
 
-    ended = [each for state in ("failed", "done", "expired") for each in in_state(state)]
+    ended = [
+        each
+        for state in ("done", "expired")
+        for each in in_state(state)
+        if each.schedule.terms.kind != "once"
+    ]
     news = [each for each in ended if each.at is not None and transaction.wall_ms - each.at < NEWS_MS]
     return in_state("paused") + in_state("active") + sorted(news, key=lambda each: -(each.at or 0))[:NAMED]

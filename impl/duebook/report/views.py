@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from duebook import options
 from duebook.core import records
 from duebook.core.plan import UNREADABLE, Action, Terms
-from duebook.core.words import AddResult, FireEnd, FireKind, FireState, RuleKind, ScheduleState, Way
+from duebook.core.words import AddResult, FireEnd, FireKind, FireState, Handling, RuleKind, ScheduleState, Way
 from duebook.errors import Refused
 from duebook.report.times import coming
 from duebook.time.instants import AT_BOOT_MS, format_human, format_instant, to_datetime
@@ -75,7 +75,9 @@ def rule_words(terms: Terms, anchor: int) -> str:
         return "at each boot" if anchor == AT_BOOT_MS else f"once at {format_human(anchor, terms.zone)}"
     from duebook.time.describe import describe_rule
 
-    return describe_rule(terms.zone, anchor, cron=terms.cron, every_ms=terms.every_ms)
+    return describe_rule(
+        terms.zone, anchor, cron=terms.cron, every_ms=terms.every_ms, days=terms.days, months=terms.months
+    )
 
 
 class Schedule:
@@ -169,6 +171,24 @@ class Schedule:
         return _moment(self.record.end)
 
     @property
+    def paused_until_ms(self) -> int | None:
+        return self.record.resume_at if self.state == "paused" else None
+
+    @property
+    def paused_until(self) -> datetime | None:
+        """When a pause will end by itself."""
+        return _moment(self.paused_until_ms)
+
+    @property
+    def approved(self) -> bool:
+        """False while an agent's command waits for the user's approval."""
+        return self.record.terms.action.approved
+
+    @property
+    def last_success(self) -> datetime | None:
+        return _moment(self.record.succeeded)
+
+    @property
     def last_outcome(self) -> FireEnd | None:
         return self.record.outcome
 
@@ -238,6 +258,8 @@ class Schedule:
             if terms.kind == "once" and record.anchor != AT_BOOT_MS
             else None,
             "every_seconds": _seconds(terms.every_ms or None),
+            "every_days": terms.days or None,
+            "every_months": terms.months or None,
             "cron": terms.cron,
             **options.to_json(record),
             **self.work,
@@ -249,6 +271,9 @@ class Schedule:
             "open_fires": record.open + record.asides,
             "failures_in_a_row": record.streak,
             "last_outcome": record.outcome,
+            "last_success": instant_json(record.succeeded),
+            "paused_until": instant_json(self.paused_until_ms),
+            "approved": self.approved,
         }
 
     def __repr__(self) -> str:
@@ -324,12 +349,33 @@ class Fire:
 
     @property
     def failed_fire_id(self) -> int | None:
-        """Of an alarm: the fire whose failure it answers."""
+        """Of an alarm or a rerun: the fire that it follows from."""
         return self.record.cause
 
     @property
     def due_ms(self) -> int:
         return self.record.due
+
+    @property
+    def handled(self) -> Handling | None:
+        """Whether it has been `retried` or `dismissed`."""
+        return self.record.handled
+
+    @property
+    def can_retry(self) -> bool:
+        record = self.record
+        ended_badly = record.state in ("failed", "missed", "cancelled") and not record.aside
+        return ended_badly and record.handled != "retried" and not record.schedule.sealed
+
+    @property
+    def waits_for(self) -> str | None:
+        """What keeps it from starting, in words that can follow "It waits for". Reads the store."""
+        from duebook.report.waits import waits_for
+
+        if self.state != "waiting" or self._engine is None:
+            return None
+        found = self._engine.store.read(lambda transaction: waits_for(transaction, self.id))
+        return found and found[1]
 
     @property
     def took_ms(self) -> int | None:
@@ -390,7 +436,7 @@ class Fire:
             "started_at": instant_json(record.started),
             "ended_at": instant_json(record.ended),
             "retry_at": format_instant(record.ready)
-            if record.state == "waiting" and record.failures
+            if record.state == "waiting" and (record.failures or record.postponements)
             else None,
             "attempt": record.attempt,
             "coalesced": self.coalesced,
@@ -401,6 +447,8 @@ class Fire:
             "error": record.error,
             "report": self.report,
             "failed_fire_id": record.cause,
+            "handled": record.handled,
+            "killed": bool(record.killed),
         }
 
     def __repr__(self) -> str:

@@ -6,7 +6,7 @@ Lists are paged by id, newest first. That order never changes, so no row is met 
 from typing import Literal, NamedTuple, get_args
 
 from duebook.core.change import by_id
-from duebook.core.records import HELD, Fire
+from duebook.core.records import HELD, Fire, Schedule
 from duebook.store.health import IN_TROUBLE
 from duebook.store.queries import FIRES
 from duebook.store.transaction import Transaction
@@ -94,6 +94,22 @@ def newer_outputs(transaction: Transaction, schedule: int, fire: int) -> int:
     """How many of the schedule's later fires have output."""
     sql = "SELECT count(DISTINCT fire_id) FROM output WHERE schedule_id = ?1 AND fire_id > ?2"
     return int(transaction.query(sql, schedule, fire)[0][0])
+
+
+def first_waiting(transaction: Transaction, schedule: Schedule, limit: int) -> list[int]:
+    sql = (
+        "SELECT id FROM fires WHERE schedule_id = ?1 AND id >= ?2 AND state = 'waiting' ORDER BY id LIMIT ?3"
+    )
+    return [found for (found,) in transaction.query(sql, schedule.id, schedule.open_from, limit)]
+
+
+def replays(
+    transaction: Transaction, schedule: int, first: int, last: int, limit: int
+) -> list[tuple[int, str, str]]:
+    """The id, kind and state of the newest reruns and backfills for the times from `first` to `last`."""
+    sql = """SELECT id, kind, state FROM fires
+        WHERE schedule_id = ?1 AND kind IN ('rerun', 'backfill') AND due BETWEEN ?2 AND ?3 ORDER BY id DESC LIMIT ?4"""
+    return transaction.query(sql, schedule, first, last, limit)
 
 
 def running(transaction: Transaction, limit: int) -> list[Fire]:

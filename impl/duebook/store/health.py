@@ -1,6 +1,6 @@
 """The read-only queries behind `status`, the metrics and the page, in SQL that both stores take.
 
-Each reads a bounded stretch of one index, so none costs more in a large store.
+Unless it says otherwise, each reads a bounded stretch of one index, so none costs more in a large store.
 """
 
 import os
@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from duebook.core.change import by_id
+from duebook.core.lanes import HELD, IN_LINE, INBOX
 from duebook.core.plan import UNREADABLE, read_terms
-from duebook.core.records import HELD, INBOX, Event, Fire, Schedule
+from duebook.core.records import Event, Fire, Schedule
 from duebook.store import rows
 from duebook.store.base import Store
 from duebook.store.queries import SCHEDULES
@@ -58,7 +59,7 @@ def fires_held_by(transaction: Transaction, holder: str, cap: int) -> int:
 def first_due(transaction: Transaction) -> tuple[int, int] | None:
     """The earliest wake, and its schedule."""
     found = transaction.query(
-        "SELECT wake, id FROM schedules WHERE wake < ?1 ORDER BY wake, id LIMIT 1", AT_BOOT_MS
+        "SELECT wake, id FROM schedules WHERE wake > 0 AND wake < ?1 ORDER BY wake, id LIMIT 1", AT_BOOT_MS
     )
     return (found[0][0], found[0][1]) if found else None
 
@@ -96,7 +97,9 @@ def one_of_each_sort(transaction: Transaction, cap: int) -> list[tuple[Schedule,
             cap,
         )
     )
-    return [(schedule, counts[schedule.id]) for schedule in sorted(transaction.schedules(counts), key=by_id)]
+    return [
+        (schedule, counts[schedule.id]) for schedule in sorted(transaction.bare_schedules(counts), key=by_id)
+    ]
 
 
 def oldest_running(transaction: Transaction, cap: int) -> list[Fire]:
@@ -108,20 +111,72 @@ def oldest_running(transaction: Transaction, cap: int) -> list[Fire]:
         WHERE place = 1""",
         cap,
     )
-    return sorted(transaction.fires([fire for (fire,) in found], {}), key=by_id)
+    return sorted(transaction.bare_fires([fire for (fire,) in found], {}), key=by_id)
 
 
-def held_up(transaction: Transaction, cap: int, limit: int) -> list[tuple[int, int, int]]:
-    """Each running fire that later ones of its schedule wait for, with their first due time and their count."""
+def held_up(transaction: Transaction, cap: int, limit: int) -> list[tuple[int, int]]:
+    """Each running fire that later ones of its schedule wait for, with when the first was ready."""
     return transaction.query(
-        f"""SELECT running.id, min(held.due), CAST(sum(held.count) AS BIGINT)
+        f"""SELECT running.id, min(held.ready)
         FROM (SELECT id, schedule_id FROM fires WHERE lane < '{HELD}' LIMIT ?1) AS running
-            JOIN (SELECT schedule_id, due, count FROM fires WHERE lane = '{HELD}' ORDER BY ready LIMIT ?1) AS held
+            JOIN (SELECT schedule_id, ready FROM fires WHERE lane = '{HELD}' ORDER BY ready LIMIT ?1) AS held
             ON held.schedule_id = running.schedule_id
-        GROUP BY running.id ORDER BY min(held.due) LIMIT ?2""",
+        GROUP BY running.id ORDER BY min(held.ready) LIMIT ?2""",
         cap,
         limit,
     )
+
+
+def first_in_line(transaction: Transaction) -> list[tuple[int, int]]:
+    """Of the fires that wait for a lock, the one that has been ready the longest, and since when."""
+    return transaction.query(f"SELECT id, ready FROM fires WHERE lane = '{IN_LINE}' ORDER BY ready LIMIT 1")
+
+
+def outstanding(transaction: Transaction, cap: int, limit: int) -> tuple[int, list[Fire]]:
+    """How many failures of one-shots nobody has retried or dismissed, and the newest of them."""
+    newest = transaction.query("SELECT id FROM fires WHERE outstanding = 1 ORDER BY id DESC LIMIT ?1", limit)
+    fires = transaction.bare_fires([fire for (fire,) in newest], {})
+    return _count(transaction, "fires WHERE outstanding = 1", cap), sorted(fires, key=by_id, reverse=True)
+
+
+def silent(transaction: Transaction, cap: int, limit: int) -> list[Schedule]:
+    """Among the soonest schedules, those that have had no success within their `alert_after`."""
+    found = transaction.query(
+        """SELECT id, terms FROM (
+            SELECT id, terms, state, alert_at FROM schedules WHERE wake IS NOT NULL ORDER BY wake LIMIT ?1) AS soonest
+        WHERE state = 'active' AND coalesce(alert_at, 0) <= ?2""",
+        cap,
+        transaction.wall_ms,
+    )
+    watched = [schedule for schedule, terms in found if read_terms(terms).alert_after_ms is not None]
+    return sorted(transaction.bare_schedules(watched[:limit]), key=by_id)
+
+
+def halted_by_reports(transaction: Transaction, cap: int, limit: int) -> list[Schedule]:
+    """Among the latest to be paused, those that paused because their agent kept reporting failure."""
+    found = transaction.query(
+        f"""SELECT id FROM (
+            SELECT id, bad_reports FROM schedules WHERE {IN_TROUBLE} AND state = 'paused' AND streak = 0
+            ORDER BY last_event DESC LIMIT ?1) AS paused
+        WHERE bad_reports >= ?2 LIMIT ?3""",
+        cap,
+        transaction.limits.report_streak,
+        limit,
+    )
+    return sorted(transaction.bare_schedules([schedule for (schedule,) in found]), key=by_id)
+
+
+def keyed_recurring(transaction: Transaction, events: tuple[int, int] | None) -> list[int]:
+    """The live schedules that have a key and recur: all, or those that a stretch of the log made or changed.
+
+    The first reads every live schedule, so it is done once, and the log is followed from there.
+    """
+    sql = 'SELECT id FROM schedules WHERE key IS NOT NULL AND terms NOT LIKE \'{"kind":"once"%\' AND '
+    if events is None:
+        return [found for (found,) in transaction.query(sql + "wake IS NOT NULL")]
+    named = """id IN (SELECT schedule_id FROM events
+        WHERE id > ?1 AND id <= ?2 AND kind IN ('created', 'edited', 'reopened'))"""
+    return [found for (found,) in transaction.query(sql + named, *events)]
 
 
 def undelivered(transaction: Transaction, cap: int, limit: int) -> list[Fire]:
@@ -132,7 +187,7 @@ def undelivered(transaction: Transaction, cap: int, limit: int) -> list[Fire]:
         cap,
         limit,
     )
-    return sorted(transaction.fires([fire for (fire,) in found], {}), key=by_id)
+    return sorted(transaction.bare_fires([fire for (fire,) in found], {}), key=by_id)
 
 
 def soonest_not_tasks(transaction: Transaction, cap: int) -> list[Schedule]:
