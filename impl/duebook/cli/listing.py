@@ -99,7 +99,10 @@ def filter_options(command: Callable[..., T]) -> Callable[..., T]:
     """The flags that choose fires. The command gets them as the keywords of `Reader.filters`."""
     for option in (
         click.option(
-            "--outstanding", is_flag=True, help="Only failed one-shots that nobody has retried or dismissed."
+            "--outstanding",
+            default=None,
+            is_flag=True,
+            help="Only failed one-shots that nobody has retried or dismissed.",
         ),
         click.option(
             "--since", metavar="T", help="Only those that are open or have ended since: 1d, 09:00 or a date."
