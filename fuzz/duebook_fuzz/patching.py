@@ -84,7 +84,7 @@ def statements(target: str) -> list[str]:
 @contextmanager
 def restated(target: str, texts: list[str]) -> Iterator[None]:
     """Put other SQL at `target`."""
-    owner, _, name = target.rpartition(".")
+    owner, _, name = target.rpartition("." if "." in target.partition(":")[2] else ":")
     value = texts[0] if isinstance(resolve_name(target), str) else tuple(texts)
     with patch.object(resolve_name(owner), name, value):
         yield

@@ -123,16 +123,10 @@ class Run:
             after, _ = duebook_model.step(
                 self.state, command, Clocks(move.wall + delay_ms, move.steady + delay_ms)
             )
-            # To take a correction back only puts work off, so it can wait for the next renewal.
-            missed = [
-                e
-                for e in after.events
-                if e.id > self.state.last_event and e.kind not in ("uncorrected", "forwarded")
-            ]
-            if missed:
+            if after.last_event > self.state.last_event:
+                logged = shown(after.events[-1])
                 raise Failure(
-                    "peek",
-                    f"it says to sleep {wait_ms} ms, but a step after {delay_ms} ms logs {shown(missed[-1])}",
+                    "peek", f"it says to sleep {wait_ms} ms, but a step after {delay_ms} ms logs {logged}"
                 )
 
 

@@ -29,23 +29,25 @@ _seed("leases-on-wall-clock", "Leases are judged by the wall clock.",
       ("core.holders:_reason_to_release", "change.steady", "holder.granted + change.wall - int(holder.machine)"),
       clock=True)
 _seed("clocks-before-lock", "The clocks are read before the write lock is taken.",
-      ("store.sqlite.store:SqliteStore._transact", "connection.enter(writing)",
-       "early = self.clock.read(); connection.enter(writing)"),
-      ("store.sqlite.store:SqliteStore._transact", "result = work(transaction)",
+      ("store.sqlite.store:SqliteStore.write", "connection.begin_writing()",
+       "early = self.clock.read(); connection.begin_writing()"),
+      ("store.sqlite.store:SqliteStore.write", "result = work(transaction)",
        "transaction.wall_ms, transaction.steady_ms = early; result = work(transaction)"),
       clock=True)
 _seed("stall-after-correction", "After a correction, schedules sleep until the false future comes round.",
-      ("core.clocks:read_clock", "min(schedule.cursor, wall)", "schedule.cursor"), clock=True)
+      ("core.clocks:_rewind_schedule", "rewind(change, schedule, wall)", "pass"), clock=True)
 _seed("lease-outlives-reboot", "A lease from before a reboot holds until the steady clock catches up with it.",
       ("core.records:Holder.holds", "self.granted <= steady_ms < self.until", "steady_ms < self.until"), clock=True)
 _seed("refire-after-correction", "Occurrences that fired before a correction fire again after it.",
       ("core.transitions:_catch_up", "first <= schedule.rewound", "False"), clock=True)
 _seed("future-fire-kept", "A fire that was made in a false future is not withdrawn.",
-      ("core.clocks:_rewind_fire", "fire.occurrence > change.wall", "False"), clock=True)
+      ("core.clocks:_rewind_fire", "fire.occurrence > wall", "False"), clock=True)
 _seed("mark-follows-clock", "The mark goes back with the clock, so many small steps never make a correction.",
-      ("core.clocks:read_clock", "max(rows.mark_ms, wall)", "wall"), clock=True)
+      ("core.clocks:read_clock", "wall > rows.mark_ms", "wall != rows.mark_ms"), clock=True)
 _seed("correction-at-threshold", "A step back of exactly the threshold counts as a correction.",
       ("core.clocks:is_correction", "change.wall", "change.wall - 1"), clock=True)
+_seed("1970-is-believed", "When the clock comes back from 1970, the years between are owed.",
+      ("core.clocks:_uncorrect", "cursor > schedule.cursor", "False"), clock=True)
 
 # Leases and attempts
 
@@ -64,9 +66,9 @@ _seed("inclusive-lease-end", "A lease still holds at the instant of its end.",
 _seed("live-runner-lapses", "A runner that is known to be alive loses its fire, so the job runs twice at once.",
       ("core.holders:_reason_to_release", "proof == 'alive'", "False"))
 _seed("loss-spends-retry", "A holder's death uses up one of the fire's retries.",
-      ("core.settling:lose", "fire.losses += 1", "fire.losses += 1; fire.failures += 1"))
+      ("core.settling:_count_loss", "fire.losses += 1", "fire.losses += 1; fire.failures += 1"))
 _seed("clean-stop-is-a-crash", "A task that outlasts a clean stop is taken to have killed its worker.",
-      ("core.settling:lose", "reason == 'left'", "False"))
+      ("core.settling:lose_all", "reason == 'left'", "False"))
 _seed("one-retry-short", "`retries` is taken for the number of attempts.",
       ("core.settling:_fail", "fire.failures > fire.action.retries", "fire.failures >= fire.action.retries"))
 
@@ -75,7 +77,7 @@ _seed("one-retry-short", "`retries` is taken for the number of attempts.",
 _seed("inclusive-window-end", "An occurrence at the very end of the window counts as inside it.",
       ("core.occurrences:first_after", "found >= schedule.end", "found > schedule.end"))
 _seed("start-after-window", "A fire that has waited in a queue starts after its window has closed.",
-      ("core.claiming:claim", "expire(change, fire.schedule)", "pass"))
+      ("core.claiming:_may_start", "expire(change, fire.schedule)", "pass"))
 _seed("two-expiry-notices", "A fire that settles after its schedule has expired makes a second notice.",
       ("core.transitions:expire", "schedule.ended", "schedule.ended and schedule.state != 'expired'"),
       ("core.transitions:expire", "_end_schedule(change, schedule, 'expired')",
@@ -84,6 +86,12 @@ _seed("both-passes-of-fold", "A rule with a fixed time fires in both passes of a
       ("time.cron.rule:_opening", "span.fold_end_ms", "span.start_ms"))
 _seed("gap-swallows-run", "A rule whose fixed time falls in a gap does not fire that day.",
       ("time.cron.rule:_opening", "MADE_UP_BELOW_MS", "0"))
+_seed("month-end-sticks", "A monthly interval from the 31st stays on the 28th once February has moved it.",
+      ("time.intervals:_Origin.place", "month_length(year, month + 1)", "28"))
+_seed("exclusions-edited-late", "An edit of the exclusions alone makes fires for the dates that were excluded until then.",
+      ("core.planning:_revise", "begin_afresh(change, schedule, wall - schedule.offset_ms)", "pass"))
+_seed("late-fire-starts", "A fire that has waited beyond `max_late` starts if no sweep has dropped it.",
+      ("core.claiming:_may_start", "change.wall >= late_at(fire)", "False"))
 _seed("drifting-interval", "An interval counts from when it last fired, so it drifts by each delay.",
       ("core.transitions:_catch_up", "schedule.next = None if following is None or exhausted(schedule) else following",
        "if terms.every_ms: following = first_after(attrs.evolve(schedule, anchor=through), through)\n"
@@ -91,24 +99,26 @@ _seed("drifting-interval", "An interval counts from when it last fired, so it dr
 _seed("backlog-causes-misses", "Lateness is judged by the clock, so a worker's own backlog skips occurrences.",
       ("core.transitions:_catch_up", "change.since", "change.wall"))
 _seed("resume-replays-pause", "A resumed schedule catches up on what fell inside its pause.",
-      ("core.transitions:resume", "max(schedule.cursor, change.wall - schedule.offset_ms)", "schedule.cursor"))
+      ("core.transitions:_resume_as_of", "instant - schedule.offset_ms", "schedule.cursor"))
 _seed("absorb-into-retry", "A new occurrence is absorbed by a fire that has already been attempted.",
-      ("core.transitions:_absorber", "not fire.attempt", "fire.state == 'waiting'"))
+      ("core.transitions:_catch_up", "change.newest_unattempted(schedule)",
+       "next((f for f in change.each_open(schedule) if (f.kind, f.state) == ('occurrence', 'waiting')), None)"))
 
 # Sessions
 
 _seed("prompt-to-wrong-session", "A host is handed the prompts that its session scheduled for another.",
-      ("core.claiming:deliverable", "fire.action.session == session", "fire.action.session is not None"))
+      ("core.claiming:deliverable", "host.serves(fire.action.session)", "fire.action.session is not None"))
 _seed("followup-mid-turn", "A follow-up is handed over between the steps of a turn.",
       ("core.claiming:deliverable", "DELIVERIES[boundary]", "DELIVERIES['idle' if boundary == 'step' else boundary]"))
 _seed("two-resumes-at-once", "A cold session is resumed by two commands at once.",
-      ("core.staging:_free_lane", "_being_resumed(change, session.id)", "False"))
+      ("core.staging:place", "session.resuming", "False"))
 _seed("retry-to-stopped-session", "A prompt that was out when its session stopped goes back to waiting.",
       ("core.transitions:wait_again", "change.session(fire.action.session).stopped", "False"))
 _seed("join-before-sweep", "A returning host joins before its sweep, and gets prompts that are long stale.",
-      ("core.holders:step", "more = _sweep(change, me.session, sweep)\njoined = holder is None",
-       "joined = holder is None\nif joined and me.session: holder = _join(change, me, lease_ms)\n"
-       "more = _sweep(change, me.session, sweep)"),
+      ("core.holders:step", "joined = holder is None", "pass"),
+      ("core.holders:step", "accepted = settle_all(change, holder, begun, outcomes)",
+       "accepted = settle_all(change, holder, begun, outcomes)\njoined = holder is None\n"
+       "if joined and me.session: holder = _join(change, me, lease_ms)"),
       # Its event keeps its place, so that only what becomes of the prompts can tell.
       ("core.holders:step", "started = claim(change, holder, offer) if offer is not None else []",
        "change.events.sort(key=lambda event: event[0] == 'joined')\n"
@@ -117,16 +127,48 @@ _seed("join-before-sweep", "A returning host joins before its sweep, and gets pr
 # Keys and queues
 
 _seed("redeploy-reruns-one-shot", "Declaring a finished schedule again under its key runs it again.",
-      ("core.planning:_put", "old.state != 'cancelled'", "not old.ended"))
+      ("core.planning:_is_unchanged", "old.state != 'cancelled'", "not old.ended"),
+      ("core.planning:_has_had_its_run", "old.state == 'cancelled'", "old.ended"))
 _seed("redeploy-resets-timer", "Changing a keyed schedule's policy starts its interval again.",
       ("core.planning:_put", "_revise(change, old, plan, rearm=False, rewindow=False)",
        "_revise(change, old, plan, rearm=True, rewindow=False)"))
 _seed("key-edits-spent-schedule", "New work under the key of a one-shot that has its fire is stored and never run.",
       ("core.planning:_put", "_spent(old, plan)", "False"))
 _seed("small-tasks-overtake", "Cheap tasks pass a costly one that does not fit, and can starve it.",
-      ("core.claiming:_choose", "rooms[queue] -= cost", "if cost > rooms[queue]: continue\nrooms[queue] -= cost"))
+      ("core.claiming:Capacity.has_room_for", "self.rooms[queue] <= 0", "self.rooms[queue] < self.served[lane][2]"))
 _seed("suspect-has-company", "A task that may have killed its worker runs beside others.",
-      ("core.claiming:claim", "holder.suspect is not None", "False"))
+      ("core.claiming:Capacity.has_room_for", "self._suspicion == _LONE", "False"))
+_seed("edit-misses-retry", "An edit does not reach a fire that is running when it comes, and is then retried.",
+      ("core.transitions:wait_again", "take_present_action(change, fire)", "pass"))
+_seed("edit-of-arguments-lost", "Waiting fires keep their old arguments if nothing else in the action changed.",
+      ("core.transitions:take_present_action", "brief != fire.brief", "False"))
+_seed("check-kind-keeps-digest", "Changing only what a check wakes on keeps the digest of its old output.",
+      ("core.planning:_revise", "old.terms.action.check", "terms.action.check"))
+_seed("backoff-wraps", "The doubling of a retry's wait starts again after eight failures.",
+      ("core.settling:_fail", "min(fire.failures - 1, 53)", "(fire.failures - 1) % 8"))
+
+# Limits and operators
+
+_seed("lock-jumps-line", "A fire with a lock starts though an earlier one has yet to be made.",
+      ("core.claiming:_not_locked_out", "change.rows.behind_a_schedule(locking)", "()"))
+_seed("lock-kept-through-edit", "A fire that is edited to another lock does not pass its old one on.",
+      ("core.transitions:take_present_action", "change.left_locks.add(fire.action.lock)", "pass"))
+_seed("rate-counts-from-start", "A fire that has started and not yet begun holds no place in its queue's rate.",
+      ("core.queues:places_left", "sum(metered for _, metered in own)", "0"))
+_seed("concurrency-of-one-worker", "A queue's concurrency counts only the fires that this step has in memory.",
+      ("core.queues:places_left", "change.rows.running()", "()"))
+_seed("hold-spares-prompts", "A queue that is held for maintenance still hands its prompts over.",
+      ("core.claiming:deliverable", "is_held(change, fire.action.queue)", "False"))
+_seed("pattern-overlaps", "A pattern's prefix and suffix may share characters of a session's id.",
+      ("core.records:Holder.serves", "session.endswith(suffix, len(prefix))", "session.endswith(suffix)"))
+_seed("one-wake-too-many", "A session is woken once more than its limit allows.",
+      ("core.sessions:wake_for", "recent[-most] + length - steady", "(len(recent) > most) * (recent[-most] + length - steady)"))
+_seed("killed-fire-retried", "A fire that was killed is tried again if its holder dies first.",
+      ("core.settling:lose_all", "fire.killed", "False"))
+_seed("retried-twice", "A fire that has its rerun can be retried again.",
+      ("core.controls:_rerun", "old.handled == 'retried'", "False"))
+_seed("backfill-includes-end", "A backfill takes the occurrence at its end too.",
+      ("core.controls:backfill", "until - 1", "until"))
 
 # Storage
 
@@ -139,21 +181,39 @@ _seed("event-outside-transaction", "The events of a user's command are committed
        "from duebook.store.rows import EVENT\n"
        "if getattr(change, 'late', None): self.store.write(lambda t: t.insert('events', EVENT, change.late))"))
 _seed("commit-on-error", "A command that is cut short keeps what it had written so far.",
-      ("store.sqlite.store:SqliteStore._transact", "'ROLLBACK'", "'COMMIT'"))
+      ("store.sqlite.store:_use", "'ROLLBACK'", "'COMMIT'"))
 _seed("stale-kept-records", "A worker settles the records that it kept, though another process has changed them.",
       ("store.sqlite.transaction:SqliteTransaction.still_current", "self._last_ids[2] == last_event", "True"))
 _seed("kept-after-failed-commit", "A worker uses its kept records again after a failed step has changed them.",
       ("engine.operations:Operations._reuse", "kept, self._kept = self._kept, []", "kept = self._kept"))
 _seed("prune-live-schedule", "Pruning takes a schedule that is only quiet for one that has ended.",
-      ("store.queries:Queries.prune", "AND wake IS NULL", ""))
-_seed("prune-open-fire", "Pruning takes a fire along with any old event of its own.",
-      ("store.queries:Queries.prune", "DELETE FROM fires WHERE id IN (",
-       "DELETE FROM fires WHERE id IN (SELECT fire_id FROM events WHERE id <= ?1 UNION "))
+      ("store.pruning:_DROP_SCHEDULES", "schedules.state NOT IN ('active', 'paused') AND ", ""))
+_seed("prune-fresh-result", "Pruning takes an ended schedule's result along with its event, however fresh.",
+      ("store.pruning:_DROP_UNKEPT_FIRES", "AND keep IS NULL AND (SELECT", "AND (SELECT"))
 _seed("sweep-in-id-order", "The sweep's query takes the lowest ids, so a backlog starves the newest schedules.",
-      ("store.queries:Queries.due_schedules", "ORDER BY wake, id", "ORDER BY id"))
+      ("store.queries:Queries.due_in_line", "ORDER BY wake + 0, id", "ORDER BY id"))
 _seed("prefix-by-like", "A key prefix is matched with LIKE, which ignores case and reads % and _ as wildcards.",
       ("store.queries:Queries.prefixed", "key >= ?2 AND key < ?3", "key LIKE ?2 || '%' AND ?3 IS NOT NULL"))
 _seed("scope-crosses-owners", "A scope deletes the schedules of other owners.",
       ("store.queries:Queries.prefixed", "coalesce(owner, '') = ?1", "?1 IS NOT NULL"))
+_seed("large-batch-drops-row", "A statement of 128 rows, which only a large batch uses, repeats one and loses one.",
+      ("store.sqlite.transaction:SqliteTransaction._in_batches", "flat[done:done + size]",
+       "flat[done:done + size] if rows < 128 or sql is _insert else "
+       "flat[done:done + size - size // rows] + flat[done:done + size // rows]"))
+
+# Beside the specification
+
+_seed("error-outlives-success", "A fire that succeeds on a retry keeps the error of the attempt before.",
+      ("core.settling:_settle", "fire.error = outcome.error", "fire.error = outcome.error or fire.error"))
+_seed("exit-code-of-first-attempt", "A fire keeps the exit code of its first attempt.",
+      ("core.settling:_settle", "outcome.exit_code", "fire.exit_code or outcome.exit_code"))
+_seed("output-outlives-fire", "A job's output stays when its fire is pruned.",
+      ("store.pruning:prune", "execute(_DROP_OUTPUT, listed(reviewed))", "pass"))
+_seed("add-rings-nobody", "A new schedule wakes no sleeping worker.",
+      ("core.planning:add", "change.news = True", "pass"))
+_seed("overdue-untold", "A schedule that has gone too long without a success sends no notification.",
+      ("core.transitions:advance", "change.notify()", "pass"))
+_seed("new-zone-data-ignored", "Calendar intervals keep the next times that older zone data gave them.",
+      ("core.plan:Terms.follows_zone", "('cron', 'calendar')", "('cron',)"))
 
 # fmt: on

@@ -9,7 +9,7 @@ PROCESS_DEFECTS = {
         "fire is None or fire.ended is not None",
     ),
     "settled_unrun": Patch(
-        "duebook.core.settling:lose", "wait_again(change, fire)", "end_fire(change, fire, 'completed')"
+        "duebook.core.settling:_count_loss", "wait_again(change, fire)", "end_fire(change, fire, 'completed')"
     ),
 }
 

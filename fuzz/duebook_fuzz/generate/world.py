@@ -164,11 +164,17 @@ class World:
         return self._step(host, {"boundary": boundary, "busy": busy, "patterns": host.patterns})
 
     def run(self) -> Move | None:
-        """A runner ends its command, or a new one adopts a command from the process that started it."""
+        """A runner ends its command, or adopts one from the process that started it."""
         rng = self.rng
         runner = rng.choice(self.runners)
-        if runner.holder:
-            return self._settle(runner, 1, leave=True) if runner.stalled_until <= self.time.now else None
+        if runner.holder and runner.stalled_until > self.time.now:
+            return None
+        if runner.holder and rng.random() < 0.7:
+            return (
+                self._settle(runner, 1, leave=True)
+                if rng.random() < 0.7
+                else self._settle(runner, 0.6, leave=False)
+            )
         jobs = [(each, work) for each in self.holders for work in each.work if work["way"] in COMMAND_WAYS]
         jobs = [(each, work) for each, work in jobs if each not in self.runners]
         if jobs:
@@ -178,7 +184,7 @@ class World:
             work = rng.choice(self._attempts)
         else:
             return None
-        self._start(runner).work.append(work)
+        (runner if runner.holder else self._start(runner)).work.append(work)
         return self._move(
             runner, self._as(runner, "adopt") | {"fire": work["fire"], "attempt": work["attempt"]}
         )

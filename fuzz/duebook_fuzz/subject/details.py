@@ -54,7 +54,11 @@ def _check_fire(old: Fire | None, fire: Fire, outcome: Json | None, wall: int) -
         expected["ended"] = wall
     if outcome:
         expected |= details_of(outcome)
-    if fire.state == "failed" and old and fire.losses > old.losses:
+    if (
+        fire.state == "failed"
+        and old
+        and (fire.losses, fire.postponements) != (old.losses, old.postponements)
+    ):
         expected["error"] = fire.error or "a sentence that says why"
     if (found := {name: getattr(fire, name) for name in expected}) != expected:
         raise Failure("details", f"fire {fire.id} has {found}, and should have {expected}")

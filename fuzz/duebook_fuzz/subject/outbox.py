@@ -28,7 +28,7 @@ def _is_told(event: Event, state: State) -> bool:
         case "failed":
             return fire is not None and fire.ordinary
         case "delivered":
-            return fire is not None and fire.ordinary and fire.way == "resume"
+            return fire is not None and fire.way == "resume"
         case "paused":
             return event.reason is not None
     return event.kind in ("stranded", "throttled", "overdue", "reported")
