@@ -88,7 +88,7 @@ _seed("gap-swallows-run", "A rule whose fixed time falls in a gap does not fire 
       ("time.cron.rule:_opening", "MADE_UP_BELOW_MS", "0"))
 _seed("month-end-sticks", "A monthly interval from the 31st stays on the 28th once February has moved it.",
       ("time.intervals:_Origin.place", "month_length(year, month + 1)", "28"))
-_seed("exclusions-edited-late", "An edit of the exclusions alone makes fires for the dates that were excluded until then.",
+_seed("exclusions-edited-late", "An edit of the exclusions makes fires for dates that were excluded till then.",
       ("core.planning:_revise", "begin_afresh(change, schedule, wall - schedule.offset_ms)", "pass"))
 _seed("late-fire-starts", "A fire that has waited beyond `max_late` starts if no sweep has dropped it.",
       ("core.claiming:_may_start", "change.wall >= late_at(fire)", "False"))
@@ -162,7 +162,8 @@ _seed("hold-spares-prompts", "A queue that is held for maintenance still hands i
 _seed("pattern-overlaps", "A pattern's prefix and suffix may share characters of a session's id.",
       ("core.records:Holder.serves", "session.endswith(suffix, len(prefix))", "session.endswith(suffix)"))
 _seed("one-wake-too-many", "A session is woken once more than its limit allows.",
-      ("core.sessions:wake_for", "recent[-most] + length - steady", "(len(recent) > most) * (recent[-most] + length - steady)"))
+      ("core.sessions:wake_for", "recent[-most] + length - steady",
+       "(len(recent) > most) * (recent[-most] + length - steady)"))
 _seed("killed-fire-retried", "A fire that was killed is tried again if its holder dies first.",
       ("core.settling:lose_all", "fire.killed", "False"))
 _seed("retried-twice", "A fire that has its rerun can be retried again.",
