@@ -91,6 +91,7 @@ def _resumed_early(change: Change, schedule: Schedule) -> bool:
 
 def _rewind_schedule(change: Change, schedule: Schedule, revive: bool) -> None:
     wall, once = change.wall, schedule.terms.kind == "once"
+    schedule.rewound = max(schedule.rewound, schedule.cursor)
     change.redefined[schedule] = None
     if revive:
         reopen(change, schedule, schedule.before or "active")

@@ -131,8 +131,6 @@ def retry(change: Change, fire_ids: Sequence[int]) -> list[Fire | Refused]:
     change.load_fires(fire_ids)
     replies: list[Fire | Refused] = []
     for fire_id in fire_ids:
-        if fire_id not in change.fires:
-            change.save_so_far()  # it may be one that this command has made
         try:
             replies.append(_rerun(change, change.fire(fire_id)))
         except Refused as refusal:
