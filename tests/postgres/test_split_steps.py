@@ -44,7 +44,7 @@ def test_each_fire_runs_once_though_either_half_fails(postgres_url, monkeypatch,
         ran.append(number)
 
     with duebook.open(postgres_url) as book:
-        operations = book.operations
+        operations = book._engine
 
         def failing(name, call):
             def wrapped(*arguments, **options):

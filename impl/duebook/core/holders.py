@@ -113,20 +113,29 @@ def settle(
     return Settled(accepted, holder is not None, killed(change, holder_id))
 
 
-def adopt(change: Change, me: Holder, lease_ms: int, fire_id: int, attempt: int) -> Fire:
-    """H2: a runner takes over a command from the holder that started it, so that the command can outlive that."""
-    if me.id in change.holders:
+def adopt(change: Change, me: Holder, lease_ms: int, attempts: Sequence[tuple[int, int]]) -> list[Fire]:
+    """H2: a runner takes over commands from the holder that started them, so that they can outlive that.
+
+    It is refused only if every one of the attempts is stale.
+    """
+    if me.id in change.holders and change.holders[me.id].kind != "runner":
         raise _conflict(me)
-    change.load_fires([fire_id])
-    fire = change.fires.get(fire_id)
-    if fire is not None and fire.state == "running" and fire.attempt == attempt and fire.way in COMMAND_WAYS:
+    change.load_fires([fire_id for fire_id, _ in attempts])
+    adopted = []
+    for fire_id, attempt in attempts:
+        fire = change.fires.get(fire_id)
+        if fire is None or (fire.state, fire.attempt, fire.killed) != ("running", attempt, 0):
+            continue
         previous = change.holders.get(fire.holder or "")
-        if previous is not None and previous.kind != "runner" and not fire.killed:
-            _join(change, me, lease_ms)
+        if fire.way in COMMAND_WAYS and previous is not None and previous.kind != "runner":
+            _grant(change, change.holders.get(me.id) or _join(change, me, lease_ms), lease_ms)
             fire.holder, fire.lane = me.id, "@" + me.id
             change.log_attempt("adopted", fire, subject=me.id)
-            return fire
-    raise Refused("stale_attempt", f"Attempt {attempt} of fire {fire_id} is not waiting for a runner.")
+            adopted.append(fire)
+    if not adopted:
+        named = ", ".join(f"{attempt} of fire {fire_id}" for fire_id, attempt in attempts[:3])
+        raise Refused("stale_attempt", f"Attempt {named} is not waiting for a runner.")
+    return adopted
 
 
 def wait_ms(

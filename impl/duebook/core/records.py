@@ -91,7 +91,7 @@ class Schedule:
     # This block seldom changes. Whoever changes it, or the first block, puts the schedule in `Change.redefined`.
     digest: str | None = None
     satisfied: int = 0
-    rewound: int = -1  # the highest cursor that was ever taken back or corrected; later occurrences cannot repeat
+    rewound: int = -1  # the highest cursor that was ever taken back; later occurrences cannot repeat
     began: int = -1
     former_text: str | None = None
     bad_reports: int = 0

@@ -338,15 +338,22 @@ class Operations(Reading):
             return reply
 
         def serves_many(holder: Holder | None) -> bool:
-            return holder is not None and (holder.kind == "worker" or bool(holder.patterns)) and not leave
+            return holder is not None and (holder.session is None or bool(holder.patterns)) and not leave
 
         settled, accepted = self._as_holder(holder_id, outcomes, command, serves_many, beside)
         return settled._replace(accepted=accepted)
 
     def adopt(self, me: Holder, lease_ms: int, fire_id: int, attempt: int) -> Fire:
-        return self._command(
-            lambda change: holders.adopt(change, me, lease_ms, fire_id, attempt), me.id, lambda fire: [fire]
-        )
+        return self._command(lambda c: holders.adopt(c, me, lease_ms, [(fire_id, attempt)]), me.id, list)[0]
+
+    def adopt_all(self, me: Holder, lease_ms: int, attempts: Sequence[tuple[int, int]]) -> list[Fire]:
+        """`adopt` for each fire and attempt, in one commit. Those that are stale are left out."""
+        try:
+            return self._command(lambda change: holders.adopt(change, me, lease_ms, attempts), me.id, list)
+        except Refused as refusal:
+            if refusal.code != "stale_attempt":
+                raise
+            return []
 
     def peek(
         self,

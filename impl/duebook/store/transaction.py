@@ -159,7 +159,7 @@ class Transaction(ABC):
         found = [row for o, k in by_owner.items() for row in self.query(sql, o, self.id_list(k))]
         return rows.schedules_from(found)
 
-    def prefixed(self, owner: str | None, prefix: str, but: Collection[str | None]) -> list[Schedule]:
+    def prefixed(self, owner: str | None, prefix: str, but: Collection[str | None] = ()) -> list[Schedule]:
         """An owner's schedules that are not sealed and whose keys start so, but for some keys."""
         found = self.query(self.sql.prefixed, owner or "", prefix, prefix + AFTER_EVERY_NAME)
         return self.bare_schedules([id for id, key in found if key not in but])
