@@ -1,13 +1,13 @@
 """Draining no-op one-shots on PostgreSQL with one worker: Duebook on its defaults, and each peer tuned.
 
-Each function takes the URL of a server, works in a new database there, checks that every task ran once and was
+Each function takes the URL of a new database, checks that every task ran once and was
 settled, and returns fires per second. Adding the work is not timed; the worker's start and stop are.
 """
 
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlsplit
@@ -47,23 +47,53 @@ def settle_server(url: str) -> None:
     _ran.clear()
 
 
-def _rate(url: str, n: int, seconds: float, count_settled: str) -> float:
-    with psycopg.connect(url) as connection:
-        [(settled,)] = connection.execute(count_settled).fetchall()
+def _rate(n: int, seconds: float, settled: int) -> float:
     if sorted(_ran) != list(range(n)) or settled != n:
         raise RuntimeError(f"Of {n} tasks, {len(_ran)} ran and {settled} were settled.")
     return n / seconds
 
 
+def _count(url: str, rows: str) -> int:
+    with psycopg.connect(url) as connection:
+        return connection.execute(f"SELECT count(*) FROM {rows}").fetchall()[0][0]
+
+
 def drain_duebook(url: str, n: int) -> float:
-    with new_database(url) as url, duebook.open(url) as book:
+    """An earlier drain of the same size has filled the history, so this one prunes as much as it adds."""
+    with duebook.open(url) as book:
         now = datetime.now(UTC)
-        book.add_many(duebook.Plan(postgres_noop, arguments={"number": i}, at=now) for i in range(n))
+        plans = [duebook.Plan(postgres_noop, arguments={"number": i}, at=now) for i in range(n)]
+        earlier = book.add_many(plans)
+        book.run_due()
+        book.add_many(plans)
+        book.keep_history(book.events(limit=1)[0]["id"])
         settle_server(url)
         began = time.perf_counter()
         book.run_due()
         seconds = time.perf_counter() - began
-        return _rate(url, n, seconds, "SELECT count(*) FROM duebook.fires WHERE state = 'completed'")
+        with suppress(duebook.Refused):
+            raise RuntimeError(f"{book.schedule(earlier[n // 4])} was not pruned.")
+        return _rate(n, seconds, n - len(book.schedules()))
+
+
+def drain_procrastinate(url: str, n: int) -> float:
+    import uvloop
+    from peers.systems import Procrastinate
+
+    async def noop(number: int) -> None:
+        _ran.append(number)
+
+    async def drain() -> float:
+        app, task = Procrastinate().app(url, noop)
+        async with app.open_async():
+            await app.schema_manager.apply_schema_async()
+            await task.batch_defer_async(*({"number": i} for i in range(n)))
+            settle_server(url)
+            began = time.perf_counter()
+            await app.run_worker_async(concurrency=10, wait=False)
+            return time.perf_counter() - began
+
+    return _rate(n, uvloop.run(drain()), _count(url, "procrastinate_jobs WHERE status = 'succeeded'"))
 
 
 def drain_pgqueuer(url: str, n: int, batch: int = PGQUEUER_BATCH) -> float:
@@ -92,6 +122,4 @@ def drain_pgqueuer(url: str, n: int, batch: int = PGQUEUER_BATCH) -> float:
         finally:
             await connection.close()
 
-    with new_database(url) as url:
-        seconds = uvloop.run(drain(url))
-        return _rate(url, n, seconds, "SELECT count(*) FROM pgqueuer_log WHERE status = 'successful'")
+    return _rate(n, uvloop.run(drain(url)), _count(url, "pgqueuer_log WHERE status = 'successful'"))

@@ -17,6 +17,8 @@ from datetime import UTC, datetime, timedelta
 import duebook
 
 ran = itertools.count()
+IDLE_SCHEDULES = 100_000
+HONKER_BATCH = 500  # as many as Duebook takes in one commit
 ZONES = [
     *("UTC", "Europe/London", "Europe/Berlin", "Europe/Kyiv", "Africa/Cairo", "Africa/Lagos", "Asia/Dubai"),
     *(
@@ -162,6 +164,24 @@ def drain_huey(path, n):
     return drain_rate(n, drain)
 
 
+def drain_honker(path, n):
+    """Claimed and acknowledged in batches, with no worker loop round them."""
+    from peers.systems import Honker
+
+    queue = Honker().queue(path)
+    with queue.db.transaction() as transaction:
+        for _ in range(n):
+            queue.enqueue({}, tx=transaction)
+
+    def drain():
+        while jobs := queue.claim_batch("worker", HONKER_BATCH):
+            for job in jobs:
+                count_one(**job.payload)
+            queue.ack_batch([job.id for job in jobs], "worker")
+
+    return drain_rate(n, drain)
+
+
 def _from_threads(n, threads, add):
     def each():
         for _ in range(n // threads):
@@ -197,58 +217,21 @@ def create_duebook_in_bulk(path, n):
 
 
 _DUEBOOK_WORKER = """
-import sys, time, duebook
-@duebook.task
-def stamp(sent): print(time.monotonic() - sent, flush=True)
+import sys, duebook
 @duebook.task
 def count_one(): pass
 duebook.open(sys.argv[1]).serve()
 """
 
 _HUEY_WORKER = """
-import sys, time
+import sys
 from huey import SqliteHuey
-huey = SqliteHuey(filename=sys.argv[1], fsync=True, results=False)
-@huey.task(name="stamp")
-def stamp(sent): print(time.monotonic() - sent, flush=True)
-if len(sys.argv) > 2:
-    for line in sys.stdin: stamp(time.monotonic())
-else:
-    huey.create_consumer(initial_delay=0.01, backoff=1, max_delay=0.01, periodic=False).run()
+SqliteHuey(filename=sys.argv[1], fsync=True, results=False).create_consumer().run()
 """
 
 
-def _python(script, *arguments, **pipes):
-    return subprocess.Popen([sys.executable, "-c", script, *arguments], text=True, bufsize=1, **pipes)
-
-
-def _lateness_ms(worker, add, n):
-    """From just before `add` in this process to the task's first line in a worker that was asleep."""
-    draw, samples = random.Random(1), []
-    try:
-        for _ in range(n + 3):
-            add()
-            samples.append(float(worker.stdout.readline()) * 1000)
-            time.sleep(draw.uniform(0.005, 0.025))
-    finally:
-        worker.kill()
-        worker.wait()
-    cuts = statistics.quantiles(samples[3:], n=100, method="inclusive")
-    return cuts[49], cuts[98]
-
-
-def lateness_duebook(path, n):
-    with duebook.open(path) as book:
-        worker = _python(_DUEBOOK_WORKER, path, stdout=subprocess.PIPE)
-        return _lateness_ms(worker, lambda: book.defer("stamp", arguments={"sent": time.monotonic()}), n)
-
-
-def lateness_huey(path, n):
-    """Polling every 10 ms, where its default backs off to 10 s."""
-    _huey(path)
-    worker = _python(_HUEY_WORKER, path, stdout=subprocess.PIPE)
-    with _python(_HUEY_WORKER, path, "add", stdin=subprocess.PIPE) as adder:
-        return _lateness_ms(worker, lambda: adder.stdin.write("\n"), n)
+def _python(script, *arguments):
+    return subprocess.Popen([sys.executable, "-c", script, *arguments])
 
 
 def idle_cost(worker, seconds):
@@ -277,20 +260,23 @@ def duebook_worker(path):
     return _python(_DUEBOOK_WORKER, path)
 
 
-def idle_duebook(path, n, seconds):
-    create_duebook_in_bulk(path, n)
-    return idle_cost(duebook_worker(path), seconds)
+def _idle(worker, seconds):
+    return dict(zip(("cpu", "memory"), idle_cost(worker, seconds), strict=True))
 
 
-def idle_huey(path, n, seconds):
+def idle_duebook(path, seconds):
+    create_duebook_in_bulk(path, IDLE_SCHEDULES)
+    return _idle(duebook_worker(path), seconds)
+
+
+def idle_huey(path, seconds):
     """On its default polling."""
     huey, task = _huey(path)
     huey.storage.sql("PRAGMA synchronous = OFF")
     eta = datetime.now(UTC).replace(tzinfo=None) + timedelta(days=1)
-    for _ in range(n):
+    for _ in range(IDLE_SCHEDULES):
         huey.add_schedule(task.s(eta=eta))
-    script = _HUEY_WORKER.replace("initial_delay=0.01, backoff=1, max_delay=0.01, periodic=False", "")
-    return idle_cost(_python(script, path), seconds)
+    return _idle(_python(_HUEY_WORKER, path), seconds)
 
 
 def command_ms(*argv, runs=7):
@@ -304,17 +290,15 @@ def command_ms(*argv, runs=7):
     return statistics.median(once() for _ in range(runs))
 
 
-def start_duebook(path):
+def start_duebook(path, runs):
     """Since its names load on first use, this takes what a program needs: a task, and an open store."""
-    return command_ms(sys.executable, "-c", f"import duebook; duebook.task; duebook.open({path!r})")
+    return command_ms(
+        sys.executable, "-c", f"import duebook; duebook.task; duebook.open({path!r})", runs=runs
+    )
 
 
-def start_huey(path):
-    return command_ms(sys.executable, "-c", f"import huey; huey.SqliteHuey(filename={path!r})")
-
-
-def import_only(path, module):
-    return command_ms(sys.executable, "-c", f"import {module}")
+def start_huey(path, runs):
+    return command_ms(sys.executable, "-c", f"import huey; huey.SqliteHuey(filename={path!r})", runs=runs)
 
 
 def list_duebook(path, n):
