@@ -103,7 +103,7 @@ def job_runs_once(*, restart: bool, kill_runner: bool = False) -> tuple[bool, in
 
 def runner_pid(trial: Trial) -> int:
     with duebook.open(trial.folder / "store.db") as book:
-        (runner,) = (holder for holder in book.operations.holders() if holder.kind == "runner")
+        (runner,) = (holder for holder in book._engine.holders() if holder.kind == "runner")
     return int(json.loads(runner.about)["pid"])
 
 

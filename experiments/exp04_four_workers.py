@@ -67,7 +67,7 @@ def main() -> int:
         with duebook.open(store) as book:
             completed = sum((fire.state, fire.attempt) == ("completed", 1) for fire in book.fires())
             cut = "DELETE FROM events WHERE id = (SELECT max(id) FROM events WHERE kind = 'started')"
-            book.operations.store.write(lambda transaction: transaction.query(cut))
+            book._engine.store.write(lambda transaction: transaction.query(cut))
         print(f"{completed:,} fires completed at the first attempt")
         control_runs, _ = drain(Path(scratch, "apart"), 100, shared=False)
         repeated, control_code = sum(count > 1 for count in control_runs.values()), check(store)

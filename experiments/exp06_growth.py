@@ -208,7 +208,7 @@ def mixed(path):
 def shared(path, n):
     with duebook.open(path) as book:
         workers = [duebook_worker(path) for _ in range(4)]
-        while len(book.operations.holders()) < 4:
+        while len(book._engine.holders()) < 4:
             time.sleep(0.05)
         book.add_many(duebook.Plan(noop, after=0) for _ in range(n))
         began = time.perf_counter()

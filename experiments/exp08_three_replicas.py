@@ -95,7 +95,7 @@ class Replicas:
                 command = [sys.executable, __file__, "--replica", str(self._work), str(folder), self._store]
                 self.processes[folder] = subprocess.Popen(command, env=env)
         if book is not None:
-            wait_until(lambda: len(live_holders(book.operations)) == 3, "three workers")
+            wait_until(lambda: len(live_holders(book._engine)) == 3, "three workers")
 
     def kill(self, pid: int | None = None) -> None:
         for process in self.processes.values():
@@ -162,7 +162,7 @@ def trial(days: int, store: str | None, *, joined: bool, seed: int = 0) -> list[
                 kills = replicas.kills
             finally:
                 replicas.kill()
-            fires, problems = book.fires(), [str(breach) for breach in audit(book.operations)]
+            fires, problems = book.fires(), [str(breach) for breach in audit(book._engine)]
         reports = Counter(path.name[:10] for path in (work / "reports").glob("[0-9]*.json"))
     if reports != Counter(f"{nine:%F}" for nine in weekdays):
         problems.append(f"reports by day: {dict(reports)}")

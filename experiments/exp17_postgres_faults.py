@@ -204,7 +204,7 @@ def run(fires: int, seconds: int, seed: int, *, own_clocks: bool = False) -> tup
         faults["workers that ended by themselves"] = fleet.crashes
         faults["tracebacks"] = (log := (folder / "workers.log").read_text()).count("Traceback")
         faults["passwords in the log"] = log.count(server.password)
-        faults["breaches in the audit"] = len(breaches := audit(book.operations))
+        faults["breaches in the audit"] = len(breaches := audit(book._engine))
         faults["clocks that were not skewed"] = facts["hours between the workers' clocks"] != 24
         if faults.total():
             print(log[max(0, log.find("Traceback")) :][:5000], *breaches[:5], sep="\n")

@@ -92,7 +92,7 @@ def measure(
         last_event = book.events(limit=1)[0]["id"] + workers + fires * (2 if in_line else 4)
         counters = "SELECT pg_current_wal_lsn() - '0/0', pg_current_xact_id()::text::bigint"
         log_before, commits_before = watch.execute(counters).fetchall()[0]
-        cpu_before, began_ms = server.cpu_seconds(), book.operations.now()
+        cpu_before, began_ms = server.cpu_seconds(), book._engine.now()
         for worker in fleet:
             worker.stdin.write(b"\n")
         progress = """SELECT last_value, (SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock')

@@ -1,12 +1,13 @@
 """`duebook import`."""
 
 import os
+import time
 
 import pytest
 
 import duebook
-from duebook.sources.crontab.boot import PREFIX, boot_lines
 from duebook.sources.crontab.formats import current_user
+from duebook.worker import boot
 from support.cli import Cli
 
 BACKUP, REPORT, SWEEP = "0 2 * * * backup\n", "30 9 * * 1-5 report\n", "*/5 * * * * sweep\n"
@@ -213,14 +214,35 @@ def test_a_changed_command_keeps_its_schedules_options_and_pause(cli, file):
     assert stored(cli)[0] == (2, "0 2 * * *", "/opt/backup --fast /home")
 
 
-def test_reboot_lines_wait_for_a_boot_of_their_own_machine(cli):
-    load(cli, f"@REBOOT serve\n@reboot other\n{BACKUP}")
-    assert load(cli, f"@reboot serve --fast\n@reboot other\n{BACKUP}").out.count("unchanged") == 2
+def test_what_a_line_leaves_running_lives_on(cli, tmp_path):
+    wait = "for n in $(seq 300); do [ -e go ] && exec touch alive; sleep 0.1; done"
+    load(cli, f"@daily nohup sh -c '{wait}' >/dev/null 2>&1 &\n")
+    with duebook.open(cli.store) as book:
+        fire = book.trigger(1)
+        book.run_due()
+        assert (book.fire(fire).state, book.fire(fire).error) == ("completed", None)
+    (tmp_path / "go").touch()
+    deadline = time.monotonic() + 30
+    while not (tmp_path / "alive").exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_reboot_lines_run_at_a_workers_first_start_after_each_boot(cli, monkeypatch):
+    load(cli, f"@REBOOT echo up\n@reboot echo paused\n{BACKUP}")
+    assert load(cli, f"@reboot echo up now\n@reboot echo paused\n{BACKUP}").out.count("unchanged") == 2
     with duebook.open(cli.store) as book:
         book.pause(2)
-        imported = [schedule.record for schedule in book.declared(PREFIX)]
+        for boot_id, fires in (("first", 1), ("first", 1), ("second", 2)):
+            monkeypatch.setattr(boot, "this_boot", lambda boot_id=boot_id: boot_id)
+            with book.serving():
+                pass
+            book.run_due()
+            assert [fire.schedule_id for fire in book.fires()] == [1] * fires
+        while book.fires()[0].state != "completed":
+            time.sleep(0.02)
+        assert book.output(book.fires()[0]) == b"up now\n"
         assert book.schedule(1).to_json()["timeout_seconds"] is None
-    assert ([s.id for s in boot_lines(imported, "*")], boot_lines(imported, "elsewhere")) == ([1], [])
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,6 @@ from duebook.core import plan as core
 from duebook.core.records import Schedule
 from duebook.errors import Refused, quoted
 from duebook.plans import Door, Plan
-from duebook.sources.crontab.boot import PREFIX
 from duebook.sources.crontab.formats import PATH, current_user, why_skipped
 from duebook.sources.crontab.pairing import Traits, pair
 from duebook.sources.crontab.parsing import REBOOT, Crontab, Entry, Remark
@@ -24,6 +23,7 @@ from duebook.time.cron.rule import parse_cron
 from duebook.time.describe import cron_warnings
 from duebook.time.instants import AT_BOOT_MS, to_datetime
 from duebook.work.job import Job
+from duebook.worker.boot import PREFIX
 
 PIPE = "piped crontab"
 MAX_STORED_SETTINGS_CHARS = 20_000_000
