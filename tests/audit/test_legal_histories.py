@@ -15,9 +15,10 @@ def audited(seeds, steps, url=None):
 
     class Audited(Product):
         def inspect(self, move, reply, state):
+            super().inspect(move, reply, state)
             seen["steps"] += 1
             if seen["steps"] % 8 == 0:
-                assert audit.audit(self._observer.book) == []
+                assert audit.audit(self._observer.engine) == []
                 seen.update({event.kind for event in state.events})
                 seen["pruned"] += bool(state.events and state.events[0].id > 1)
 

@@ -44,7 +44,7 @@ def test_a_worker_passes_over_locked_work_and_waits_for_nobody(book):
         transaction.schedules([1, 3])
         transaction.mark_ms += 1
         transaction.save_mark()
-        transaction.prune(0)
+        transaction.prune(0, 1, bool)
 
     book.configure(keep_events=1, prune_batch=1)
     with held(book, lock, "rival"):
@@ -54,11 +54,14 @@ def test_a_worker_passes_over_locked_work_and_waits_for_nobody(book):
 
 def test_a_scan_keeps_no_lock_on_what_a_rival_commits_meanwhile(book, postgres_server):
     book.add([once()] * 2)
-    stalling = WriteQueries.due_schedules.replace("WHERE wake", "WHERE pg_sleep(0.3) IS NOT NULL AND wake", 1)
+    stalling = (
+        WriteQueries.due.format(free=f"AND pg_sleep(0.3) IS NOT NULL {WriteQueries.free}")
+        + WriteQueries.locking
+    )
     asleep = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
 
     def scan(transaction):
-        transaction.query(stalling, transaction.wall_ms, 10)
+        transaction.query(stalling, transaction.wall_ms, 0, 0, 10)
         free = "SELECT id FROM schedules WHERE id = 1 FOR UPDATE SKIP LOCKED"
         return book.store.write(lambda other: other.query(free))
 
@@ -96,7 +99,7 @@ def test_a_worker_lets_go_of_its_schedules_before_it_waits_for_a_host(book, post
         with held(book, lambda transaction: transaction.session("chat")):
             stepping = thread.submit(step, book)
             eventually(lambda: waiters(postgres_server))
-            assert len(book.store.write(lambda transaction: transaction.due_schedules(1))) == 1
+            assert len(book.store.write(lambda transaction: [next(transaction.due(None, lambda: 1))])) == 1
         stepping.result()
     assert book.fire(1).state == "waiting"
 

@@ -24,7 +24,7 @@ def test_a_settle_beside_a_step_does_not_wait_for_it_and_neither_undoes_the_othe
             settling = thread.submit(
                 book.settle, "worker", 2 * LEASE_MS, [Outcome(fire, attempt, "ok")], beside=True
             )
-            assert settling.result(60) == ([True], True)
+            assert settling.result(60) == ([True], True, [])
         holder.suspect = 7
         transaction.save_holder(holder)
 

@@ -34,6 +34,7 @@ def live_a_little(book, clock):
         [Plan(Terms("cron", Action("job"), cron="* * * * *", zone="Asia/Tokyo")), every(7000, jitter_ms=500)]
     )
     add(book, once(Action("prompt", "chat"), creator="chat"))
+    book.set_queue("default", rate=100)
     clock.advance(600)
     started = step(book, room=25)
     for fire, attempt in started[:9]:

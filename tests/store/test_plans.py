@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from duebook.core.plan import Action
+from duebook.core.records import Holder
 from duebook.store import lookups, output
 from duebook.store.rows import Columns
 from duebook.time.manual import ManualClock
@@ -16,12 +17,22 @@ from support.stores import add, once, operations, step
 SIZE = 1500
 LARGE = ("schedules", "fires", "events", "output")
 OUTPUT = Columns("fire_id attempt position schedule_id data")
+HOST = Holder("host", "host", patterns=(("ch", "t"),))
 LANE = "task/default/work"
 
 # Each with the indexes that it must use, beside primary keys.
 WRITES = {
     "schedules": (lambda t: t.schedules([5, 900]), ""),
-    "due": (lambda t: t.due_schedules(10), "schedules_by_wake"),
+    "due": (lambda t: next(t.due(None, lambda: 10), None), "schedules_by_wake"),
+    "due lines": (lambda t: t.due_lines(), "schedules_by_line"),
+    "due in a line": (lambda t: next(t.due("other/1000", lambda: 10), None), "schedules_by_line"),
+    "due for a host": (lambda t: list(t.due_in_scope(HOST, 10)), "schedules_attended"),
+    "open for a host": (lambda t: t.open_in_scope(HOST), "schedules_attended"),
+    "waiting for a host": (lambda t: t.waiting_in_scope(HOST, True), "fires_by_lane"),
+    "contenders": (lambda t: t.contenders(["lock"]), "fires_at_front fires_in_line"),
+    "behind a schedule": (lambda t: t.behind_a_schedule([5, 900]), ""),
+    "running": (lambda t: t.running(), "fires_by_lane"),
+    "killed": (lambda t: t.query(t.sql.killed), "fires_killed"),
     "scope": (lambda t: t.scope("chat"), "schedules_by_session schedules_by_creator"),
     "keyed": (lambda t: t.keyed([("owner7", "key7")], True), "schedules_by_key"),
     "prefixed": (lambda t: t.prefixed("owner7", "key"), "schedules_by_key"),
@@ -34,7 +45,7 @@ WRITES = {
     "save": (lambda t: [t.update(table, Columns("id state"), [(5, "done")]) for table in LARGE[:2]], ""),
     "still current": (lambda t: t.still_current(t.schedules([5, 900]), 1), ""),
     "event range": (lambda t: t.event_range(), ""),
-    "prune": (lambda t: t.prune(5), ""),
+    "prune": (lambda t: t.prune(5, 10, bool), "fires_by_keep schedules_by_keep fires_lingering"),
     "trim output": (lambda t: t.query(output.KEEP_NEWEST, 900, 100), "output_by_schedule"),
 }
 READS = {
@@ -47,6 +58,9 @@ READS = {
     "a key": (lambda t: lookups.schedules(t, owner="owner7", key="key7"), "schedules_by_key"),
     "a schedule's fires": (lambda t: lookups.fires(t, schedule=900, limit=10), "fires_by_schedule"),
     "running fires": (lambda t: lookups.fires(t, state="running", limit=10), "fires_by_lane"),
+    "failed fires": (lambda t: lookups.fires(t, state="failed", limit=10), "fires_unusual"),
+    "outstanding failures": (lambda t: lookups.fires(t, outstanding=True, limit=10), "fires_outstanding"),
+    "a host's first wake": (lambda t: t.first_wake(HOST), "schedules_attended"),
     "trail": (lambda t: lookups.trail(t, 2000, 10), ""),
     "output": (lambda t: output.chunks(t, 900, 0, 0), ""),
 }
@@ -56,6 +70,7 @@ def fill(book):
     book.add([once(owner=f"owner{n}", key=f"key{n}") for n in range(SIZE)])
     for _ in range(SIZE // 100):
         step(book, room=0)
+    book.store.read(lambda t: t.first_wake())  # PostgreSQL reads an index's dead entries once
     book.add([once(after_ms=0)] * SIZE)
     add(book, once(Action("prompt", "chat"), creator="chat"))
     book.store.write(lambda t: t.insert("output", OUTPUT, [(n, 1, 0, n, b"x") for n in range(SIZE)]))

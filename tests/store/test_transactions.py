@@ -89,7 +89,7 @@ def test_a_step_sees_what_another_process_did_to_the_fires_that_it_kept(book, lo
 
 
 def test_pruning_takes_fires_schedules_and_output_with_their_events(book):
-    book.configure(keep_events=10, prune_batch=5)
+    book.configure(keep_events=10, prune_batch=5, keep_results_ms=0)
     lasting = add(book, every(10**9))
     for _ in range(20):
         add(book, once(Action("job")))

@@ -1,7 +1,6 @@
 """The named queries of the transitions, as SQLite takes them.
 
 Parameters are `?1`, `?2`. PostgreSQL replaces the queries that lock rows, and rewrites `among` and `each_of`.
-A query that says `wake + 0` or `wake - 0` means the index that is made on those very words.
 """
 
 from duebook.core.lanes import HELD, IN_LINE, INBOX
@@ -25,7 +24,10 @@ SCHEDULES = f"""SELECT {SCHEDULE.listed}, CASE WHEN payload LIKE '#%' THEN (
 FIRES = f"SELECT {FIRE.listed} FROM fires"
 
 ENDS_A_FIRE = "kind IN ('completed', 'delivered', 'failed', 'missed', 'cancelled')"
-ATTENDED = "wake - 0 IS NOT NULL AND coalesce(session, creator) IS NOT NULL"
+# The wake, spelt as one index spells it, so that no planner takes another.
+LINE_WAKE = "nullif(wake, -1)"
+_HOST_WAKE = "nullif(wake, -2)"
+ATTENDED = f"{_HOST_WAKE} IS NOT NULL AND coalesce(session, creator) IS NOT NULL"
 
 _PLACE = "CASE WHEN ready < due THEN ready ELSE due END"  # in the line for its lock
 _BEHIND_A_SCHEDULE = f"""(SELECT 1 FROM schedules AS other WHERE other.lock = fires.lock AND lock_due IS NOT NULL
@@ -42,25 +44,25 @@ class Queries:
     schedules = f"{SCHEDULES} WHERE id {among(1)}"
     bare_schedules = f"{BARE_SCHEDULES} WHERE id {among(1)}"
     due = f"{BARE_SCHEDULES} WHERE wake <= ?1 AND (wake, id) > (?2, ?3) {{free}} ORDER BY wake, id LIMIT ?4"
-    due_in_line = f"""{BARE_SCHEDULES} WHERE line = ?5 AND wake + 0 IS NOT NULL AND wake + 0 <= ?1
-        AND wake + 0 >= ?2 AND (wake > ?2 OR id > ?3) {{free}} ORDER BY wake + 0, id LIMIT ?4"""
-    due_in_scope = f"""{BARE_SCHEDULES} WHERE {ATTENDED} AND wake - 0 <= ?1
-        AND wake - 0 >= ?2 AND (wake > ?2 OR id > ?3) AND {{scope}} {{free}} ORDER BY wake - 0, id LIMIT ?4"""
+    due_in_line = f"""{BARE_SCHEDULES} WHERE line = ?5 AND {LINE_WAKE} IS NOT NULL AND {LINE_WAKE} <= ?1
+        AND {LINE_WAKE} >= ?2 AND (wake > ?2 OR id > ?3) {{free}} ORDER BY {LINE_WAKE}, id LIMIT ?4"""
+    due_in_scope = f"""{BARE_SCHEDULES} WHERE {ATTENDED} AND {_HOST_WAKE} <= ?1
+        AND {_HOST_WAKE} >= ?2 AND (wake > ?2 OR id > ?3) AND {{scope}} {{free}} ORDER BY {_HOST_WAKE}, id LIMIT ?4"""
     free = locking = ""
     """What makes those three pass over the schedules that another writer has, and lock the rest."""
     # One seek for each line, however long the lines are.
-    due_lines = """
+    due_lines = f"""
         WITH RECURSIVE found (name) AS (
-            SELECT min(line) FROM schedules WHERE wake + 0 IS NOT NULL
+            SELECT min(line) FROM schedules WHERE {LINE_WAKE} IS NOT NULL
             UNION ALL
-            SELECT (SELECT min(line) FROM schedules WHERE wake + 0 IS NOT NULL AND line > name)
+            SELECT (SELECT min(line) FROM schedules WHERE {LINE_WAKE} IS NOT NULL AND line > name)
             FROM found WHERE name IS NOT NULL)
         SELECT name, wake, id FROM found CROSS JOIN schedules ON id = (
-            SELECT id FROM schedules WHERE line = name AND wake + 0 IS NOT NULL ORDER BY wake + 0, id LIMIT 1)
+            SELECT id FROM schedules WHERE line = name AND {LINE_WAKE} IS NOT NULL ORDER BY {LINE_WAKE}, id LIMIT 1)
         WHERE wake <= ?1"""
     first_wake = "SELECT wake FROM schedules WHERE wake IS NOT NULL ORDER BY wake LIMIT 1"
     first_wake_in_scope = (
-        f"SELECT wake FROM schedules WHERE {ATTENDED} AND {{scope}} ORDER BY wake - 0 LIMIT 1"
+        f"SELECT wake FROM schedules WHERE {ATTENDED} AND {{scope}} ORDER BY {_HOST_WAKE} LIMIT 1"
     )
     unarchived_schedules = f"""{BARE_SCHEDULES} WHERE id > ?1
         AND (coalesce(wake, -1) >= 0 OR (?3 = 1 AND state IN ('expired', 'missed'))) ORDER BY id LIMIT ?2"""

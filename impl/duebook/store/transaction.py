@@ -16,7 +16,7 @@ from duebook.store.queries import Queries
 from duebook.store.rows import Columns, Row
 from duebook.store.scopes import AFTER_EVERY_NAME, served
 
-_SCOPE = ("session", "creator")
+_SCOPE = ("(session || '')", "(creator || '')")  # their own indexes would lead through ended schedules too
 
 
 class Transaction(ABC):

@@ -7,7 +7,7 @@ A queue's statistics often say that it is empty, so these leave the planner no s
 import re
 from functools import lru_cache
 
-from duebook.store.queries import BARE_SCHEDULES, ENDS_A_FIRE, MAY_GO, Queries
+from duebook.store.queries import BARE_SCHEDULES, ENDS_A_FIRE, LINE_WAKE, MAY_GO, Queries
 
 _OLDEST_EVENT = "(SELECT id FROM events ORDER BY id LIMIT 1)"
 _IN_ORDER = "ORDER BY id + 0 FOR UPDATE"
@@ -34,13 +34,14 @@ class ReadQueries(Queries):
     scope = f"""{BARE_SCHEDULES} WHERE id = ANY(ARRAY(
         SELECT id FROM schedules WHERE session = ?1 AND coalesce(wake, -1) >= 0
         UNION ALL SELECT id FROM schedules WHERE creator = ?1 AND coalesce(wake, -1) >= 0))"""
-    due_lines = """
+    first_wake = "SELECT wake FROM schedules WHERE wake IS NOT NULL ORDER BY wake, id LIMIT 1"
+    due_lines = f"""
         WITH RECURSIVE found AS (
-            (SELECT line, wake, id FROM schedules WHERE wake + 0 IS NOT NULL ORDER BY line, wake + 0, id LIMIT 1)
+            (SELECT line, wake, id FROM schedules WHERE {LINE_WAKE} IS NOT NULL ORDER BY line, {LINE_WAKE}, id LIMIT 1)
             UNION ALL
             SELECT following.* FROM found, LATERAL (
-                SELECT line, wake, id FROM schedules WHERE wake + 0 IS NOT NULL AND line > found.line
-                ORDER BY line, wake + 0, id LIMIT 1) following)
+                SELECT line, wake, id FROM schedules WHERE {LINE_WAKE} IS NOT NULL AND line > found.line
+                ORDER BY line, {LINE_WAKE}, id LIMIT 1) following)
         SELECT line, wake, id FROM found WHERE wake <= ?1"""
     lanes = f"""
         WITH RECURSIVE found AS (

@@ -54,10 +54,10 @@ CREATE TABLE schedules (
     lock_due INTEGER
 ) STRICT;
 CREATE INDEX schedules_by_wake ON schedules (wake) WHERE wake IS NOT NULL;
--- `wake + 0` and `wake - 0` let a query say which of the three indexes on the wake it means.
-CREATE INDEX schedules_by_line ON schedules (line, (wake + 0)) WHERE wake + 0 IS NOT NULL;
-CREATE INDEX schedules_attended ON schedules ((wake - 0))
-    WHERE wake - 0 IS NOT NULL AND coalesce(session, creator) IS NOT NULL;
+-- `nullif(wake, -1)` and `nullif(wake, -2)` let a query say which of the three indexes on the wake it means.
+CREATE INDEX schedules_by_line ON schedules (line, nullif(wake, -1)) WHERE nullif(wake, -1) IS NOT NULL;
+CREATE INDEX schedules_attended ON schedules (nullif(wake, -2))
+    WHERE nullif(wake, -2) IS NOT NULL AND coalesce(session, creator) IS NOT NULL;
 CREATE INDEX schedules_by_lock ON schedules (lock, lock_due) WHERE lock_due IS NOT NULL;
 CREATE INDEX schedules_by_keep ON schedules (keep) WHERE keep IS NOT NULL;
 CREATE UNIQUE INDEX schedules_by_key ON schedules (coalesce(owner, ''), key) WHERE key IS NOT NULL;
