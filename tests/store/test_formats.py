@@ -48,6 +48,8 @@ def old_store(location, version, request):
 
 def test_it_opens_whole_and_its_work_goes_on(old_store, version):
     recorded = json.loads((FORMATS / f"{version}.json").read_text(encoding="utf-8"))
+    for schedule in recorded["schedules"]:
+        del schedule["rule_human"]  # a later release may word it better
     clock, greeted = duebook.ManualClock(recorded.pop("now")), []
 
     @duebook.task(name="format_greet")

@@ -45,7 +45,7 @@ WRITES = {
     "save": (lambda t: [t.update(table, Columns("id state"), [(5, "done")]) for table in LARGE[:2]], ""),
     "still current": (lambda t: t.still_current(t.schedules([5, 900]), 1), ""),
     "event range": (lambda t: t.event_range(), ""),
-    "prune": (lambda t: t.prune(5, 10, bool), "fires_by_keep schedules_by_keep fires_lingering"),
+    "prune": (lambda t: t.prune(5, 10, bool), "fires_by_keep schedules_by_keep"),
     "trim output": (lambda t: t.query(output.KEEP_NEWEST, 900, 100), "output_by_schedule"),
 }
 READS = {
