@@ -279,8 +279,6 @@ class Book:
         self, schedule: ScheduleId | None = None, *, limit: int | None = None, **filters: Unpack[FireFilters]
     ) -> list[Fire]:
         """Newest first. `since` is a time, or a length of time before now."""
-        if not filters:
-            return self.reader.fires(_optional(schedule), limit=_limit(limit))
         return self.reader.fires(_optional(schedule), self._fire_filters(filters), limit=_limit(limit))
 
     def _fire_filters(self, given: Mapping[str, Any]) -> Filters:
@@ -370,7 +368,9 @@ class Book:
     def _chosen(
         self, named: Sequence[Any], schedule: ScheduleId | None, filters: Mapping[str, Any]
     ) -> list[int]:
-        if bool(named) != all(map(values.is_blank, (schedule, *filters.values()))):
+        if bool(named) != all(
+            each is False or values.is_blank(each) for each in (schedule, *filters.values())
+        ):
             raise Refused("invalid_selector", "Give either fires, or filters such as the state failed.")
         if not named:
             number = None if schedule is None else self.schedule(schedule).id

@@ -21,6 +21,7 @@ class FireFilters(TypedDict, total=False):
     task: str | Task[..., Any] | None
     queue: str | None
     since: Since | None
+    outstanding: bool | None
 
 
 class Retried(list[Fire]):

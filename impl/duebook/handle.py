@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from duebook.errors import Error
+from duebook.errors import Error, Refused
 from duebook.options import Duration
 from duebook.report.views import Fire, Schedule
 from duebook.time.durations import parse_duration
@@ -45,7 +45,7 @@ class Handle:
         schedule = self._book.schedule(self.id)  # first, so that an ended schedule's fire is seen ended
         for limit in (_FEW, None):
             fires = self._book.fires(self.id, limit=limit)
-            own = next((fire for fire in fires if _is_the_call(fire, schedule)), None)
+            own = next(filter(_is_the_call, fires), None)
             if own is not None or len(fires) < _FEW:
                 break
         return schedule, own
@@ -81,16 +81,16 @@ class Handle:
         deadline = None if timeout is None else time.monotonic() + parse_duration(timeout, "timeout") / 1000
         pause_s = 0.001
         while True:
-            schedule, fire = self._look()
+            try:
+                schedule, fire = self._look()
+            except Refused:
+                raise self._pruned() from None
             status = _status(schedule, fire)
             if fire is not None and status in ("completed", "delivered"):
                 yield 0, self._result_of(fire)
                 return
             if status in ("completed", "delivered"):
-                advice = "To keep results for longer, see duebook history."
-                raise NoResult(
-                    "pruned", f"Schedule {self.id} completed, but its fire has left the history. {advice}"
-                )
+                raise self._pruned()
             if status not in ("scheduled", "waiting", "running"):
                 why = f"\n{fire.error}" if fire is not None and fire.error else ""
                 raise NoResult(status, f"Schedule {self.id} has no result: it ended as {status}.{why}")
@@ -102,6 +102,12 @@ class Handle:
                 raise NoResult("no_room", f"Schedule {self.id} cannot be waited for. {hopeless}")
             yield pause_s, None
             pause_s = min(pause_s * 1.5, 0.1)
+
+    def _pruned(self) -> NoResult:
+        message = (
+            f"Schedule {self.id} has left the history, or the transaction that added it has not committed."
+        )
+        return NoResult("pruned", f"{message} duebook history says how long results are kept.")
 
     def _result_of(self, fire: Fire) -> Any:
         """As the task's annotation says, if this process has its code."""
@@ -115,10 +121,10 @@ class Handle:
         return self._book.delete(self.id) and self.status() == "cancelled"
 
 
-def _is_the_call(fire: Fire, schedule: Schedule) -> bool:
+def _is_the_call(fire: Fire) -> bool:
     """A retry of it is. An extra fire made by hand is not, nor one that was withdrawn when the call was moved."""
-    moved = schedule.kind == "once" and fire.record.occurrence not in (None, schedule.record.anchor)
-    return fire.record.count > 0 and fire.kind != "backfill" and not (moved and fire.state == "cancelled")
+    was_withdrawn = (fire.kind, fire.record.occurrence, fire.state) == ("occurrence", None, "cancelled")
+    return fire.record.count > 0 and fire.kind != "backfill" and not was_withdrawn
 
 
 def _status(schedule: Schedule, fire: Fire | None) -> str:

@@ -17,6 +17,7 @@ import pytest
 import duebook
 import duebook.book
 from duebook.options import CRON_OPTIONS, EDIT_OPTIONS, OPTIONS, RULES
+from duebook.work import register
 from support.cli import Cli
 
 NOW = "2030-03-04T12:00:00Z"
@@ -267,6 +268,8 @@ class Folder(Python):
             raise CannotSay
         if options.get("timeout", 0) is None or options.get("label", "") is None:
             raise CannotSay  # left out of a file, they are the task's timeout and the file's name
+        if "TZ=" in self.options.get("cron", "") and options.keys() & {"cron", "tz"}:
+            raise CannotSay  # an edit keeps the zone that a rule brought, and a file says all anew
         merged = {name: value for name, value in (self.options | options).items() if value is not None}
         if "all" in (merged.get("missed"), self.options.get("missed")) and "overlap" in self.options:
             raise CannotSay  # the store does not keep an overlap that missed=all has overruled
@@ -296,6 +299,8 @@ def outcome(door, side, call, *arguments):
 def test_a_door_does_what_python_does(kind, tmp_path, monkeypatch):
     monkeypatch.setenv("TZ", "UTC")
     monkeypatch.setattr(duebook.book, "open", partial(duebook.open, clock=duebook.ManualClock(NOW)))
+    for name in ("_defined", "_chosen"):  # so that later tests' workers do not find the folders' tasks
+        monkeypatch.setattr(register, name, {})
     seen = Counter()
     with duebook.book.open(tmp_path / "door.db") as book, duebook.book.open(tmp_path / "twin.db") as twin:
         door, python = kind(book, tmp_path), Python(twin, tmp_path)

@@ -167,13 +167,13 @@ def test_a_bad_rate_is_refused(given):
 def test_a_result_that_has_left_the_history_says_so(live):
     broken.clear()
     live.keep_history(1000, results=0)
-    handle = live.defer(send, key="k")
+    handle, keyed = live.defer(send), live.defer(send, key="k")
     live.run_due()
     live.add_many([duebook.Plan(send, after=0)] * 1000)
     live.run_due()
     with pytest.raises(duebook.NoResult, match="left the history"):
         handle.result(0)
-    assert (handle.status(), live.defer(send, key="k")) == ("completed", handle)
+    assert live.defer(send, key="k") == keyed and keyed.result(0).startswith("ann")
 
 
 def test_retry_says_what_it_could_not_do(live, cli):
