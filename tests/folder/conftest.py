@@ -17,9 +17,8 @@ def fresh_imports(monkeypatch, tmp_path):
     before = set(sys.modules)
     yield
     for name in set(sys.modules) - before:
-        if name.partition(".")[0] in ("tasks", "cron", "shop") or str(tmp_path) in str(
-            sys.modules[name].__dict__.get("__spec__")
-        ):
+        spec = str(sys.modules[name].__dict__.get("__spec__"))
+        if name.partition(".")[0] in ("tasks", "cron", "shop", "lib") or repr(str(tmp_path))[1:-1] in spec:
             del sys.modules[name]
 
 

@@ -140,6 +140,7 @@ def report():
     from . import _local
     return [who, _local.who, len(shared.loads)]
 """
+    sys.path.append(str(write("unrelated", {"lib/notes.txt": ""})))
     for who in "ab":
         files = {
             "lib/names.py": f"who = {who!r}",

@@ -162,9 +162,14 @@ def _is_module(path: Path) -> bool:
 
 
 def _is_library(path: Path) -> bool:
-    """Whether its name imports something other than itself or a part of a served folder."""
+    """Whether its name imports a real module that is neither itself nor a part of a served folder.
+
+    Any plain folder on `sys.path` can be imported too, such as pywin32's `lib`, and those do not count.
+    """
+    others = (place for place in _places(path.name) if not {place, place.parent} & {path, *_importers})
     return any(
-        place != path and _importers.keys().isdisjoint((place, place.parent)) for place in _places(path.name)
+        not place.is_dir() or (place / "__init__.py").exists() or place.parent.name.endswith("-packages")
+        for place in others
     )
 
 
