@@ -44,7 +44,13 @@ class EnlistedStore:
         self.location, self.shown, self.lock_folder = store.location, store.shown, store.lock_folder
         self.clock = store.clock
 
-    def write(self, work: Callable[[Transaction], T], holder: str | None = None, beside: bool = False) -> T:
+    def write(
+        self,
+        work: Callable[[Transaction], T],
+        holder: str | None = None,
+        beside: bool = False,
+        forecast: object = None,
+    ) -> T:
         locks, tries = Locks(holder), TRIES
         while True:
             try:

@@ -96,7 +96,13 @@ class PostgresStore:
                     wire.send_last("ROLLBACK")
                     return result
 
-    def write(self, work: Callable[[Transaction], T], holder: str | None = None, beside: bool = False) -> T:
+    def write(
+        self,
+        work: Callable[[Transaction], T],
+        holder: str | None = None,
+        beside: bool = False,
+        forecast: object = None,
+    ) -> T:
         locks = Locks(holder, beside)
         deadline = time.monotonic() + PATIENCE_S
         conflicts, reconnections = 0, RECONNECTIONS

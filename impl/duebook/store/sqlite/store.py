@@ -75,7 +75,13 @@ class SqliteStore:
             raise
         self._file = file_identity(self.location)
 
-    def write(self, work: Callable[[Transaction], T], holder: str | None = None, beside: bool = False) -> T:
+    def write(
+        self,
+        work: Callable[[Transaction], T],
+        holder: str | None = None,
+        beside: bool = False,
+        forecast: object = None,
+    ) -> T:
         def transact(connection: AnyConnection) -> T:
             assert isinstance(connection, Connection)
             connection.begin_writing()
