@@ -62,6 +62,7 @@ def test_a_restored_file_gives_out_no_id_again(path, tmp_path, save, restore, in
         assert last == (first[0] + 1, first[1] + 1)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="Windows keeps no time of change")
 def test_a_restored_folder_gives_out_no_id_again(path, tmp_path):
     shutil.copytree(path.parent, tmp_path / "saved")
     last = use(path)

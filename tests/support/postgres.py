@@ -22,7 +22,7 @@ def programs():
     debian = sorted(
         glob.glob("/usr/lib/postgresql/*/bin/initdb"), key=lambda path: float(Path(path).parts[-3])
     )
-    initdb = shutil.which("initdb") or (debian[-1] if debian else None)
+    initdb = shutil.which("initdb") or (debian[-1] if debian and os.name == "posix" else None)
     return initdb and Path(initdb).resolve().parent
 
 

@@ -42,7 +42,10 @@ def resolved(location: Location | None = None) -> str:
         scheme = re.match(r"[\w+]{1,30}://", given)
         what = f"a {scheme[0]} URL" if scheme else "not a file's path"
         raise Refused("invalid_store", f"The store is {what}. Give a file's path or a postgresql:// URL.")
-    return os.path.realpath(os.path.expanduser(given))
+    try:
+        return os.path.realpath(os.path.expanduser(given))
+    except ValueError as problem:  # too long for Windows
+        raise Refused("invalid_store", f"The store's path cannot be used: {problem}.") from None
 
 
 def shown(location: str) -> str:
