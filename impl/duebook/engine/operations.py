@@ -18,7 +18,7 @@ from duebook.engine.detours import Detours
 from duebook.engine.reading import MAX_ID, Reading, checked_id
 from duebook.errors import Refused, StoreUnavailable
 from duebook.store import facts, output
-from duebook.store.base import Store
+from duebook.store.base import Forecast, Store
 from duebook.store.transaction import Transaction
 
 T = TypeVar("T")
@@ -47,6 +47,7 @@ class Operations(Reading):
         super().__init__(store)
         self._kept: list[_Kept] = []
         self._detours = Detours()
+        self._in_backlog = False
         self._told: dict[str, set[int]] = {}  # the kills that each holder knows of
 
     def close(self) -> None:
@@ -72,9 +73,13 @@ class Operations(Reading):
         return self._commit(work, holder)
 
     def _commit(
-        self, work: Callable[[Transaction], tuple[T, Change]], holder: str | None, beside: bool = False
+        self,
+        work: Callable[[Transaction], tuple[T, Change]],
+        holder: str | None,
+        beside: bool = False,
+        forecast: Forecast | None = None,
     ) -> T:
-        reply, change = self.store.write(work, holder, beside)
+        reply, change = self.store.write(work, holder, beside, forecast)
         self.store.announce(change, holder)
         return reply
 
@@ -246,11 +251,28 @@ class Operations(Reading):
             return stepped
 
         stepped, accepted = self._as_holder(
-            me.id, outcomes, command, lambda _: me.session is None or bool(me.patterns)
+            me.id,
+            outcomes,
+            command,
+            lambda _: me.session is None or bool(me.patterns),
+            forecast=self._forecast(me, outcomes, begun, sweep),
         )
+        self._in_backlog = stepped.more
         if stepped.started and not me.is_host:
             self._kept = [_Kept(me.id, stepped.started, last_event)]
         return stepped._replace(accepted=accepted)
+
+    def _forecast(
+        self, me: Holder, outcomes: Sequence[Outcome], begun: Sequence[Begun], sweep: int
+    ) -> Forecast | None:
+        if self.store.single_machine or me.is_host or self._detours.are_needed():
+            return None
+        kept = next((each for each in self._kept if outcomes and each.holder == me.id), _Kept(me.id, [], 0))
+        known = {fire.id for fire in kept.fires}
+        fires = [outcome.fire for outcome in outcomes] + [fire_id for fire_id, _ in begun]
+        schedules = list(dict.fromkeys([fire.schedule.id for fire in kept.fires]))
+        absent = [fire_id for fire_id in fires if fire_id not in known]
+        return Forecast(schedules, kept.last_event, absent, 0 if self._in_backlog else sweep)
 
     def _as_holder(
         self,
@@ -259,6 +281,7 @@ class Operations(Reading):
         command: Callable[[Transaction, Change, Sequence[Outcome]], Reply],
         serves_many: Callable[[Holder | None], bool],
         beside: bool = False,
+        forecast: Forecast | None = None,
     ) -> tuple[Reply, list[bool]]:
         """Run a command that settles outcomes, and say which were accepted.
 
@@ -269,7 +292,7 @@ class Operations(Reading):
         earlier: list[Outcome] = detours.take(holder)
         sent = [*outcomes, *earlier] if earlier else outcomes
         passed_over: Collection[int] = ()
-        may_pass = False
+        may_pass = forecast is not None  # reading ahead is impatient too
 
         def work(transaction: Transaction) -> tuple[Reply, Change]:
             nonlocal passed_over, may_pass
@@ -285,7 +308,7 @@ class Operations(Reading):
 
         try:
             try:
-                reply = self._commit(work, holder, beside)
+                reply = self._commit(work, holder, beside, forecast)
             except StoreUnavailable as problem:
                 if problem.code != "store_busy" or not may_pass:
                     raise

@@ -1,7 +1,7 @@
 """What the book needs of a store."""
 
-from collections.abc import Callable
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol, TypeVar
 
 from duebook.core.change import Change
 from duebook.core.records import Holder
@@ -14,6 +14,15 @@ T = TypeVar("T")
 FORMAT_VERSION = 2
 
 
+class Forecast(NamedTuple):
+    """What a worker's step will probably read first, so that a distant store can fetch it all at once."""
+
+    kept: Sequence[int]  # schedules to check with `still_current`
+    last_event: int
+    fires: Sequence[int]  # other fires to load
+    sweep: int  # 0 if it will not ask for all that is due
+
+
 class Store(Protocol):
     """Safe to share between threads, and across a fork."""
 
@@ -23,7 +32,13 @@ class Store(Protocol):
     single_machine: bool
     clock: Clock | None  # given in place of the machine's clocks, or the server's
 
-    def write(self, work: Callable[[Transaction], T], holder: str | None = None, beside: bool = False) -> T:
+    def write(
+        self,
+        work: Callable[[Transaction], T],
+        holder: str | None = None,
+        beside: bool = False,
+        forecast: Forecast | None = None,
+    ) -> T:
         """Run `work` in one transaction, and return once the commit is durable.
 
         The clocks are read after the lock, which covers `holder`'s record. `work` may be run again after a

@@ -156,6 +156,8 @@ CREATE TABLE events (
     fire_id bigint,
     previous bigint,
     last bigint,
+    -- How a writer that lost its reply finds out whether its add was made: see lone_add.py.
+    receipt bigint,
     attempt integer,
     kind text COLLATE "C" NOT NULL,
     reason text COLLATE "C",

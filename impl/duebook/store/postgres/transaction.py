@@ -42,7 +42,7 @@ WRITE_SETTINGS = PLANNER_SETTINGS | {
     "idle_in_transaction_session_timeout": "15s",  # a frozen process loses its locks well inside its lease
 }
 
-_IMPATIENT = "SELECT set_config('lock_timeout', '200ms', true)"
+IMPATIENT = "SELECT set_config('lock_timeout', '200ms', true)"
 
 UPDATED_AT_ONCE = 250
 """Few enough that the server starts early, and that rows which were settled and rows which were started, whose
@@ -142,7 +142,7 @@ class WriteTransaction(ReadTransaction):
                 wire.send("SELECT pg_advisory_xact_lock(?1)", address.lock_key("holder/" + locks.holder))
             wire.send("SELECT FROM holders WHERE id = ?1 FOR KEY SHARE", locks.holder)  # so nobody seizes it
         if locks.impatient:
-            wire.send(_IMPATIENT)
+            wire.send(IMPATIENT)
         for session in sorted(locks.sessions):
             wire.send(self.sql.session, session)
         super().__init__(wire, clock)
@@ -241,7 +241,7 @@ class WriteTransaction(ReadTransaction):
 
     def be_impatient(self, pass_over: bool) -> None:
         self._locks.impatient, self._passing = True, pass_over
-        self.wire.send(_IMPATIENT)
+        self.wire.send(IMPATIENT)
 
     def _takeable(self, ready: list[Row]) -> list[Row]:
         busy = self._busy_fires([fire for _, fire in ready]) if self._passing else ()
