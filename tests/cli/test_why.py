@@ -1,10 +1,15 @@
 """`duebook show --at`, over histories made with a manual clock."""
 
+import re
+
 import pytest
 
 import duebook
+from duebook.core.records import Event
+from duebook.report.events import explain_event
 from duebook.report.explain import parse_past_instant
 from duebook.time.instants import format_instant, parse_instant
+from support.docs import ROOT
 
 
 @duebook.task
@@ -142,3 +147,41 @@ def test_yesterday_can_be_asked_about():
     assert (
         format_instant(parse_past_instant("Yesterday 9am", "UTC", "--at", now_ms)) == "2020-03-01T09:00:00Z"
     )
+
+
+def test_an_excluded_day_and_a_pause_with_an_end(book, why, cli):
+    book.add(tick_for_why, every="1d", start="2020-03-02T09:00Z", exclude=["2020-03-03..2020-03-04"])
+    book.advance("3d3h")
+    book.pause(1, until="2020-03-06")
+    assert "Resumes" in cli.ok("show", 1) and "every day at 09:00" in cli.ok("show", 1)
+    book.advance("3d")
+    assert why("09:00", "2020-03-04").startswith("excluded:") and "2020-03-03 to" in why(
+        "09:00", "2020-03-04"
+    )
+    assert why("10:00", "2020-03-04").startswith("no_occurrence:")
+    assert why("09:00", "2020-03-06").startswith("paused:") and "until Sat" in why("09:00", "2020-03-06")
+    assert why("09:00", "2020-03-07").startswith("ran:")
+
+
+def test_an_occurrence_past_its_max_late_and_its_backfill(book, clock, why):
+    book.add(tick_for_why, cron="0 8 * * *", max_late="2h")
+    clock.advance("3h")
+    assert "it had to start by Mon 2020-03-02 10:00:00 UTC" in why("08:00")
+    book.run_due()
+    assert why("08:00").startswith("skipped:") and "max-late is 2h" in why("08:00")
+    book.backfill(1, start="2020-03-02T00:00Z", until="2020-03-02T09:00Z")
+    book.run_due()
+    assert why("08:00").endswith("Fire 1 is a backfill of that time (completed).")
+
+
+def test_every_event_of_the_specification_has_words():
+    table = (
+        (ROOT / "model/SPEC.md")
+        .read_text(encoding="utf-8")
+        .partition("| Event | Logged by")[2]
+        .partition("<!--")[0]
+    )
+    rows = re.findall(r"^\| `(\w+)` \|(.*)", table, re.MULTILINE)
+    logged = [(kind, reason) for kind, rest in rows for reason in re.findall(r"`(\w+)`", rest) or [None]]
+    events = [Event(1, 0, kind, 1, 1, 1, 0, 0, 1, reason, "x") for kind, reason in logged]
+    assert len(events) > 60 and [e for e in events if explain_event(e).startswith(f"{e.kind} (")] == []

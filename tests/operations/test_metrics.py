@@ -74,7 +74,7 @@ def test_backlog_lost_attempts_and_clock_steps_are_shown(book, clock):
 
 
 def test_counters_rise_across_runs_while_history_is_pruned(book, tmp_path):
-    book._engine.configure(keep_events=200, prune_batch=10)
+    book._engine.configure(keep_events=200, prune_batch=10, keep_results_ms=0)
     for done in (20, 40, 60, 80):
         book.add_many(duebook.Plan(fine, after=0) for _ in range(20))
         book.run_due()
@@ -84,6 +84,20 @@ def test_counters_rise_across_runs_while_history_is_pruned(book, tmp_path):
     book.add_many(duebook.Plan(fine, after=0) for _ in range(100))
     book.run_due()
     assert parsed(Meter(book._engine, tmp_path / "tally.json").text())["events_unseen_total"] > 0
+
+
+def test_each_keyed_schedule_has_its_last_success_however_late_it_is_added(book, clock):
+    meter, name = book.reader.meter(), "duebook_last_success_timestamp_seconds"
+    old = book.add(fine, every=60, key="old")
+    book.defer(fine, key="once")
+    assert [line for line in meter.text().splitlines() if line.startswith(name)] == [
+        f'{name}{{key="old",owner=""}} 0.0'
+    ]
+    book.add(fine, every=60, key='n"ew', owner="ann")
+    book.advance(60)
+    book.delete(old)
+    found = [line for line in meter.text().splitlines() if line.startswith(name)]
+    assert found == [f'{name}{{key="n\\"ew",owner="ann"}} {clock.wall_ms / 1000}']
 
 
 def test_a_tally_of_another_log_is_not_continued(tmp_path, clock):

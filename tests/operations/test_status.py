@@ -171,13 +171,64 @@ def test_a_success_clears_a_failure_and_a_pause_by_hand_softens_it(book):
         assert [(p.level, p.schedule_id) for p in problems(book)] == [("warning", left.id)]
 
 
-def test_a_failed_one_shot_is_a_warning_for_a_week(book, clock):
-    book.add(broken, after=0)
-    book.run_due()
-    with idle_worker(book):
-        assert codes(book) == [("failed", "warning")]
-        clock.advance("8d")
-        assert codes(book) == []
+@pytest.mark.parametrize("count", [1, 40])
+@pytest.mark.parametrize("remedy", [1, 2], ids=["retry", "dismiss"])
+def test_failed_one_shots_fail_until_a_remedy_is_followed(cli, location, count, remedy):
+    with duebook.open(location) as book:
+        recurring = book.add(broken, every=3600)
+        book.trigger(recurring)
+        book.add_many(duebook.Plan(broken, after=0, key=f"k{n}") for n in range(count))
+        book.run_due()
+        book.delete(recurring)
+        with idle_worker(book):
+            (problem,) = problems(book)
+            assert (problem.code, problem.level, "no such account" in problem.message) == (
+                "failed",
+                "failure",
+                True,
+            )
+            assert "duebook_healthy 0" in book.reader.meter().text()
+            for each in (problem.remedies[0], problem.remedies[remedy]):
+                cli.run(*each.command, "--store", location)
+            assert problems(book) == []
+        assert len(book.fires(state="waiting")) == (count if remedy == 1 else 0)
+
+
+def test_work_that_waits_on_purpose_is_no_failure(book, clock):
+    book.set_queue("api", rate="1/h")
+    for queue in ("api", "api", "default"):
+        book.add("watched_fine", after=0, queue=queue)
+    book.pause_all("default")
+    with idle_worker(book) as sweep:
+        sweep(offer=Offer({"watched_fine": 1}, "*", 1, {}, 9))
+        clock.advance("10m")
+        assert codes(book) == [("maintenance", "warning"), ("limited", "warning")]
+        assert problems(book)[0].remedy == "End it with: duebook resume --queue default"
+    assert {fire.waits_for for fire in book.fires(state="waiting")} == {
+        "the rate of queue api, 1 in 1h",
+        "the maintenance of queue default to end: duebook resume --queue default",
+    }
+
+
+def test_a_fire_that_keeps_a_lock_from_another_is_named(book, clock):
+    book.add_many(duebook.Plan("watched_fine", after=0, lock="sync:42") for _ in range(2))
+    with idle_worker(book) as sweep:
+        sweep(offer=Offer({"watched_fine": 1}, "*", 1, {}, 9))
+        clock.advance("10m")
+        (problem,) = problems(book)
+    assert (problem.code, problem.remedies[-1].command) == ("held_up", ("kill", 1))
+    assert book.fire(2).waits_for == "the lock sync:42, behind fire 1"
+
+
+def test_a_schedule_with_no_success_in_time_fails_until_it_has_one(book):
+    schedule = book.add(fine, cron="0 0 1 1 *", alert_after="26h", key="yearly")
+    seen = []
+    for step in (lambda: book.advance("25h"), lambda: book.advance("2h"), lambda: book.trigger(schedule)):
+        step()
+        book.run_due()
+        with idle_worker(book):
+            seen.append(codes(book))
+    assert seen == [[], [("silent", "failure")], []]
 
 
 def test_failing_schedules_beyond_those_named_are_counted(book):

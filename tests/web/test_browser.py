@@ -12,6 +12,7 @@ from selenium import webdriver
 from selenium.webdriver import ActionChains
 
 import duebook
+from duebook.core.records import Offer
 from support.postgres import require
 from support.watching import broken, fine, idle_worker, until
 
@@ -88,10 +89,10 @@ def test_the_token_leaves_the_address_and_the_buttons_work(browser, page, visit)
         until(lambda said=said: words(browser, ".banner.done").startswith(said))
         assert page.book.schedule(schedule).state == state
     assert not browser.execute_script("return document.querySelector('#delete').checkVisibility()")
-    click(browser, "summary")
-    browser.find_element("xpath", "//button[.='Cancel']").click()
+    click(browser, "#delete-question summary")
+    browser.find_element("css selector", "#delete-question .close").click()
     assert not browser.execute_script("return document.querySelector('#delete').checkVisibility()")
-    click(browser, "summary")
+    click(browser, "#delete-question summary")
     browser.find_element("id", "delete").click()
     until(lambda: words(browser, ".banner.done").startswith("Deleted"))
     assert [(fire.kind, fire.state) for fire in page.book.fires()] == [("triggered", "cancelled")]
@@ -239,6 +240,62 @@ def test_a_failure_links_to_its_traceback_which_opens_at_its_last_line(browser, 
     error = until(lambda: browser.find_elements("css selector", "#error pre"))[0]
     top, height, shown = map(error.get_property, ("scrollTop", "scrollHeight", "clientHeight"))
     assert top > 0 and height - top - shown < 2
+
+
+def press(browser, button, **fields):
+    """Open the button's question, if it has one, fill that in, and wait for the next page."""
+    until(lambda: browser.find_elements("id", button))
+    browser.execute_script(
+        "document.getElementById(arguments[0]).closest('details')?.setAttribute('open', '')", button
+    )
+    for name, text in fields.items():
+        browser.find_element("css selector", f"details[open] [name={name}]").send_keys(text)
+    browser.execute_script("window.old = true")
+    browser.find_element("id", button).click()
+    until(lambda: browser.execute_script("return !window.old && document.readyState == 'complete'"))
+
+
+def test_an_operator_retries_dismisses_backfills_kills_and_holds(browser, paced):
+    book = paced.book
+    book.add_many(duebook.Plan(broken, after=0, queue=queue) for queue in "aaaabb")
+    book.run_due()
+    browser.get(paced.origin)
+    browser.find_element("link text", "Run them again").click()
+    until(lambda: browser.find_elements("css selector", ".filters"))
+    browser.find_element("name", "queue").send_keys("a\n")
+    until(lambda: "queue=a" in browser.current_url)
+    press(browser, "retry")
+    assert (words(browser, ".done"), len(book.fires(state="waiting", queue="a"))) == ("Fires retried: 4.", 4)
+    for fire, button in zip(book.fires(queue="b"), ("retry", "dismiss"), strict=True):
+        browser.get(f"{paced.origin}/fires/{fire.id}")
+        press(browser, button)
+    assert [fire.handled for fire in book.fires(state="failed", queue="b")] == ["retried", "dismissed"]
+
+    daily = book.add("watched_fine", cron="0 9 * * *", tz="Asia/Shanghai")
+    browser.get(f"{paced.origin}/schedules/{daily.id}")
+    press(browser, "backfill", start="2029-12-01", until="2029-12-02")
+    assert [f"{fire.due_at:%d %H}" for fire in book.fires(daily)] == ["02 01", "01 01"]
+
+    with idle_worker(book) as sweep:
+        (running,) = sweep(offer=Offer({"watched_fine": 1}, "*", 1, {}, 1)).started
+        browser.get(f"{paced.origin}/fires/{running.id}")
+        press(browser, "kill")
+        assert sweep().killed == [running.id]
+
+    browser.get(paced.origin + "/workers")
+    press(browser, "maintenance", queue="a")
+    assert "Maintenance holds queue a, with 4 fires waiting" in words(browser, "#banner")
+    click(browser, "#banner button")
+    until(lambda: book.queues() == [])
+
+
+def test_a_refusal_is_shown_where_it_was_asked_for(browser, paced):
+    paced.book.add(fine, every=3600)
+    browser.get(paced.origin + "/schedules/1")
+    click(browser, "#backfill-question summary")
+    browser.find_element("name", "start").send_keys("teatime\n")
+    until(lambda: "From 'teatime'" in words(browser, "#refusal"))
+    assert browser.find_element("id", "backfill").is_enabled() and paced.book.fires() == []
 
 
 def test_another_local_server_gets_no_token_and_its_form_does_nothing(browser, page, visit, tmp_path):

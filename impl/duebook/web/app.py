@@ -1,13 +1,12 @@
-"""The page's routes. Each reads a bounded part of the store, or runs one command."""
+"""The page's routes. Each reads a bounded part of the store; `commands.py` has those that change it."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
@@ -15,11 +14,13 @@ from starlette.types import ASGIApp
 from duebook.book import Book
 from duebook.errors import Error, Refused
 from duebook.report.explain import parse_past_instant
+from duebook.report.filters import STATES
 from duebook.report.metrics import CONTENT_TYPE
 from duebook.report.problems import problems_of, verdict
 from duebook.report.reader import VIEWS
 from duebook.report.timeline import SPANS
 from duebook.report.views import Schedule
+from duebook.web.commands import Commands, done, given, given_filters
 from duebook.web.guard import Guard
 from duebook.web.paging import Place
 from duebook.web.rendering import Renderer
@@ -30,30 +31,23 @@ GLANCE_ROWS = 8
 TRAIL_ROWS = 30
 SHOWN_BYTES = 128 * 1024
 
-# What each command says when it is done, and the state in which that is still true.
-DONE = {
-    "pause": ("Paused. It makes no fires until it is resumed.", "paused"),
-    "resume": ("Resumed, from now.", "active"),
-    "trigger": ("One extra fire was made.", "active"),
-    "delete": ("Deleted. A fire that is running will finish.", "cancelled"),
-    "cancel": ("Cancelled.", "cancelled"),
-}
-
 
 def make_app(book: Book, token: str, zone: str = "UTC") -> ASGIApp:
     """A schedule's times are shown in its own zone, and other times in `zone`."""
     renderer = Renderer(zone)
-    pages = _Pages(book, renderer)
+    pages, commands = _Pages(book, renderer, zone), Commands(book, zone)
     routes = [
         Route("/", pages.overview),
         Route("/schedules", pages.schedules),
         Route("/schedules/{id}", pages.schedule),
-        Route("/schedules/{id}/{command}", pages.control_schedule, methods=["POST"]),
+        Route("/schedules/{id}/{command}", commands.of_schedule, methods=["POST"]),
         Route("/fires", pages.fires),
         Route("/fires/{id}", pages.fire),
+        Route("/fires/{command}", commands.of_fires, methods=["POST"]),
         Route("/fires/{id}/output", pages.output),
-        Route("/fires/{id}/{command}", pages.control_fire, methods=["POST"]),
+        Route("/fires/{id}/{command}", commands.of_fire, methods=["POST"]),
         Route("/workers", pages.workers),
+        Route("/queues/{command}", commands.of_queues, methods=["POST"]),
         Route("/metrics", pages.metrics),
         Mount("/static", StaticFiles(directory=os.path.join(os.path.dirname(__file__), "static"))),
     ]
@@ -64,22 +58,21 @@ def make_app(book: Book, token: str, zone: str = "UTC") -> ASGIApp:
 
 
 class _Pages:
-    def __init__(self, book: Book, renderer: Renderer) -> None:
+    def __init__(self, book: Book, renderer: Renderer, zone: str) -> None:
         self._book, self._reader, self._renderer = book, book.reader, renderer
-        self._meter = self._reader.meter()
+        self._meter, self._zone = self._reader.meter(), zone
 
     def _page(self, request: Request, template: str, state: str = "", /, **values: Any) -> Response:
         """`state` is that of the schedule or fire that the page is about."""
         status = values.pop("status", None) or self._reader.status()
         problems = problems_of(status)
-        said, true_while = DONE.get(request.query_params.get("done", ""), (None, None))
         shared = {
             "status": status,
             "now": status.now,
             "problems": problems,
             "verdict": verdict(problems),
             "path": request.url.path,
-            "done": said if true_while in (None, state) else None,
+            "done": done(request, state),
             "spans": SPANS,
         }
         return self._renderer.page(template, shared | values)
@@ -98,15 +91,15 @@ class _Pages:
         )
 
     def schedules(self, request: Request) -> Response:
-        text = _given(request, "q")
-        view, place = _given(request, "view").lower() or "current", Place(request)
+        text = given(request, "q")
+        view, place = given(request, "view").lower() or "current", Place(request)
         found = self._reader.schedules(view, text, place.start, PAGE_ROWS)
         values = {"schedules": found.rows, "links": place.links(found.more), "text": text, "view": view}
         return self._page(request, "schedules.html", views=VIEWS, full=PAGE_ROWS, **values)
 
     def schedule(self, request: Request) -> Response:
         schedule, place, reader = self._book.schedule(request.path_params["id"]), Place(request), self._reader
-        trail, asked = reader.events(schedule.id, place.start, TRAIL_ROWS), _given(request, "why")
+        trail, asked = reader.events(schedule.id, place.start, TRAIL_ROWS), given(request, "why")
         return self._page(
             request,
             "schedule.html",
@@ -127,26 +120,17 @@ class _Pages:
         except Refused as refusal:
             return [refusal.message]
 
-    def control_schedule(self, request: Request) -> Response:
-        book = self._book
-        commands = {
-            "pause": book.pause,
-            "resume": book.resume,
-            "trigger": book.trigger,
-            "delete": self._delete,
-        }
-        return _control(request, commands, "schedules", book.schedule(request.path_params["id"]).id)
-
-    def _delete(self, schedule_id: int) -> None:
-        if not self._book.delete(schedule_id):
-            raise Refused("schedule_ended", f"Schedule {schedule_id} had already ended.")
-
     def fires(self, request: Request) -> Response:
-        place, of = Place(request), _given(request, "schedule")
-        schedule_id = self._book.schedule(of).id if of else None
-        fires = self._reader.fires(schedule_id, before=place.start and place.start + 1, limit=PAGE_ROWS + 1)
+        place, of, written = Place(request), given(request, "schedule"), given_filters(request)
+        schedule = self._book.schedule(of) if of else None
+        schedule_id, zone = (None, self._zone) if schedule is None else (schedule.id, schedule.zone)
+        filters = self._reader.filters(**written, zone=zone)
+        fires = self._reader.fires(
+            schedule_id, filters, before=place.start and place.start + 1, limit=PAGE_ROWS + 1
+        )
         links = place.links(fires.pop().id if len(fires) > PAGE_ROWS else None)
-        return self._page(request, "fires.html", fires=fires, links=links, of=schedule_id)
+        form = {"filters": filters, "written": written, "states": STATES, "zone": zone}
+        return self._page(request, "fires.html", fires=fires, links=links, of=schedule_id, **form)
 
     def fire(self, request: Request) -> Response:
         fire = self._book.fire(request.path_params["id"])
@@ -160,15 +144,13 @@ class _Pages:
             request, "fire.html", fire.state, fire=fire, output=shown, cut=cut, no_output=no_output
         )
 
-    def control_fire(self, request: Request) -> Response:
-        book = self._book
-        return _control(request, {"cancel": book.cancel}, "fires", book.fire(request.path_params["id"]).id)
-
     def output(self, request: Request) -> Response:
         return PlainTextResponse(self._book.output(request.path_params["id"]))
 
     def workers(self, request: Request) -> Response:
-        return self._page(request, "workers.html", running=self._reader.running(PAGE_ROWS))
+        return self._page(
+            request, "workers.html", running=self._reader.running(PAGE_ROWS), queues=self._book.queues()
+        )
 
     def metrics(self, request: Request) -> Response:
         return Response(self._meter.text(), media_type=CONTENT_TYPE)
@@ -182,16 +164,3 @@ class _Pages:
         else:
             code, message = 503, problem.message
         return self._renderer.page("failure.html", {"message": message}, code)
-
-
-def _control(
-    request: Request, commands: dict[str, Callable[[int], object]], section: str, id: int
-) -> Response:
-    if (command := request.path_params["command"]) not in commands:
-        raise HTTPException(404)
-    commands[command](id)
-    return RedirectResponse(f"/{section}/{id}?done={command}", 303)
-
-
-def _given(request: Request, name: str) -> str:
-    return request.query_params.get(name, "").replace("\0", " ").strip()

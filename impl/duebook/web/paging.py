@@ -28,7 +28,9 @@ class Place:
             )
         self._starts = [int(part) for part in text.split(".") if part]
         self._path = request.url.path
-        self._kept = {k: v for k, v in request.query_params.items() if k not in ("from", "token", "done")}
+        self._kept = {
+            k: v for k, v in request.query_params.items() if k not in ("from", "token", "done", "count")
+        }
         self.start = self._starts[-1] if self._starts else None
 
     def links(self, more: int | None) -> Links:

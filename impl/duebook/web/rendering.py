@@ -58,18 +58,24 @@ class Renderer:
 
 
 def _way(remedy: Remedy) -> Way | None:
-    """A deletion is a link, since its page asks first."""
+    """What destroys work, or acts on many fires, is a link, since its page asks first."""
     match remedy.command:
         case ("show" | "delete", int(schedule)):
             return Way(f"/schedules/{schedule}")
-        case ("logs", int(fire)):
+        case ("logs" | "kill", int(fire)):
             return Way(f"/fires/{fire}")
+        case ("fires" | "retry" | "dismiss", "--outstanding"):
+            return Way("/fires?outstanding=1")
+        case ("queue",):
+            return Way("/workers#queues")
+        case ("resume", "--all" | "--queue", *queue):
+            return Way(f"/queues/resume?{urlencode({'queue': ''.join(map(str, queue))})}", posts=True)
         case ("fires", *options):
             filters = zip(options[::2], options[1::2], strict=True)
             return Way(f"/fires?{urlencode({str(flag).lstrip('-'): value for flag, value in filters})}")
         case ("trigger" | "resume" as command, int(schedule)):
             return Way(f"/schedules/{schedule}/{command}", posts=True)
-        case ("cancel" as command, int(fire)):
+        case ("cancel" | "retry" | "dismiss" as command, int(fire)):
             return Way(f"/fires/{fire}/{command}", posts=True)
     return None
 

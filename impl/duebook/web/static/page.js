@@ -10,7 +10,7 @@ if (source.searchParams.has("token") && !document.getElementById("empty")) {
 }
 source.searchParams.delete("token");
 const address = new URL(source);
-address.searchParams.delete("done");
+for (const name of ["done", "count"]) address.searchParams.delete(name);
 history.replaceState(null, "", address);
 
 const bearer = () => `Bearer ${localStorage.getItem("token")}`;

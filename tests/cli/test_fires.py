@@ -1,0 +1,52 @@
+"""`duebook fires` with filters."""
+
+import pytest
+
+import duebook
+from support.watching import broken, fine
+
+
+@pytest.fixture
+def book(cli):
+    clock = duebook.ManualClock("2020-03-02T07:10Z")
+    with duebook.open(cli.store, clock=clock) as book:
+        book.defer(broken, arguments={"text": "old"}, queue="billing")
+        book.run_due()
+        clock.advance("2d")
+        book.defer(broken, arguments={"text": "new"})
+        book.run_due()
+        book.defer(fine, queue="billing")
+        book.run_due()
+        yield book
+
+
+@pytest.mark.parametrize(
+    ("flags", "ids"),
+    [
+        (["--state", " FAILED "], [2, 1]),
+        (["--state", "canceled"], []),
+        (["--task", "watched_fine", "--state", "", "--since", " "], [3]),
+        (["--queue", "billing", "--state", "failed"], [1]),
+        (["--queue", "default"], [2]),
+        (["--since", "2020-03-03"], [3, 2]),
+        (["--since", "1d ago"], []),
+        (["--since", "yesterday"], []),
+        (["--since", "36500d", "--outstanding"], [2, 1]),
+    ],
+)
+def test_filters_are_read_as_people_write_them(cli, book, flags, ids):
+    assert [fire["id"] for fire in cli.json("fires", *flags)] == ids
+
+
+def test_each_fire_names_its_work_and_what_it_waits_for(cli, book):
+    book.pause_all()
+    book.trigger(book.add(duebook.Job(["echo", "a b"]), every=60))
+    listed = cli.ok("fires")
+    assert "watched_broken(text='old')" in listed and "echo 'a b'" in listed
+    assert "waits for the maintenance of all queues" in listed and "waits for the" in cli.ok("show", 4)
+    assert cli.json("fires", 1)[0]["arguments"] == {"text": "old"}
+
+
+def test_a_bad_filter_is_refused_by_its_flag(cli, book):
+    assert "--state 'broken'" in cli.refused("fires", "--state", "broken")
+    assert "--since 'teatime'" in cli.refused("fires", "--since", "teatime")
