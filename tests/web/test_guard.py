@@ -71,6 +71,7 @@ def test_every_reply_forbids_outside_content_and_framing(page):
 
 def test_the_command_prints_a_link_and_listens_on_loopback_only(tmp_path):
     with Cli(tmp_path / "duebook.db", tmp_path) as cli:
+        cli.ok("add", "--in", "1h", "--", "true")
         process = cli.start("ui", "--port", "0", "--json")
         link = json.loads(process.stdout.readline())
         (listener,) = psutil.Process(process.pid).net_connections()

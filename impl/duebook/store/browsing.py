@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 
 from duebook.core.change import by_id
 from duebook.core.records import HELD, Fire, Schedule
-from duebook.store.health import IN_TROUBLE
+from duebook.store.health import FAILING, IN_TROUBLE
 from duebook.store.queries import FIRES
 from duebook.store.transaction import Transaction
 from duebook.time.instants import AT_BOOT_MS
@@ -24,7 +24,7 @@ _SHOWN: dict[View, tuple[str, str]] = {
     "current": (_CURRENT, "wake IS NOT NULL"),
     "coming": ("next IS NOT NULL", "wake IS NOT NULL"),
     "paused": ("state = 'paused'", IN_TROUBLE),
-    "failing": (f"streak > 0 AND {_CURRENT}", IN_TROUBLE),
+    "failing": (f"{FAILING} AND {_CURRENT}", IN_TROUBLE),
     "all": ("1 = 1", "1 = 1"),
 }
 

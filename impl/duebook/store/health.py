@@ -19,6 +19,8 @@ from duebook.time.instants import AT_BOOT_MS
 
 # A query may use the index `schedules_in_trouble` only if it repeats the index's condition.
 IN_TROUBLE = "(streak > 0 OR state = 'paused')"
+# One that has no next occurrence and an open fire is being retried, and is not judged until that has ended.
+FAILING = "streak > 0 AND (state <> 'active' OR next IS NOT NULL OR open = 0)"
 _WORST_FIRST = "ORDER BY streak DESC, last_event DESC"
 
 UNCOMMITTED_MS = 60_000
@@ -200,12 +202,12 @@ def soonest_not_tasks(transaction: Transaction, cap: int) -> list[Schedule]:
 
 def failing(transaction: Transaction, state: str, limit: int) -> list[Schedule]:
     """The schedules in this state whose latest fires failed, the worst and then the latest first."""
-    sql = f"{SCHEDULES} WHERE {IN_TROUBLE} AND state = ?1 AND streak > 0 {_WORST_FIRST} LIMIT ?2"
+    sql = f"{SCHEDULES} WHERE {IN_TROUBLE} AND state = ?1 AND {FAILING} {_WORST_FIRST} LIMIT ?2"
     return rows.schedules_from(transaction.query(sql, state, limit))
 
 
 def count_failing(transaction: Transaction, state: str, cap: int) -> int:
-    return _count(transaction, f"schedules WHERE {IN_TROUBLE} AND state = ?1 AND streak > 0", cap, state)
+    return _count(transaction, f"schedules WHERE {IN_TROUBLE} AND state = ?1 AND {FAILING}", cap, state)
 
 
 def count_paused(transaction: Transaction, cap: int) -> int:
