@@ -6,12 +6,14 @@ import logging
 import pytest
 
 import duebook
+from duebook.core.records import Offer, Outcome
 from duebook.notify import targets
 from duebook.notify.courier import Courier
 from duebook.notify.heartbeat import Heartbeat
 from support.cli import Cli
+from support.docs import run_examples
 from support.receivers import SECRET, Mailbox, Webhook
-from support.watching import broken, until
+from support.watching import broken, fine, idle_worker, until
 
 
 @pytest.fixture
@@ -135,3 +137,32 @@ def test_a_heartbeat_is_sent_once_a_minute_and_its_failure_is_logged_without_its
     assert hook.paths == [f"/hook/{SECRET}"] and SECRET not in caplog.text
     with pytest.raises(duebook.Refused, match="must be a URL"):
         Heartbeat("monitor.example/ping")
+
+
+def test_a_silence_and_a_stranded_prompt_are_told(book, clock, hook):
+    book.reader.targets().add(hook.url)
+    book.add(fine, cron="0 0 1 6 *", alert_after="26h", key="nightly")
+    book.advance("27h")
+    book.add(duebook.Prompt("s1", "Look."), after=0, max_retries=0)
+    book._engine.describe_session("s1", '{"argv": ["false"]}', "", False)
+    with idle_worker(book) as sweep:
+        (fire,) = sweep(offer=Offer({}, "*", 1, {}, 1)).started
+        sweep(outcomes=[Outcome(fire.id, 1, "failed", error="No conversation found")])
+    body = gathered(book).body()
+    assert "Schedule 1 (nightly, watched_fine) has had no success within 1d2h." in body
+    assert (
+        "(a prompt to s1) cannot deliver its prompt until its session is opened: No conversation found"
+        in body
+    )
+
+
+def test_a_worker_that_runs_once_sends_before_it_returns(tmp_path, hook):
+    with duebook.open(tmp_path / "duebook.db") as book:
+        book.reader.targets().add(hook.url)
+        book.defer(broken)
+        book.run_due()
+    assert until(lambda: hook.messages)[0]["title"] == "Duebook: 1 fire failed"
+
+
+def test_the_manuals_examples_run(tmp_path):
+    assert run_examples("docs/notifications.md", tmp_path) >= 1

@@ -95,7 +95,10 @@ class Commands:
         book, written, of = self._book, given_filters(request), given(request, "schedule")
         zone = book.schedule(of).zone if of else self._zone
         since_ms = book.reader.filters(**written, zone=zone).since
-        chosen: dict[str, Any] = written | {"since": since_ms and to_datetime(since_ms), "schedule": of or None}
+        chosen: dict[str, Any] = written | {
+            "since": since_ms and to_datetime(since_ms),
+            "schedule": of or None,
+        }
         if (command := request.path_params["command"]) == "retry":
             made = book.retry(**chosen)
             said, count = "retry-some" if made.refused else "retry-all", len(made)
