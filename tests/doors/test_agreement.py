@@ -268,7 +268,7 @@ class Folder(Python):
             raise CannotSay
         if options.get("timeout", 0) is None or options.get("label", "") is None:
             raise CannotSay  # left out of a file, they are the task's timeout and the file's name
-        if "TZ=" in self.options.get("cron", "") and options.keys() & {"cron", "tz"}:
+        if "TZ=" in str((self.options, options)) and self.options and options.keys() & {"cron", "tz"}:
             raise CannotSay  # an edit keeps the zone that a rule brought, and a file says all anew
         merged = {name: value for name, value in (self.options | options).items() if value is not None}
         if "all" in (merged.get("missed"), self.options.get("missed")) and "overlap" in self.options:
