@@ -282,3 +282,15 @@ def test_code_that_cannot_be_loaded_is_refused_at_the_start(tmp_path, source, sa
     command = [*DUEBOOK, "serve", "--store", "s.db", "--import", "shop"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE_S)
     assert done.returncode and said in done.stderr
+
+
+def test_a_crash_on_a_shared_loop_fails_only_its_own_task(served):
+    bystander = served.defer("async_pid", {"seconds": 0.5})
+    until(lambda: served.notes(bystander))
+    crashing = served.ended(served.defer("async_crash"))
+    assert (crashing.state, crashing.attempt, crashing.error) == (
+        "failed",
+        2,
+        "The task's process was ended by SIGSEGV.",
+    )
+    assert bystander.result(PATIENCE_S) and served.notes(bystander) == ["ran", "ran"]

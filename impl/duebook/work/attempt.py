@@ -83,8 +83,8 @@ def call_of(fire: Fire) -> Call:
         schedule.owner,
         action.principal,
         fire.cause if fire.kind == "alarm" else None,
-        None,
-        False,
+        action.lock,
+        bool(fire.metered),
         schedule.trace,
     )
     return tuple.__new__(Call, fields)  # half the cost of Call(...), which a drain pays for every fire

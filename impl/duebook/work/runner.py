@@ -67,7 +67,7 @@ class Runner:
     def __init__(self, book: Operations, me: Holder, lease_ms: int, fire: Fire, tree: Tree) -> None:
         self._book, self._me, self._lease_ms, self._fire, self._tree = book, me, lease_ms, fire, tree
         self._renewed = time.monotonic()
-        self._current = True
+        self._current, self._killed = True, False
         self._capture = Capture(tree.output)
         self._unsaved: list[Piece] = []
         self._flushes = 0
@@ -100,13 +100,13 @@ class Runner:
             self._tend()
         if waited or self._renewal_is_due():
             _persist(self._renew)
-        if not self._current:
+        if not self._current or fire.killed:
             return Ending(lost=True)
         tree.start(start)
         pause_s = _FIRST_PAUSE_S
         while (ending := tree.wait(min(pause_s, self._lease_ms / 6000))) is None:
             pause_s = self._tend()
-            if not self._current:
+            if not self._current or self._killed:
                 tree.stop()
         if not self._capture.finish(_FIRST_PAUSE_S if start.leaves else _DRAIN_S) and start.leaves:
             tree.discard_output()
@@ -119,6 +119,7 @@ class Runner:
             if self._renewal_is_due():
                 self._renew()
             written = self._save_output()
+            self._killed = bool(self._book.killed(self._me.id))
         except StoreError:  # The command goes on whatever ails the store.
             return _LONGEST_PAUSE_S
         self._flushes += 1

@@ -30,6 +30,7 @@ R = TypeVar("R")
 
 Duration = timedelta | float | str
 
+MAX_PRIORITY = 1000
 DEFAULT_RETRIES = 3
 DEFAULT_TIMEOUT_MS = 3_600_000
 
@@ -163,6 +164,8 @@ def task(
     max_retries: int = ...,
     backoff: Duration = ...,
     timeout: Duration | None = ...,
+    priority: int = ...,
+    lock: str | None = ...,
     around: Around | Iterable[Around] | None = ...,
 ) -> Callable[[Callable[P, R]], Task[P, R]]: ...
 
@@ -177,11 +180,16 @@ def task(
     max_retries: int = DEFAULT_RETRIES,
     backoff: Duration = 1,
     timeout: Duration | None = DEFAULT_TIMEOUT_MS / 1000,
+    priority: int = 0,
+    lock: str | None = None,
     around: Around | Iterable[Around] | None = None,
     **unknown: object,
 ) -> Any:
     """Make a function, sync or async, a task. `aliases` are former names that it still answers to."""
-    refuse_unknown(unknown, ("name", "aliases", "queue", "max_retries", "backoff", "timeout", "around"))
+    refuse_unknown(
+        unknown,
+        ("name", "aliases", "queue", "max_retries", "backoff", "timeout", "priority", "lock", "around"),
+    )
     several = isinstance(aliases, Iterable) and not isinstance(aliases, str)
     former = tuple(values.name(alias, "aliases") for alias in (aliases if several else [aliases]))
 
@@ -195,6 +203,8 @@ def task(
             retries=values.count(max_retries, "max_retries", 0),
             backoff_ms=parse_duration(backoff, "backoff"),
             timeout_ms=timeout_ms(timeout, "timeout"),
+            priority=values.count(priority, "priority", -MAX_PRIORITY, MAX_PRIORITY),
+            lock=values.optional_name(lock, "lock"),
         )
         inner = function.function if isinstance(function, Task) else function
         made = Task(inner, action, named=bool(name), aliases=former, around=listed(around))

@@ -31,15 +31,15 @@ class Waiting:
         if attempt.cancelled:
             return "The task that waits for it has been asked to stop."
         if awaited is None or awaited.state != "waiting" or awaited.ready > time.time() * 1000 + 1000:
-            self._note(None)
+            self._note("")
             return None
-        if attempt.call.lock is not None and attempt.call.lock == getattr(awaited.action, "lock", None):
+        if attempt.call.lock is not None and attempt.call.lock == awaited.action.lock:
             return f"It needs the lock {attempt.call.lock}, which the task that waits for it holds."
         if attempt.starved:
             attempt.starved = False
             return (
-                "Every process or thread of this worker runs a task that waits for another, so none is left for "
-                "it. Give the worker more processes, or let the first task end and the second carry on."
+                "Tasks that wait for others hold all of this worker's processes, or all of the queue's concurrency, "
+                "so none is left for it. Raise that limit, or let the first task end and the second carry on."
             )
         self._note(awaited.action.queue)
         return None

@@ -95,7 +95,7 @@ class Crew:
 
     def offer(self) -> Offer:
         room = self.dispatcher.room(monotonic())
-        return Offer(room.costs, self._machine, BATCH, room.rooms, room.other_room)
+        return Offer(room.costs, self._machine, BATCH, room.rooms, room.other_room, room.most)
 
     def take(self, fires: Iterable[Fire]) -> None:
         """A fire whose task has just ceased to be served here finds none in its executor, and is returned."""

@@ -50,6 +50,7 @@ IDLE_S = 10.0
 START_WITHIN_S = 120.0
 LEAVE_WITHIN_S = 30.0
 STARVED_S = 2.0
+_FIRST_PAUSE_S = 0.05
 MAX_LOOPS = 8
 """Each queue has an event loop to itself, until there are this many."""
 
@@ -154,6 +155,9 @@ class Dispatcher:
         ] = {}  # failed fires: the task's name, or None if it logged that itself
         self.warnings: list[str] = []
         self.tasks: Mapping[str, Served] = {}
+        self.places: Mapping[
+            str, int
+        ] = {}  # the queues that are limited across all workers, while a task waits
         self._pace_s: dict[str, float] = {}  # how long each task has been taking
         self._numbers = count(1)
         self._queues: dict[str, _Queue] = {}  # only those with something in hand, so idle ones cost nothing
@@ -173,7 +177,7 @@ class Dispatcher:
         self._quick_runs = 0
         self._cheap = 0  # how many of the last claims needed no executor to themselves
         self._begin_before = 0.0
-        self._start_after, self._start_pause_s = 0.0, 0.05
+        self._start_after, self._start_pause_s = 0.0, _FIRST_PAUSE_S
         self._starve_at = inf
         self.is_stopping = False
 
@@ -264,7 +268,7 @@ class Dispatcher:
     def _report_on_executor(self, executor: _Executor, report: Report, now: float) -> None:
         kind = report[0]
         if kind == messages.READY and executor.state == "starting":
-            executor.state, executor.look_at, self._start_pause_s = "serving", inf, 0.05
+            executor.state, executor.look_at, self._start_pause_s = "serving", inf, _FIRST_PAUSE_S
             for run in list(executor.runs.values()):
                 self._give(run, executor, now)
             self._after_run(executor, now)
@@ -359,12 +363,12 @@ class Dispatcher:
             if finish is None or finish.word != "ok":  # work that is done is worth telling, even so late
                 return
         if finish is None:
-            self.outcomes.append(Outcome(fire_id, attempt, "failed", error=lost_by))
+            self.outcomes.append(Outcome(fire_id, attempt, "lost", error=lost_by))
         elif finish.word == "left" or finish.word == "stopped":
             return
         else:
-            word = finish.word if finish.word in ("ok", "returned") else "failed"
-            self.outcomes.append(Outcome(fire_id, attempt, word, finish.result, finish.error))
+            word = "failed" if finish.word == "spent" else finish.word
+            self.outcomes.append(Outcome(fire_id, attempt, word, *finish[1:3], after_ms=finish.after_ms))
         if claim.task is not None and (finish is None or finish.word not in ("ok", "returned")):
             if finish is not None and finish.word in ("fatal", "spent"):
                 self.unlogged[fire_id] = None
@@ -476,18 +480,28 @@ class Dispatcher:
             self._dismiss(executor, now)
 
     def _relieve_waiting(self, now: float) -> float:
-        """When every executor waits for work that needs one more, only an error can end the wait."""
-        waiting = [run for run in self._waits if run.executor is not None and not run.executor.is_async]
-        if len(waiting) < self.limits.executors + self.limits.reserve and not (
-            waiting and self._start_after > now and len(waiting) == len(self._executors) - len(self._loops)
-        ):
+        if not (stuck := self._stuck()):
             self._starve_at = inf
         elif self._starve_at == inf:
             self._starve_at = now + STARVED_S
         elif now >= self._starve_at:
             self._starve_at = inf
-            self.orders += [Starve(run.executor.id, run.id) for run in waiting if run.executor]
+            self.orders += [Starve(run.executor.id, run.id) for run in stuck if run.executor]
         return self._starve_at
+
+    def _stuck(self) -> list[_Run]:
+        """Waiting tasks that hold every executor, or every place of the queue they wait for. Only an error helps."""
+        waiting = [run for run in self._waits if run.executor is not None and not run.executor.is_async]
+        can_have = self.limits.executors + self.limits.reserve
+        if self._start_pause_s > _FIRST_PAUSE_S:  # the system has refused one more
+            can_have = len(self._executors) - len(self._loops)
+        if waiting and len(waiting) >= can_have:
+            return [run for run in waiting if any(self._waits[run])]
+        for name, places in self.places.items():
+            inside = [run for run in self._waits if run.queue.name == name]
+            if len(inside) >= places:
+                return [run for run in inside if name in self._waits[run]]
+        return []
 
     # Slots
 
@@ -685,7 +699,7 @@ class Dispatcher:
 
     def _wait_to_start(self, why: str, now: float) -> None:
         if now >= self._start_after:
-            if self._start_pause_s < 0.1:
+            if self._start_pause_s == _FIRST_PAUSE_S:
                 what = "process" if self.limits.isolated else "thread"
                 self.warnings.append(
                     f"A {what} for tasks could not start: it {why}. Tasks wait until one can."
@@ -762,6 +776,9 @@ class Dispatcher:
     def is_idle(self, *, but_for_commands: bool = False) -> bool:
         under_way = len(self._runs) - (len(self._commands) if but_for_commands else 0)
         return not under_way and not self._backlog and not self.outcomes
+
+    def has_waiting_tasks(self) -> bool:
+        return bool(self._waits)
 
     def has_executors(self) -> bool:
         return bool(self._executors)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from time import monotonic
 
-from duebook.core.holders import Stepped
+from duebook.core.holders import Settled, Stepped
 from duebook.core.records import Fire, Offer, Outcome
 from duebook.core.settling import COMMAND_WAYS
 from duebook.engine.operations import Operations
@@ -43,7 +43,7 @@ log = logging.getLogger("duebook.worker")
 
 
 class Worker:
-    """Serves a store. With `session` it is that session's host, and serves only commands in its scope.
+    """Serves a store. With `session` or `patterns` it is a host of sessions, and serves only commands in its scope.
 
     `on_wake` is called each time that the loop wakes, and `on_step` after each commit. Both must be quick.
     """
@@ -57,6 +57,7 @@ class Worker:
         lease_ms: int = DEFAULT_LEASE_MS,
         grace_s: float = DEFAULT_GRACE_S,
         session: str | None = None,
+        patterns: Iterable[tuple[str, str]] = (),
         on_wake: Callable[[], None] = lambda: None,
         on_step: Callable[[], None] = lambda: None,
     ) -> None:
@@ -64,15 +65,16 @@ class Worker:
         self.probe = Prober(engine.store)
         self._engine, self._on_wake, self._on_step = engine, on_wake, on_step
         self._grace_s = grace_s
-        self._doorbell = Doorbell()
+        self._doorbell, patterns = Doorbell(), tuple(patterns)
         try:
             self._presence = Presence(
-                engine.store, "host" if session else "worker", session, self._doorbell.port
+                engine.store, "host" if session or patterns else "worker", session, self._doorbell.port
             )
         except BaseException:
             self._doorbell.close()
             raise
         self.holder = self._presence.holder
+        self.holder.patterns = patterns
         self._crew = Crew(engine, lease_ms, limits, executors or Threads(None))
         self._dispatcher = self._crew.dispatcher
         self._stand_in = StandIn(engine, self.holder.id, self.probe)
@@ -80,10 +82,11 @@ class Worker:
         self._outcomes: list[Outcome] = []  # kept until a commit is known to hold them
         self._taken: dict[int, int] = {}  # the attempt of each fire that the crew has been given
         self._described: tuple[object, list[int]] = None, []
+        self._killed: set[int] = set()
         self._joined = False
         self._more = False
         self._sweep = self._sweep_cap = BATCH
-        self._renew_at = self._gather_until = 0.0
+        self._renew_at = self._gather_until = self._read_again_at = 0.0
         self._pause_s: float | None = None  # how long to rest after the last step, unless something rings
         self._stop_by: float | None = None
         self._is_forced = self._has_dropped = False
@@ -176,6 +179,11 @@ class Worker:
             return False
         self._crew.outputs.save(self._outcomes)
         look_at = min(look_at, self._stand_in.look())
+        if dispatcher.has_waiting_tasks() and now >= self._read_again_at:
+            dispatcher.places = {
+                q.id: q.concurrency for q in self._engine.queues() if q.concurrency is not None
+            }
+            self._read_again_at = now + POLL_S
         offer, wait_ms = self._offer(), 0
         if not (has_news or self._more or now >= self._renew_at):
             wait_ms = self._engine.peek(self.holder, probe=self.probe, offer=offer)
@@ -206,12 +214,12 @@ class Worker:
     def _step(self, offer: Offer) -> None:
         self._doorbell.wait(0)  # this step will see whatever has rung so far
         began, self._unsure = monotonic(), True
-        engine, outcomes = self._engine, self._outcomes
+        engine, outcomes, begun = self._engine, self._outcomes, self._dispatcher.begun
         step = partial(
             engine.step, self.holder, self.lease_ms, probe=self.probe, sweep=self._sweep, offer=offer
         )
-        if len(outcomes) < SPLIT_FROM or engine.store.single_machine:
-            stepped = step(outcomes=outcomes)
+        if len(outcomes) < SPLIT_FROM or begun or engine.store.single_machine:
+            stepped = step(outcomes=outcomes, begun=begun)
         else:
             settle = partial(engine.settle, self.holder.id, self.lease_ms, outcomes, beside=True)
             stepped = side_by_side(lambda: settle().accepted, step)
@@ -220,7 +228,7 @@ class Worker:
             log.warning("This worker stalled past its lease. Its running tasks have passed to others.")
             self._dispatcher.drop_all()
             self._taken.clear()
-        self._renewed(began, stepped.accepted)  # only now, or a slot could begin a stale attempt
+        self._renewed(began, stepped)  # only now, or a slot could begin a stale attempt
         self._joined, self._more = True, stepped.more
         self.probe.forget_released(stepped.released)
         now = monotonic()
@@ -250,17 +258,19 @@ class Worker:
         self._taken.update({fire.id: fire.attempt for fire in fires})
         self._crew.take(fires)
 
-    def _renewed(self, began: float, accepted: list[bool]) -> None:
+    def _renewed(self, began: float, reply: Stepped | Settled) -> None:
         self._renew_at = began + self.lease_ms / 3000
-        self._dispatcher.lease_renewed(monotonic() + self.lease_ms / 1500)
+        self._dispatcher.lease_renewed(began + self.lease_ms / 1500)
         outcomes, self._outcomes, taken = self._outcomes, [], self._taken
         failures: list[Failure] = []
-        for outcome, kept in zip(outcomes, accepted, strict=True):
+        for outcome, kept in zip(outcomes, reply.accepted, strict=True):
             if taken.get(outcome.fire) == outcome.attempt:
                 del taken[outcome.fire]
             if outcome.error is not None or not kept:
                 with suppress(Error):  # only a line of the log is lost
                     failures += self._log(outcome, kept)
+        self._killed, self._dispatcher.begun = set(reply.killed), []
+        self._dispatcher.kill(self._killed)
         if failures:
             self._crew.executors.log_failures(failures)
 
@@ -269,6 +279,9 @@ class Worker:
         name = self._dispatcher.unlogged.pop(outcome.fire, "")
         extra = {"fire": outcome.fire, "attempt": outcome.attempt}
         error, level = outcome.error if kept and name is not None else None, logging.WARNING
+        if outcome.fire in self._killed:
+            log.info("Fire %d was killed, and attempt %d has stopped.", *extra.values(), extra=extra)
+            return []
         if kept and name and (fire := self._engine.fire(outcome.fire)).state == "failed":
             return [Failure(name, fire.id, outcome.attempt, fire.error or error or "")]
         if not kept and outcome.outcome == "returned":  # a runner settles its own fire, and has no log
@@ -305,8 +318,11 @@ class Worker:
         look_at = self._crew.tend()
         self._outcomes += self._crew.take_outcomes()
         self._crew.outputs.save(self._outcomes)
-        if self._outcomes or now >= self._renew_at:
-            self._renewed(now, self._engine.settle(self.holder.id, self.lease_ms, self._outcomes).accepted)
+        engine, holder_id = self._engine, self.holder.id
+        if self._outcomes or dispatcher.begun or now >= self._renew_at or self._has_new_kill(now):
+            self._renewed(
+                now, engine.settle(holder_id, self.lease_ms, self._outcomes, begun=dispatcher.begun)
+            )
         # A thread cannot be stopped, but a fire does not pass on while a process of its task is left.
         if not (dispatcher.limits.isolated and dispatcher.has_executors()):
             # A command is safe once its runner has adopted it.
@@ -316,6 +332,12 @@ class Worker:
                 return True
         self._doorbell.wait(min(2.5 * QUICK_S, look_at - monotonic()))
         return False
+
+    def _has_new_kill(self, now: float) -> bool:
+        if now < self._read_again_at:
+            return False
+        self._read_again_at = now + POLL_S / 4
+        return not self._killed.issuperset(self._engine.killed(self.holder.id))
 
     def _holds_commands(self) -> bool:
         return any(fire.way != "handover" for fire in self._engine.held_by(self.holder.id))
