@@ -17,7 +17,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from hosts.rig import scenarios
-from hosts.rig.drivers import ClaudeCode, ClaudeStream, Codex, Dsh, DshWeb
+from hosts.rig.drivers import ClaudeCode, ClaudeStream, Codex, Dsh, DshWeb, StockClaudeCode, StockCodex
 from hosts.rig.island import wait_for
 
 HOOK_BUDGET_MS = 100
@@ -112,9 +112,11 @@ HOSTS = {
     "Codex": CodexWithServer,
     "Codex --no-daemon": Codex,
     "Codex, hooks untrusted": CodexUntrusted,
+    "Claude Code, stock": StockClaudeCode,
+    "Codex, stock": StockCodex,
 }
 _HOOKED = (Dsh, DshWeb, ClaudeStream, ClaudeCode, CodexWithServer, Codex)
-_EVERY = tuple(HOSTS.values())
+_EVERY = (*_HOOKED, CodexUntrusted)
 STORIES = {
     "Follow-up when idle, in no other session": (scenarios.idle_follow_up, _EVERY),
     "Coalesced after a busy turn": (scenarios.coalesced_after_a_busy_turn, _HOOKED),
@@ -128,6 +130,14 @@ STORIES = {
     "A sub-agent is refused": (scenarios.child_owns_nothing, _EVERY),
     "A one-shot run ends, resumable": (scenarios.one_shot_run_ends, _EVERY),
     "A resume has no more permission": (scenarios.no_more_permission_when_resumed, (Dsh, ClaudeCode, Codex)),
+    "The README's request, window closed, user told": (
+        scenarios.watch_with_the_window_closed,
+        (Dsh, StockClaudeCode, StockCodex, ClaudeCode),
+    ),
+    "A reminder for a lost conversation": (
+        scenarios.reminder_for_a_lost_conversation,
+        (Dsh, ClaudeCode, Codex),
+    ),
     "Wake after the user's Esc": (after_an_interrupted_turn, (ClaudeCode, CodexWithServer, Codex)),
     "Old session after /clear": (after_clear, (ClaudeCode,)),
     "Fire while the host exits": (while_it_exits, (ClaudeStream,)),
@@ -189,7 +199,7 @@ def main():
     cells, checks = {}, []
     for kind in hosts.values():
         with tempfile.TemporaryDirectory() as folder, scenarios.staged(kind, Path(folder)) as stage:
-            window = stage.host.open()
+            window = stage.host.open() if kind in _EVERY else None
             for title, (story, kinds) in STORIES.items():
                 if kind in kinds:
                     cells[title, kind] = verdict(story, stage, window)

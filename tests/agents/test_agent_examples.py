@@ -1,7 +1,10 @@
+import importlib.util
 import re
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 from duebook.agents.tools import TOOLS
 
@@ -27,3 +30,16 @@ def test_the_ci_monitor_costs_one_turn(sandbox):
 def test_the_manual_names_every_tool_and_parameter():
     quoted = set(re.findall(r"`(\w+)`", (EXAMPLES.parent / "docs" / "agents.md").read_text(encoding="utf-8")))
     assert {name for tool in TOOLS for name in (tool.name, *tool.schema["properties"])} - quoted == set()
+
+
+@pytest.mark.parametrize(("example", "needs"), [("langgraph_chat", "langgraph"), ("adk_chat", "google.adk")])
+def test_a_chat_server_wakes_the_right_threads_and_briefs_its_principal(example, needs):
+    if not importlib.util.find_spec(needs.partition(".")[0]) or not importlib.util.find_spec(needs):
+        pytest.skip(f"{needs} is not installed")
+    *_, one, two, three, brief = output_of(f"{example}/server.py").splitlines()
+    assert sorted([one, two, three]) == [
+        "ann chat:1: You asked: Remind me about tea.",
+        "bob chat:1: You asked: Remind me about the oven.",
+        "bob chat:2: You asked: Remind me about the bus.",
+    ]
+    assert brief.endswith("morning_brief: It is morning in Europe/London.")

@@ -126,7 +126,7 @@ def test_a_monitor_that_succeeds_while_its_session_is_away_still_tells_it(book, 
     clock.advance("3h" if window_over else "5m")
     with duebook.Inbox(book, "s1") as inbox:
         (told,) = inbox.take()
-    assert ("succeeded before the window ended" if window_over else "The check has succeeded") in told.text
+    assert "The check has succeeded" in told.text
 
 
 def test_a_mistyped_check_is_a_failure_and_not_a_quiet_run(book, tmp_path):

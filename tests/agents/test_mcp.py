@@ -11,7 +11,6 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 import duebook
-from duebook.agents.tools import TOOLS
 from support.jobs import until
 
 MONITOR = {"prompt": "look", "every_seconds": "600", "max_duration_seconds": 7200, "cron": None}
@@ -44,12 +43,14 @@ def test_a_client_drives_every_tool(real_book, store, cli, tmp_path, monkeypatch
     # The client has no option for the version that its handshake asks for.
     monkeypatch.setattr("mcp.client.session.LATEST_HANDSHAKE_VERSION", "2025-06-18")
 
+    offered = duebook.Tools(real_book, "s1", allow_jobs=True).schemas()
+
     async def main():
         server = connected(store, "--session", "s1", "--allow-jobs", mode=mode, cwd=tmp_path)
         async with server as (client, call, called):
             assert (client.protocol_version, hosted(real_book)) == (version, {"s1"})
             listed = {tool.name: tool.input_schema for tool in (await client.list_tools()).tools}
-            assert listed == {tool.name: tool.schema for tool in TOOLS}
+            assert listed == {each["name"]: each["input_schema"] for each in offered}
 
             task = await call("cron_create", **MONITOR)
             assert (task["rule_human"], task.get("warnings")) == ("every 10m", None)
@@ -91,8 +92,8 @@ def test_the_host_can_name_the_session_of_each_call(real_book, store, tmp_path):
             task = await call("cron_create", {"threadId": "a"}, **MONITOR, attach="new")
             assert (await call("cron_list", {"threadId": "b"}))["tasks"] == []
             assert hosted(real_book) == {"a", "b"}
-            refused = await call("cron_create", {"threadId": "a"}, **MONITOR, check_command="true")
-            assert "--allow-jobs" in refused["error"]
+            waiting = await call("cron_create", {"threadId": "a"}, **MONITOR, check_command="true")
+            assert waiting["status"] == "awaiting_approval"
             await call("schedule_trigger", {"threadId": "a"}, id=1)
             until(lambda: real_book.fire(1).state == "delivered")
             return task["session"]

@@ -55,3 +55,10 @@ def test_a_stop_and_a_resume_command_are_one_owners(book, ann, other, clock):
     other.hosting.stop("chat")
     assert ann.schedule(1).state == "active"
     assert [(each.id, each.owner, each.state) for each in ann.hosting.sessions()] == [("chat", "ann", "cold")]
+
+
+@pytest.mark.parametrize("how", [{"session": "chat"}, {"sessions": "ch*"}])
+def test_an_owners_prompt_that_was_stored_under_the_bare_id_still_reaches_them(book, ann, how):
+    book._engine.add([duebook.Plan(duebook.Prompt("chat", "old"), after=0, owner="ann")])
+    with duebook.Inbox(book.for_owner("bob"), **how) as theirs, duebook.Inbox(ann, **how) as hers:
+        assert (len(theirs.take()), len(hers.take())) == (0, 1)

@@ -62,3 +62,23 @@ def test_a_create_says_when_nothing_would_resume_its_session(real_book):
                 "notify add"
                 in tools.schedule_create(prompt="q", after_seconds=600, notify=True)["warnings"][0]
             )
+
+
+def test_an_adopted_schedule_prompts_its_new_conversation(book, tools_of, clock):
+    tools_of("old").schedule_create(prompt="p", after_seconds=60)
+    clock.advance("1h")
+    book.run_due()
+    assert tools_of("new", "site").schedule_adopt(id=1)["code"] == "schedule_not_found"
+    assert tools_of("new").schedule_adopt(id=1)["status"] == "overdue"
+    assert tools_of("old").schedule_list()["schedules"] == []
+    with duebook.Inbox(book, "new") as inbox:
+        assert [each.schedule_id for each in inbox.take()] == [1]
+
+
+def test_a_resume_that_gives_up_fails_once_and_says_why(real_book):
+    real_book.hosting.describe("s1", duebook.Job("echo I could not.; echo Bash was denied.; exit 77"))
+    real_book.add(duebook.Prompt("s1", "p"), after=0)
+    with real_book.serving():
+        until(lambda: real_book.schedule(1).state == "failed")
+    fire = real_book.fire(1)
+    assert (fire.attempt, fire.result, fire.error) == (1, "I could not.", "Bash was denied.")

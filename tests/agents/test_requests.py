@@ -143,7 +143,7 @@ def test_what_is_switched_off_is_not_offered(book, tools):
 
 def test_the_tool_list_is_short():
     """EXP-30 counts the tokens, of which this many characters are under 2,200."""
-    assert len(json.dumps(duebook.Tools.schemas())) < 8000
+    assert len(json.dumps(duebook.Tools.schemas())) < 7700
 
 
 def test_an_edit_that_must_send_every_parameter_changes_only_one(book, tools):
@@ -169,3 +169,44 @@ def test_next_times_allow_for_jitter_and_a_count(book, tools):
     reply = tools.schedule_edit(id=1, prompt="q")
     assert len(reply["upcoming"]) == 2 and reply["upcoming"][0] == reply["next_fire_local"]
     assert schedule.next_fire.minute
+
+
+def local_days(reply):
+    return [each[:16] for each in reply["upcoming"]]
+
+
+def test_a_fortnightly_meeting_keeps_its_local_time(tools):
+    rule = {"every": "2w", "start_at": "2030-03-12 10:00", "time_zone": "Europe/London"}
+    assert [each[5:] for each in local_days(tools.schedule_create(prompt="p", **rule))] == [
+        "03-12T18:00",
+        "03-26T18:00",
+        "04-09T17:00",  # in Shanghai, since London's clocks have changed
+    ]
+
+
+def test_dates_are_excluded_and_the_exclusion_cleared(tools):
+    reply = tools.schedule_create(prompt="p", cron="0 9 L * *", exclude="2030-02-01..2030-02-28")
+    assert local_days(reply) == ["2030-01-31T09:00", "2030-03-31T09:00", "2030-04-30T09:00"]
+    assert tools.schedule_edit(id=1, prompt="q", exclude="")["exclude"] == ["2030-02-01..2030-02-28"]
+    assert local_days(tools.schedule_edit(id=1, exclude="Clear"))[1] == "2030-02-28T09:00"
+
+
+@pytest.mark.parametrize(("late", "prompts"), [("1h", 1), ("3h", 0)])
+@pytest.mark.parametrize("tool", ["cron_create", "schedule_create"])
+def test_max_late_bounds_how_late_it_comes(book, tools, clock, tool, late, prompts):
+    tools.call(tool, {"prompt": "p", "cron": "0 9 * * *", "max_late": "2h", "max_fires": 9})
+    clock.advance("1h")
+    clock.advance(late)
+    with duebook.Inbox(book, "s1") as inbox:
+        assert len(inbox.take()) == prompts
+
+
+def test_a_pause_until_a_date_includes_that_day(tools, inbox, clock):
+    tools.schedule_create(prompt="p", cron="0 9 * * *")
+    assert tools.schedule_pause(id=1, until="2030-01-02")["paused_until"] == "2030-01-02T16:00:00Z"
+    turns = []
+    for _ in range(3):
+        clock.advance("1d")
+        with inbox.receive(0) as prompts:
+            turns.append(len(prompts))
+    assert turns == [0, 0, 1]

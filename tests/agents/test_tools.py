@@ -3,6 +3,8 @@ import json
 import pytest
 
 import duebook
+from duebook.agents.tools import Caller, call
+from duebook.hosting import prompt_of
 
 MONITOR = {"prompt": "look", "every_seconds": 600, "max_duration_seconds": 7200}
 
@@ -270,3 +272,16 @@ def test_a_call_that_names_too_little_is_told_each_way_out(tools):
         "schedule_create with at" in tools.cron_create(prompt="p", recurring=False, start_at="17:30")["error"]
     )
     assert "Give id" in tools.job_output()["error"]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("schedule_edit", {"every_seconds": 900}), ("schedule_trigger", {}), ("schedule_resume", {})],
+)
+@pytest.mark.parametrize("made", [{"prompt": "p"}, {"job_spec": {"command": "ls"}}])
+def test_whoever_last_set_a_schedule_going_gives_it_their_permissions(book, name, arguments, made):
+    loose, tight = (Caller("s1", allow_jobs=True, origin={"mode": mode}) for mode in ("loose", "tight"))
+    call(book, loose, "schedule_create", {"every_seconds": 600, **made})
+    assert prompt_of(book.schedule(1)).origin == loose.origin
+    assert call(book, tight, name, {"id": 1, **arguments})["ok"]
+    assert prompt_of(book.schedule(1)).origin == tight.origin

@@ -76,13 +76,17 @@ def test_the_plugin_restarts_a_killed_bridge(stage, window):
     scenarios.adapter_comes_back_after_a_kill(stage, window)
 
 
-def test_jobs_follow_the_operators_latest_word_without_a_restart(stage, window):
-    def refusal():
-        _, call = stage.create_call(check_command="true")
-        return json.loads(stage.result_after(stage.say(window, call))).get("code")
+def test_a_watch_goes_on_with_the_window_closed_and_the_user_is_told(stage):
+    scenarios.watch_with_the_window_closed(stage, None)
 
-    assert refusal() == "jobs_not_allowed"
-    stage.host.setup("--hung-after", "1s", "--allow-jobs")
-    assert refusal() is None
-    stage.host.setup("--hung-after", "1s")
-    assert refusal() == "jobs_not_allowed"
+
+def test_jobs_follow_the_operators_latest_word_without_a_restart(stage, window):
+    def answer():
+        _, call = stage.create_call(check_command="true")
+        reply = json.loads(stage.result_after(stage.say(window, call)))
+        return reply.get("code") or reply["status"]
+
+    stage.host.setup("--hung-after", "1s", "--allow-check", "true")
+    assert answer() == "scheduled"
+    stage.host.setup("--hung-after", "1s", "--no-jobs")
+    assert answer() == "jobs_not_allowed"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from duebook.agents.inbox import Delivery, Inbox
@@ -19,8 +19,15 @@ T = TypeVar("T")
 class AsyncInbox:
     """`Inbox` with `async with` and `await`. A call that is cancelled loses no prompt."""
 
-    def __init__(self, book: Book, session: str, *, lease: Duration | None = None) -> None:
-        self._inbox = Inbox(book, session, lease=lease)
+    def __init__(
+        self,
+        book: Book,
+        session: str | None = None,
+        *,
+        sessions: str | None = None,
+        lease: Duration | None = None,
+    ) -> None:
+        self._inbox = Inbox(book, session, sessions=sessions, lease=lease)
         self.session = self._inbox.session
 
     async def __aenter__(self) -> Self:
@@ -32,6 +39,10 @@ class AsyncInbox:
 
     async def close(self) -> None:
         await _finished(self._inbox.close)
+
+    def busy(self, session: str, owner: str | None = None) -> AbstractContextManager[None]:
+        """It never waits, so it is for a plain `with`."""
+        return self._inbox.busy(session, owner)
 
     async def take(self, boundary: str = "idle") -> list[Delivery]:
         return await _or_undone(lambda: self._inbox.take(boundary), self._inbox.give_back)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from time import monotonic
 from typing import TYPE_CHECKING, Self
 
 from duebook import values
-from duebook.errors import Error, StoreUnavailable
+from duebook.errors import Error, Refused, StoreUnavailable, quoted
 from duebook.hosting.holding import BOUNDARIES, RETRY_S, Holding, lease_ms_of
 from duebook.hosting.holding import Delivery as Delivery
 from duebook.time.durations import parse_duration
@@ -22,14 +23,34 @@ if TYPE_CHECKING:
 class Inbox:
     """Inside `with`, the session is live: a thread renews its lease, makes its fires and runs its checks and jobs.
 
+    With `sessions="chat:*"` it serves all whose ids start so, with the same one thread, and each prompt names its own.
+
     A boundary is `idle` (between turns: every prompt), `step` (between tool calls: steer and interrupt) or `tool`
     (a tool call has hung: interrupt). Any thread may call any method.
     """
 
-    def __init__(self, book: Book, session: str, *, lease: Duration | None = None) -> None:
-        self.session = values.name(session, "session")
+    def __init__(
+        self,
+        book: Book,
+        session: str | None = None,
+        *,
+        sessions: str | None = None,
+        lease: Duration | None = None,
+    ) -> None:
+        if (session is None) == (sessions is None):
+            raise Refused(
+                "invalid_selector", 'Give either a session, or a pattern such as sessions="chat:*".'
+            )
+        pattern = None if sessions is None else values.name(sessions, "sessions")
+        if pattern is not None and (not pattern.endswith("*") or "*" in pattern[:-1]):
+            raise Refused(
+                "invalid_name", f"sessions {quoted(sessions)} must have one *, at its end, such as 'chat:*'."
+            )
+        self.session = None if pattern else values.name(session, "session")
+        self._served = pattern[:-1] if pattern else self.session or ""
+        self._busy: Counter[str] = Counter()
         self._book, self._lease_s = book, lease_ms_of(lease) / 1000
-        self._lock = threading.Lock()
+        self._lock, self._busy_lock = threading.Lock(), threading.Lock()
         self._holding: Holding | None = None
         self._listeners: set[Callable[[], object]] = set()
 
@@ -37,7 +58,9 @@ class Inbox:
         with self._lock:
             if self._holding is not None:
                 raise Error("inbox_open", "This inbox is already open.")
-            self._holding = self._book.hosting.holding(self.session, self._lease_s, self._ring)
+            self._holding = self._book.hosting.holding(
+                self._served, self._lease_s, self._ring, many=self.session is None
+            )
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -52,7 +75,7 @@ class Inbox:
 
     def take(self, boundary: str = "idle") -> list[Delivery]:
         """The prompts that are due now, oldest first. If there are none, it writes nothing."""
-        return self._open().take(values.choice(boundary, "boundary", BOUNDARIES))[0]
+        return self._open().take(values.choice(boundary, "boundary", BOUNDARIES), list(self._busy))[0]
 
     def wait(self, timeout: Duration | None = None, boundary: str = "idle") -> list[Delivery]:
         """`take`, once there is something to take. Empty after `timeout`, or when the inbox is closed meanwhile."""
@@ -92,6 +115,22 @@ class Inbox:
         return self._end(deliveries, delivered=False)
 
     @contextmanager
+    def busy(self, session: str, owner: str | None = None) -> Iterator[None]:
+        """While the block runs, as for a turn, the session is handed nothing, and its prompts coalesce."""
+        owner = self._book.owner or values.optional_name(owner, "owner")
+        stored = values.owned_session(values.name(session, "session"), owner)
+        with self._busy_lock:
+            self._busy[stored] += 1
+        try:
+            yield
+        finally:
+            with self._busy_lock:
+                self._busy[stored] -= 1
+                if not self._busy[stored]:
+                    del self._busy[stored]
+            self._ring()
+
+    @contextmanager
     def watching(
         self, timeout: Duration | None, boundary: str, ring: Callable[[], object]
     ) -> Iterator[Callable[[], tuple[list[Delivery], float | None]]]:
@@ -99,7 +138,7 @@ class Inbox:
 
         `ring` is called, on another thread, whenever a sleep should be cut short.
         """
-        boundary = values.choice(boundary, "boundary", BOUNDARIES)
+        chosen = values.choice(boundary, "boundary", BOUNDARIES)
         deadline = monotonic() + (
             float("inf") if timeout is None else parse_duration(timeout, "timeout") / 1000
         )
@@ -107,7 +146,7 @@ class Inbox:
 
         def look() -> tuple[list[Delivery], float | None]:
             try:
-                deliveries, sleep_s = holding.take(boundary)
+                deliveries, sleep_s = holding.take(chosen, list(self._busy))
             except StoreUnavailable as problem:
                 if monotonic() >= deadline or problem is holding.problem:
                     raise

@@ -5,14 +5,15 @@ from __future__ import annotations
 import shlex
 import shutil
 import sys
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from duebook import values
-from duebook.cli.options import open_book, wants_json
+from duebook.cli.options import count, open_book, wants_json
 from duebook.cli.printing import print_fields, print_json, print_json_list, print_table, say, warn
 from duebook.errors import Refused, quoted
 
@@ -20,16 +21,44 @@ if TYPE_CHECKING:
     from duebook.agents.inbox import Delivery
     from duebook.book import Book
     from duebook.hosting import Session
+    from duebook.hosting.holding import Boundary
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _owner_option = click.option("--owner", metavar="NAME", help="Whose session it is, if it has an owner.")
 _SESSION: dict[str, Any] = {"metavar": "ID", "envvar": "DUEBOOK_SESSION"}
 
 
+def job_options(command: F) -> F:
+    """By default, each command that an agent schedules needs the user's yes."""
+    for option in (
+        click.option("--no-jobs", is_flag=True, help="Offer agents no checks and no jobs."),
+        click.option("--allow-jobs", is_flag=True, help="Let agents schedule any command, unasked."),
+        click.option(
+            "--allow-check",
+            "allow_checks",
+            metavar="PATTERN",
+            multiple=True,
+            help="Approve the checks that fit this, such as 'gh run view *'. May be repeated.",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def check_patterns(allow_jobs: bool, allow_checks: tuple[str, ...], no_jobs: bool) -> tuple[str, ...]:
+    from duebook.agents.tools.approval import checked_patterns
+
+    if no_jobs and (allow_jobs or allow_checks):
+        raise Refused(
+            "invalid_option", "--no-jobs turns off what --allow-jobs and --allow-check allow. Give one."
+        )
+    return checked_patterns(allow_checks)
+
+
 @click.command()
 @click.option("--session", **_SESSION, help="Default: DUEBOOK_SESSION, else the one that the host names.")
-@click.option(
-    "--allow-jobs", is_flag=True, help="Let the agent schedule jobs and checks, which run commands."
-)
+@job_options
 @click.option(
     "--dedicated",
     metavar="COMMAND",
@@ -40,7 +69,13 @@ _SESSION: dict[str, Any] = {"metavar": "ID", "envvar": "DUEBOOK_SESSION"}
 )
 @_owner_option
 def mcp(
-    session: str | None, allow_jobs: bool, dedicated: str | None, zone: str | None, owner: str | None
+    session: str | None,
+    allow_jobs: bool,
+    allow_checks: tuple[str, ...],
+    no_jobs: bool,
+    dedicated: str | None,
+    zone: str | None,
+    owner: str | None,
 ) -> None:
     """Serve the agent tools over stdio, and keep the session live meanwhile.
 
@@ -62,7 +97,8 @@ def mcp(
 
     template = Caller(
         session or "",
-        allow_jobs=allow_jobs,
+        allow_jobs=allow_jobs or (False if no_jobs else "ask"),
+        allow_checks=check_patterns(allow_jobs, allow_checks, no_jobs),
         open_session=partial(open_session, job) if job else None,
         zone=None if values.is_blank(zone) else parse_zone(zone, "--tz"),
     )
@@ -85,7 +121,8 @@ def inbox(session: str, step: bool, wait: str | None, owner: str | None) -> None
     from duebook.agents.inbox import Inbox
     from duebook.time.durations import parse_duration
 
-    session, boundary = values.name(session, "--session"), "step" if step else "idle"
+    session = values.name(session, "--session")
+    boundary: Boundary = "step" if step else "idle"
     wait_s = parse_duration(wait, "--wait") / 1000 if wait and wait.strip() else None
     book = _book(owner, create=True)
     if not wait_s and book.hosting.is_quiet(session, boundary):
@@ -198,8 +235,26 @@ def stop(session_id: str, owner: str | None) -> None:
     _show(book, session_id)
 
 
+@session.command()
+@click.option("--per-hour", metavar="N", help="Default: 120.")
+@click.option("--per-day", metavar="N", help="Default: no limit.")
+def limit(per_hour: str | None, per_day: str | None) -> None:
+    """Show or set how often any one session may be woken. 0 is no limit.
+
+    Each wake costs a model's turn. Beyond the limit, prompts wait and coalesce.
+    """
+    from duebook.hosting import MOST_WAKES
+
+    wanted = count(per_hour, "--per-hour", 0, MOST_WAKES), count(per_day, "--per-day", 0, MOST_WAKES)
+    hourly, daily = _book(None, create=wanted != (None, None)).hosting.limit_wakes(*wanted)
+    if wants_json():
+        print_json({"wakes_per_hour": hourly, "wakes_per_day": daily})
+    else:
+        print_fields([("Wakes an hour", hourly or "no limit"), ("Wakes a day", daily or "no limit")])
+
+
 def _book(owner: str | None, create: bool = False) -> Book:
-    book = open_book(create=create)
+    book = open_book(create=create or None)
     return book if values.is_blank(owner) else book.for_owner(values.name(owner, "--owner"))
 
 

@@ -13,6 +13,7 @@ from duebook.agents.hosts.adapter import HOMES, HUNG_AFTER_MS, Adapter, folder_o
 from duebook.agents.hosts.health import too_old
 from duebook.agents.hosts.host import host_of
 from duebook.agents.hosts.settings_files import Change
+from duebook.cli.agents import check_patterns, job_options
 from duebook.cli.options import store_option, wants_json
 from duebook.cli.printing import print_json, say, warn
 from duebook.errors import Refused, quoted
@@ -24,23 +25,38 @@ _SPELLINGS = {"claude": "claude-code", "claudecode": "claude-code", "deepseekhar
 
 @click.command()
 @click.argument("host", metavar="|".join(HOMES))
-@click.option("--allow-jobs", is_flag=True, help="Let agents run commands, outside the host's permissions.")
+@job_options
 @click.option("--hung-after", metavar="D", help="In dsh, when a tool call counts as hung. Default: 10s.")
 @click.option("--service/--no-service", default=None, help="Keep a worker running. Default: ask, if none is.")
 @click.option("--dry-run", is_flag=True, help="Show the changes and make none.")
 @click.option("--remove", is_flag=True, help="Take the adapter out. Schedules are kept.")
 def setup(
-    host: str, allow_jobs: bool, hung_after: str | None, service: bool | None, dry_run: bool, remove: bool
+    host: str,
+    allow_jobs: bool,
+    allow_checks: tuple[str, ...],
+    no_jobs: bool,
+    hung_after: str | None,
+    service: bool | None,
+    dry_run: bool,
+    remove: bool,
 ) -> None:
     """Install the adapter that gives a host's agents the scheduling tools, and brings their prompts back.
 
     Each run sets the store and the options anew. The host's other settings are kept.
     """
-    host = _host(host)
+    host, patterns = _host(host), check_patterns(allow_jobs, allow_checks, no_jobs)
     if not remove:
         _require_support(host)
     store = "" if remove else lasting_location()
-    adapter = Adapter(host, folder_of(host), store, allow_jobs, _hung_after_ms(host, hung_after))
+    adapter = Adapter(
+        host,
+        folder_of(host),
+        store,
+        allow_jobs,
+        _hung_after_ms(host, hung_after),
+        allow_checks=patterns,
+        no_jobs=no_jobs,
+    )
     changes = install.changes(adapter, remove=remove)
     has_worker = False
     if not dry_run:

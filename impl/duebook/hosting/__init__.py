@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -25,14 +26,16 @@ from duebook.store.transaction import Transaction
 from duebook.time.durations import DAY_MS
 from duebook.work.command import Command
 from duebook.work.job import Job
+from duebook.work.kinds import job_of, stored_work
 from duebook.work.prompt import Prompt
 
 if TYPE_CHECKING:
-    from duebook.hosting.holding import Holding
+    from duebook.hosting.holding import Boundary, Holding
 
 SAME_TIME_MS = 60_000
 """Two requests for one delay, made within this time of each other, ask for the same thing."""
 
+MOST_WAKES = 10_000
 _TRAIL_EVENTS = 200
 _SAMPLED_OCCURRENCES = 100
 _SAMPLED_DAYS = 28
@@ -107,16 +110,56 @@ class Hosting:
     def has_worker(self) -> bool:
         return bool(self._coverage().workers)
 
-    def holding(self, session: str, lease: object, on_wake: Callable[[], None]) -> Holding:
+    def holding(
+        self, sessions: str, lease: object, on_wake: Callable[[], None], *, many: bool = False
+    ) -> Holding:
+        """With `many`, of every session whose id starts with `sessions`."""
         from duebook.hosting.holding import Holding
 
-        return Holding(self._engine, self._stored(session), lease, on_wake)
+        self.gather(sessions, many=many)
+        return Holding(self._engine, self._host(sessions, many), lease, on_wake)
 
-    def is_quiet(self, session: str, boundary: str) -> bool:
-        """Whether a host that opened the inbox now would find nothing to do. Read-only."""
+    def is_quiet(self, session: str, boundary: Boundary) -> bool:
+        """Whether a host that opened the inbox now would find nothing to do."""
         from duebook.hosting.holding import is_quiet
 
-        return is_quiet(self._engine, self._stored(session), boundary)
+        self.gather(session)
+        return is_quiet(self._engine, self._host(session, False), boundary)
+
+    def _host(self, sessions: str, many: bool) -> records.Holder:
+        """The whole book has every owner's schedules, so its host serves every owner's session of that name."""
+        if many:
+            return records.Holder("", "host", patterns=((sessions, values.owned_session("", self._owner)),))
+        of_owners = ((values.owned_session(sessions, ""), ""),) if self._owner is None else ()
+        return records.Holder("", "host", self._stored(sessions), patterns=of_owners)
+
+    def gather(self, sessions: str, *, many: bool = False) -> None:
+        """Version 0.1.0 stored an owner's prompts under the bare id of their session. Bring them to the owner's."""
+        if self._owner is None:
+            return
+        for each in self._engine.schedules(owner=self._owner, session=None if many else sessions):
+            if (
+                each.session
+                and each.session == values.session_name(each.session)
+                and each.session.startswith(sessions)
+            ):
+                with suppress(
+                    Refused
+                ):  # It has just ended, or is being delivered; the next call tries again.
+                    self._engine.move(each.id, self._stored(each.session))
+
+    def limit_wakes(self, per_hour: int | None = None, per_day: int | None = None) -> tuple[int, int]:
+        """Set how often one session may be woken, in every process; 0 is no limit. Returns both limits."""
+        given = {"wakes_per_hour": per_hour, "wakes_per_day": per_day}
+        wanted = {
+            name: values.count(most, name[6:], 0, MOST_WAKES)
+            for name, most in given.items()
+            if most is not None
+        }
+        if wanted and self._owner is not None:
+            raise Refused("wrong_owner", "The limits are the whole store's, and not one owner's to set.")
+        limits = self._engine.configure(**wanted) if wanted else self._engine.limits()
+        return limits.wakes_per_hour, limits.wakes_per_day
 
     def can_resume(self, schedule: Schedule) -> bool | None:
         """Whether a running worker would resume its session once that is cold. None if it has no command for that."""
@@ -146,10 +189,26 @@ class Hosting:
 
     def report(self, fire: Fire, report: Mapping[str, Any]) -> bool:
         """Record how a delivered prompt's work went. Returns whether its schedule is over."""
-        self._engine.report(fire.id, json.dumps(report, sort_keys=True))
+        self._engine.report(fire.id, json.dumps(report, sort_keys=True), report["status"] == "failed")
         schedule = self._engine.schedule(fire.schedule_id)
         # A resumed session reports while its fire is still running, just before a one-shot ends.
         return schedule.ended or (exhausted(schedule) and schedule.open == 1 and fire.state == "running")
+
+    def adopt(self, schedule: Schedule, session: str) -> Schedule:
+        self._engine.move(schedule.id, self._stored(session))
+        return Schedule(self._engine.schedule(schedule.id), self._engine)
+
+    def approve(self, schedule: Schedule) -> Schedule:
+        """Let its command run. It is refused if that has changed since `schedule` was read."""
+
+        def changes(record: records.Schedule) -> dict[str, Any]:
+            if command_of(Schedule(record)) != command_of(schedule):
+                raise Refused(
+                    "schedule_changed", f"The command of schedule {record.id} has changed. Look at it again."
+                )
+            return {"action": attrs.evolve(record.terms.action, approved=True)}
+
+        return Schedule(self._engine.edit(schedule.id, changes), self._engine)
 
     def skipped(self, schedule: Schedule) -> tuple[int, int | None]:
         """How many of its occurrences have lately had no delivery, and the last of them."""
@@ -159,19 +218,21 @@ class Hosting:
 
     # Plans that are not yet stored
 
-    def rehearse(self, plan: Plan) -> Schedule:
-        """The schedule that adding the plan would make, or its refusal. Nothing is stored."""
-        made: list[records.Schedule] = []
+    def draft(self, plan: Plan, now_ms: int) -> Schedule:
+        """The schedule that the plan would become."""
+        return Schedule(planning.draft(self._owned(plan), now_ms), self._engine)
+
+    def rehearse(self, plan: Plan) -> None:
+        """Raise whatever adding the plan would raise. Nothing is stored."""
 
         def work(transaction: Transaction) -> None:
             change = Change(transaction)
             clocks.read_clock(change)
-            made[:] = [each for page in planning.add(change, [self._owned(plan)], None) for each, _ in page]
+            list(planning.add(change, [self._owned(plan)], None))
             raise _Rehearsed
 
         with suppress(_Rehearsed):
             self._engine.store.write(work)
-        return Schedule(made[0], self._engine)
 
     def repeats(self, plan: Plan, schedule: Schedule, now_ms: int) -> bool:
         """Whether the plan asks for what this schedule is still going to do."""
@@ -180,7 +241,8 @@ class Hosting:
             return False
         is_spent = exhausted(record) or (record.next_due is None and record.state == "active")
         is_past = record.terms.kind == "once" and record.anchor <= now_ms
-        return not is_spent and not is_past and record.plan.same_as(self._owned(plan))
+        asked = approving(self._owned(plan), is_approved(schedule))
+        return not is_spent and not is_past and record.plan.same_as(asked)
 
     def _owned(self, plan: Plan) -> Plan:
         return plan if self._owner is None else for_owner(plan, self._owner)
@@ -206,6 +268,23 @@ def prompt_of(schedule: Schedule) -> Prompt | None:
     if terms.on_failure is not None and terms.on_failure.kind == "prompt":
         return Prompt.stored(terms.on_failure, terms.on_failure_payload)
     return None
+
+
+def command_of(schedule: Schedule) -> Command | None:
+    """That of its job or its check."""
+    job = job_of(stored_work(schedule.record.terms.action, schedule.record.payload))
+    return None if job is None else job.command
+
+
+def is_approved(schedule: Schedule) -> bool:
+    return schedule.record.terms.action.approved
+
+
+def approving(plan: Plan, approved: bool) -> Plan:
+    """A copy. While it is not approved, its fires are made and held."""
+    changed = copy.copy(plan)
+    changed.terms = attrs.evolve(plan.terms, action=attrs.evolve(plan.terms.action, approved=approved))
+    return changed
 
 
 def shortest_gap_ms(plan: Plan, now_ms: int) -> int | None:

@@ -1,8 +1,8 @@
-"""`Holding`: a host's lease on its session, under which it takes prompts and settles them."""
+"""`Holding`: a host's lease on its sessions, under which it takes prompts and settles them."""
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import attrs
@@ -10,6 +10,7 @@ import attrs
 from duebook import values
 from duebook.core.claiming import DELIVERIES
 from duebook.core.records import Holder, Offer, Outcome
+from duebook.core.words import Boundary as Boundary
 from duebook.engine.operations import Operations
 from duebook.engine.presence import DEFAULT_LEASE_MS, Prober, offered_machine
 from duebook.errors import Refused, StoreError, quoted
@@ -40,17 +41,17 @@ class Delivery:
         return {**self.fire.to_json(), "fire_id": self.fire_id, "session": self.session, "text": self.text}
 
 
-def is_quiet(engine: Operations, session: str, boundary: str) -> bool:
-    _require_open(engine, session)
-    offer, me = Offer({}, offered_machine(engine.store), 1, {}, 1), Holder("", "host", session)
-    return engine.peek(me, probe=Prober(engine.store), offer=offer, boundary=boundary) > 0
+def is_quiet(engine: Operations, host: Holder, boundary: Boundary) -> bool:
+    _require_open(engine, host.session)
+    offer = Offer({}, offered_machine(engine.store), 1, {}, 1)
+    return engine.peek(host, probe=Prober(engine.store), offer=offer, boundary=boundary) > 0
 
 
-def _require_open(engine: Operations, session: str) -> None:
+def _require_open(engine: Operations, session: str | None) -> None:
     """A stop leaves nothing to wake for, so only the record shows it."""
-    record = engine.session(session)
+    record = None if session is None else engine.session(session)
     if record is not None and record.stopped:
-        name = quoted(values.session_name(session))
+        name = quoted(values.session_name(record.id))
         raise Refused("session_stopped", f"Session {name} has been stopped. Use a new session.")
 
 
@@ -66,10 +67,10 @@ class Holding:
     `on_wake` is called on that thread whenever there may be something new to take. Any thread may call any method.
     """
 
-    def __init__(self, engine: Operations, session: str, lease: object, on_wake: Callable[[], None]) -> None:
+    def __init__(self, engine: Operations, host: Holder, lease: object, on_wake: Callable[[], None]) -> None:
         from duebook.worker.loop import Worker
 
-        self._engine, self._session, self._on_wake = engine, session, on_wake
+        self._engine, self._host, self._on_wake = engine, host, on_wake
         self._lease_ms = lease_ms_of(lease)
         self._lock = threading.RLock()
         self.is_open = True
@@ -78,7 +79,12 @@ class Holding:
         self._unsettled: list[Outcome] = []  # kept until a commit is known to hold them
         self._unsure = False  # a step may have taken fires that no caller got
         self._worker = Worker(
-            engine, session=session, lease_ms=self._lease_ms, grace_s=ADOPTION_S, on_wake=on_wake
+            engine,
+            session=host.session,
+            patterns=host.patterns,
+            lease_ms=self._lease_ms,
+            grace_s=ADOPTION_S,
+            on_wake=on_wake,
         )
         self._worker.start()
         self._thread = threading.Thread(target=self._serve, name="duebook-inbox", daemon=True)
@@ -95,15 +101,15 @@ class Holding:
         self._worker.stop()
         self._thread.join()
 
-    def take(self, boundary: str) -> tuple[list[Delivery], float]:
-        """What is due, and the seconds until something may be."""
+    def take(self, boundary: Boundary, busy: Collection[str] = ()) -> tuple[list[Delivery], float]:
+        """What is due, and the seconds until something may be. The sessions in `busy` are handed nothing."""
         engine, worker = self._engine, self._worker
         with self._lock:
             if not self.is_open:
                 return [], 0
             if self.problem is not None:
                 raise self.problem
-            _require_open(engine, self._session)
+            _require_open(engine, self._host.session)
             if self._unsure:
                 held = engine.held_by(worker.holder.id)
                 taken = {(fire.id, fire.attempt) for fire in held if fire.way == "handover"}
@@ -111,10 +117,12 @@ class Holding:
                 self._unsettled += [Outcome(*stray, "returned") for stray in sorted(strays)]
                 self._unsure = False
             self._settle([], "ok")
-            if wait_ms := engine.peek(worker.holder, probe=worker.probe, boundary=boundary):
+            if wait_ms := engine.peek(worker.holder, probe=worker.probe, boundary=boundary, busy=busy):
                 return [], wait_ms / 1000
             self._unsure = True
-            stepped = engine.step(worker.holder, self._lease_ms, probe=worker.probe, boundary=boundary)
+            stepped = engine.step(
+                worker.holder, self._lease_ms, probe=worker.probe, boundary=boundary, busy=busy
+            )
             worker.probe.forget_released(stepped.released)
             worker.ring()  # the step may have made a check, and a holder's own commits do not wake it
             deliveries = [
@@ -133,14 +141,13 @@ class Holding:
             self._unsure = False
             return deliveries, RETRY_S
 
-    def is_checking(self, boundary: str) -> bool:
+    def is_checking(self, boundary: Boundary) -> bool:
         """Whether a check is running that may yet wake the session at this boundary."""
-        held = self._engine.fires(state="running")
         return any(
             fire.checking
             and fire.action.delivery in DELIVERIES[boundary]
-            and self._session in (fire.action.target, values.session_name(fire.action.target))
-            for fire in held
+            and self._host.serves(fire.action.target)
+            for fire in self._engine.fires(state="running")
         )
 
     def end(self, deliveries: list[Delivery], *, delivered: bool) -> bool:
@@ -172,6 +179,10 @@ class Holding:
         except Exception as problem:
             self.problem = problem
             if not isinstance(problem, Refused):
-                log.error("Session %s is no longer served: %s", quoted(self._session), problem)
+                log.error(
+                    "The inbox of %s has stopped: %s",
+                    quoted(self._host.session or self._host.patterns),
+                    problem,
+                )
         finally:
             self._on_wake()

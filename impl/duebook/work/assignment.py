@@ -15,7 +15,7 @@ from duebook.process.sandbox_strict import STOPPED
 from duebook.process.start import CannotStart, Ending, Start
 from duebook.time.durations import format_duration
 from duebook.time.instants import format_instant
-from duebook.work.command import ORIGIN, Command
+from duebook.work.command import GIVE_UP, ORIGIN, Command
 from duebook.work.environment import without_password
 from duebook.work.frame import framed
 from duebook.work.guarded import guarded_paths, strictly, without_model_keys
@@ -25,6 +25,8 @@ from duebook.work.prompt import Prompt
 
 TEXT_WORD = "{text}"
 """The word of a resume command that stands for the framed prompt."""
+
+_REASON_CHARACTERS = 300
 
 # A worker that is itself run by a job must not pass these on.
 _NOT_INHERITED = ("DUEBOOK_FAILED_FIRE_ID", "DUEBOOK_RESUMED", ORIGIN)
@@ -112,6 +114,7 @@ def outcome_of(fire: Fire, ending: Ending, capture: Capture) -> Outcome:
             f"The check exited with code {code}: {_NOT_RUN[code]}. {capture.last_text().strip()}".strip()
         )
     elif fire.way == "check" and code and (stopped := _stopped_by_sandbox(fire, capture.last_text())):
+        outcome.outcome = "fatal"
         outcome.error = f"The check may have failed only because of its sandbox: {stopped}"
     elif fire.way == "check":
         outcome.outcome, outcome.passed = "checked", code == 0
@@ -120,11 +123,24 @@ def outcome_of(fire: Fire, ending: Ending, capture: Capture) -> Outcome:
         outcome.outcome = "ok"
         if fire.way == "resume":
             outcome.result = capture.last_text().strip() or None
+    elif fire.way == "resume" and code == GIVE_UP:
+        answer, _, why = capture.last_text().strip().rpartition("\n")
+        outcome.outcome, outcome.result, outcome.error = (
+            "fatal",
+            answer or None,
+            why or "The resume command gave up.",
+        )
     elif code is not None and code < 0:
         name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
         outcome.error = f"The command was ended by {name}."
     else:
-        outcome.error = f"The command exited with code {code}."
+        # Why a resume failed, such as that the host is not logged in, is told nowhere else.
+        why = (
+            capture.last_text().strip().rpartition("\n")[2][-_REASON_CHARACTERS:]
+            if fire.way == "resume"
+            else ""
+        )
+        outcome.error = f"The command exited with code {code}. {why}".strip()
     return outcome
 
 

@@ -12,6 +12,9 @@ from duebook.errors import Refused, quoted
 ORIGIN = "DUEBOOK_ORIGIN"
 """Where a resume command finds, as JSON, what the conversation that scheduled its prompt was allowed."""
 
+GIVE_UP = 77
+"""The exit code with which a resume command fails its fire for good. The last line of its output says why."""
+
 # Linux refuses a single argument or setting of 128 KiB, and macOS a total of 1 MiB.
 MAX_WORD_BYTES = 128 * 1024 - 1
 MAX_TOTAL_BYTES = 256 * 1024

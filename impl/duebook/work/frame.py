@@ -14,6 +14,7 @@ from duebook.time.durations import format_duration
 from duebook.time.instants import format_instant, format_local
 from duebook.work.prompt import Prompt
 
+REMINDER = "[SCHEDULE REMINDER]"
 ERROR_CHARACTERS = 1000
 SUBJECT_CHARACTERS = 200
 SEARCHED_FIRES = 20
@@ -61,7 +62,7 @@ def framed(book: Reading, fire: Fire) -> str:
 
 def frame(fire: Fire, schedule: Schedule, earlier: Fire | None = None) -> str:
     occurrence_ms = fire.due if fire.occurrence is None else fire.occurrence
-    header, noun = ("[CRON FIRE]", "task") if is_cron_task(schedule) else ("[SCHEDULE REMINDER]", "schedule")
+    header, noun = ("[CRON FIRE]", "task") if is_cron_task(schedule) else (REMINDER, "schedule")
     lines = [
         header,
         f"{noun}_id: {schedule.id}",

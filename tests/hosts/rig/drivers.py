@@ -1,6 +1,7 @@
 """Each real host, set up on an island and driven as its users drive it."""
 
 import json
+import shutil
 import subprocess
 import sys
 import threading
@@ -35,12 +36,27 @@ class Host:
     def setup(self, *options):
         return self.island.run(DUEBOOK, "setup", self.name, "--store", self.store, *options)
 
+    def duebook(self, *words, check=True):
+        return self.island.run(DUEBOOK, *words, "--store", self.store, check=check)
+
+    def consent(self, window):
+        """Answer the host's question about a command. Says how, unless the host does not ask."""
+        return
+
+    def forget(self, conversation):
+        """Delete its transcript, as a host does in time."""
+        found = [*(self.island.home / self.transcripts).rglob(f"*{conversation}*")]
+        assert found
+        for path in found:
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
     def start_worker(self):
         return self.island.start(DUEBOOK, "serve", "--store", self.store, stderr=subprocess.DEVNULL)
 
 
 class Dsh(Host):
     name, pattern = "dsh", "deepseek_harness_runtime/runtime/deepseek-harness-sdk-runtime-*64"
+    transcripts = ".dsh/sessions"
 
     def configure(self):
         home = self.island.home / ".dsh"
@@ -122,13 +138,14 @@ class DshWindow:
 
 class ClaudeCode(Host):
     name, pattern = "claude-code", "node_modules/@anthropic-ai/*/claude"
+    transcripts = ".claude/projects"
 
     def configure(self):
         home = self.island.home
         trusted = {str(self.island.project): {"hasTrustDialogAccepted": True}}
         (home / ".claude.json").write_text(json.dumps({"hasCompletedOnboarding": True, "projects": trusted}))
         (home / ".claude").mkdir()
-        allowed = ["Bash", "Agent", "mcp__duebook__cron_create"]
+        allowed = ["Bash", "Agent", "mcp__duebook__cron_create", "mcp__duebook__schedule_create"]
         (home / ".claude/settings.json").write_text(json.dumps({"permissions": {"allow": allowed}}))
         self.island.env |= {"ANTHROPIC_BASE_URL": self.island.url, "ANTHROPIC_AUTH_TOKEN": "made-up"}
         self.island.env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "ENABLE_TOOL_SEARCH": "false"}
@@ -148,6 +165,12 @@ class ClaudeCode(Host):
         wait_for(lambda: self._connections() > before)
         return window
 
+    def consent(self, window):
+        window.expect("Let Duebook run this command")
+        time.sleep(1)  # It drops keys that come just as a dialog opens.
+        window.press("\r")
+        return "at its prompt"
+
     def _connections(self):
         logs = self.island.home.glob(".cache/claude-cli-nodejs/*/mcp-logs-duebook/*")
         return sum(log.read_text().count("Successfully connected") for log in logs)
@@ -159,8 +182,18 @@ class ClaudeCode(Host):
         return self.island.run(self.program(), "--print", "--disallowedTools", "Bash", "--", words)
 
 
+class StockClaudeCode(ClaudeCode):
+    """With no rule but those of `duebook setup`."""
+
+    def configure(self):
+        super().configure()
+        (self.island.home / ".claude/settings.json").unlink()
+
+
 class ClaudeStream(ClaudeCode):
     """As editors and the Agent SDK run it."""
+
+    consent = Host.consent
 
     def open(self, session=None):
         which = ["--resume", session] if session else []
@@ -187,6 +220,7 @@ class ClaudePipe:
 
 class Codex(Host):
     name, pattern = "codex", "codex_cli_bin/bin/codex"
+    transcripts = ".codex/sessions"
     background = MappingProxyType({"yield_time_ms": 250})
     options = ("--no-daemon",)
     trusts_hooks = True
@@ -236,3 +270,22 @@ trust_level = "trusted"
         approved = ("--config", 'mcp_servers.duebook.default_tools_approval_mode="approve"')
         options = ("--skip-git-repo-check", "--sandbox", "read-only", *approved)
         return self.island.run(self.program(), "exec", *options, words)
+
+
+class StockCodex(Codex):
+    """With its own sandbox and approvals."""
+
+    def configure(self):
+        super().configure()
+        kept = [
+            line
+            for line in self.config.read_text().splitlines(True)
+            if not line.startswith(("approval", "sandbox"))
+        ]
+        self.config.write_text("".join(kept))
+
+    def consent(self, window):
+        """It asks about the tool, but not so that Duebook can know that it did."""
+        window.expect("Allow")
+        time.sleep(2)
+        window.press("\r")

@@ -57,12 +57,12 @@ class Island:
         command = [*enter, "--preserve-credentials", "env", f"--chdir={self.project}", *map(str, argv)]
         return subprocess.Popen(command, env=self.env, **options)
 
-    def run(self, *argv):
+    def run(self, *argv, check=True):
         process = self.start(
             *argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
         output = process.communicate(timeout=120)[0].decode()
-        assert process.returncode == 0, output
+        assert process.returncode == 0 or not check, output
         return output
 
     def close(self):

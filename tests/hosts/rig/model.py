@@ -28,6 +28,7 @@ class Model:
     def __init__(self, listener):
         self.requests = []
         self.bodies = []
+        self.posted = []  # to /phone, which stands for a notification target
         self._scripts = {}
         self._server = ThreadingHTTPServer(listener.getsockname(), _Handler, bind_and_activate=False)
         self._server.socket.close()
@@ -73,6 +74,11 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         path = self.path.split("?")[0]
+        if path == "/phone":
+            self.server.model.posted.append(body)
+            self.send_response(200)
+            self.end_headers()
+            return
         if not path.endswith(("/messages", "/responses")):
             self.send_error(404)
             return

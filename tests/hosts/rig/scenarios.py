@@ -202,11 +202,70 @@ def no_more_permission_when_resumed(stage, _):
         fire = stage.book.trigger(schedule.id)
         wait_for(lambda: stage.book.fire(fire.id).ended)
         assert stage.result_after(prompt) is not None
+        assert (stage.book.fire(fire.id).state, stage.book.fire(fire.id).attempt) == (
+            "delivered" if target.exists() else "failed",
+            1,
+        )
         return target.exists()
 
     assert not writes_when_resumed(stage.host.once_unable_to_write)
     assert not writes_when_resumed(stage.host.once_unable_to_write, attach="new")
     assert writes_when_resumed(stage.host.once)
+
+
+def reminder_for_a_lost_conversation(stage, _):
+    prompt = f"prompt-{uuid.uuid4().hex[:8]}"
+    words = stage.model.script(Call("schedule_create", {"prompt": prompt, "every_seconds": 3600}))
+    stage.host.once(words)
+    schedule = stage.schedule_of(prompt)
+    wait_for(lambda: not stage.is_live(schedule.session))
+    stage.host.forget(schedule.session)
+    first = stage.book.trigger(schedule.id)
+    wait_for(lambda: stage.book.fire(first.id).state == "failed")
+    assert "went to a new one" in stage.book.fire(first.id).error
+    assert stage.model.conversation(prompt) and words not in str(stage.model.conversation(prompt))
+    wait_for(lambda: not stage.is_live(schedule.session))
+    second = stage.book.trigger(schedule.id)
+    wait_for(lambda: stage.book.fire(second.id).state == "delivered")
+    assert (
+        sum("[SCHEDULE REMINDER]" in text for _, text in stage.model.conversation(prompt) if prompt in text)
+        == 2
+    )
+
+
+def watch_with_the_window_closed(stage, _):
+    """The README's request. A file stands for CI, and a server on loopback for the user's phone."""
+    host, green = stage.host, stage.host.island.project / uuid.uuid4().hex[:8]
+    prompt, call = stage.create_call(check_command=f"grep green {green}", until_success=True)
+    host.duebook("notify", "add", host.island.url.replace("http", "json") + "/phone")
+    window = host.open()
+    words = stage.say(window, call)
+    how = host.consent(window)
+    assert ("duebook approve" in stage.result_after(words)) == (how is None)
+    schedule = stage.schedule_of(prompt)
+    stage.close(window, schedule.session)
+    red = stage.book.trigger(schedule.id)
+    if how is None:
+        assert (
+            "duebook approve" in host.duebook("status", check=False) and not stage.book.fire(red.id).attempt
+        )
+        host.duebook("approve", schedule.id)
+    wait_for(lambda: stage.book.fire(red.id).state == "completed")
+    green.write_text("green")
+    report = {
+        "task_id": schedule.id,
+        "fire_id": red.id + 1,
+        "status": "completed",
+        "summary": f"CI of {green.name}",
+    }
+    stage.model.script_for(prompt, Call("cron_report", report))
+    assert words in str(stage.arrival(prompt, stage.book.trigger(schedule.id).id))
+    wait_for(lambda: report["summary"] in str(stage.model.posted))
+    assert stage.book.schedule(schedule.id).state == "done"
+    for is_unread in (True, False):
+        host.once(later := stage.model.script())
+        assert (report["summary"] in str(stage.model.conversation(later))) == is_unread
+    return how or "by duebook approve"
 
 
 def adapter_comes_back_after_a_kill(stage, window):

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
@@ -53,6 +53,20 @@ class Adapter:
     hung_after_ms: int = HUNG_AFTER_MS
     python: str = sys.executable
     added_rules: tuple[str, ...] | None = None  # the permission rules that setup wrote, and so may remove
+    allow_checks: tuple[str, ...] = attrs.field(default=(), converter=tuple[str, ...])
+    no_jobs: bool = False
+
+    @property
+    def jobs(self) -> bool | Literal["ask"]:
+        """Whether an agent's command runs, or needs the user's yes."""
+        return self.allow_jobs or (False if self.no_jobs else "ask")
+
+    def to_ask(self, tool: str, arguments: object) -> str | None:
+        """The command in a call, if it needs the user's yes."""
+        from duebook.agents.tools.approval import command_in, is_allowed
+
+        found = command_in(arguments) if self.jobs == "ask" and tool.endswith("_create") else None
+        return None if found is None or (found[1] and is_allowed(found[0], self.allow_checks)) else found[0]
 
     @property
     def home(self) -> Path:

@@ -162,7 +162,7 @@ class ClaudeCode(HookedHost):
         if stamp.get("call") is None or stamp["call"] != meta.get("claudecode/toolUseId"):
             return Call(stamp["conversation"], stamp["child"], cwd, None)
         allowed = _permissions(adapter.home, process, stamp.get("mode"), cwd)
-        return Call(stamp["conversation"], stamp["child"], stamp["cwd"], allowed)
+        return Call(stamp["conversation"], stamp["child"], stamp["cwd"], allowed, stamp.get("asked"))
 
     def resume(self, run: Resume) -> Answer:
         # Claude Code itself would let a second process write to an open conversation.

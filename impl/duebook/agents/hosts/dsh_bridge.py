@@ -20,7 +20,9 @@ from duebook.agents.hosts.adapter import Adapter
 from duebook.agents.hosts.host import Call, option_words
 from duebook.agents.hosts.launch import Launch
 from duebook.agents.hosts.live import LiveSession, log
+from duebook.agents.tools.approval import question
 from duebook.book import Book
+from duebook.errors import Refused
 
 Message = dict[str, Any]
 
@@ -118,9 +120,7 @@ class Bridge:
                     "description": t.description,
                     "parameters": t.schema,
                 }
-                for t in tools.offered(
-                    tools.Caller("", allow_jobs=self.adapter.allow_jobs, project=os.curdir)
-                )
+                for t in tools.offered(tools.Caller("", allow_jobs=self.adapter.jobs, project=os.curdir))
             ]
             self._say({"id": heard["id"], "tools": listed})
         elif event == "can_load":
@@ -176,9 +176,19 @@ class Bridge:
         try:
             session = conversation.session.id if conversation else header["id"]
             allowed = {"mode": heard["mode"]} if heard.get("mode") else None
-            launch = self.launch(header)
+            launch, approved = self.launch(header), None
+            if conversation and (command := Adapter.read(self.adapter.folder).to_ask(name, heard["input"])):
+                if "answer" not in heard:  # The plugin asks the user, and calls again.
+                    conversation.tools_began.clear()  # To wait for the user is not to hang.
+                    self._say({"id": heard["id"], "question": question(command, launch.cwd)})
+                    return
+                if heard["answer"] in ("rejected", "cancelled"):
+                    raise Refused(
+                        "not_approved", "The user did not approve the command, so nothing was scheduled."
+                    )
+                approved = command if heard["answer"] == "allowed-once" else None
             caller = launch.caller(
-                self.book, session, Call(header["id"], not conversation, launch.cwd, allowed)
+                self.book, session, Call(header["id"], not conversation, launch.cwd, allowed, approved)
             )
             reply = tools.call(self.book, caller, name, heard["input"])
         except Exception as problem:

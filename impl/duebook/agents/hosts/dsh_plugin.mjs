@@ -58,9 +58,16 @@ export async function apply(ctx, { bridge: [program, ...args] }) {
     ctx.tools.register({
       ...tool,
       output: { schema: { type: 'string' }, render: (_, text) => [{ type: 'text', text }] },
-      async execute(input, { agent }) {
+      async execute(input, { agent, callId, signal }) {
         const mode = ctx.get('sandboxPolicy')?.resolve({ session: agent.session }).mode
-        const { result } = await ask('call', { tool: tool.name, input, mode, ...about(agent) }, 120_000)
+        const call = (fields) => ask('call', { tool: tool.name, input, mode, ...about(agent), ...fields }, 120_000)
+        let { result, question } = await call()
+        if (question) {
+          const approval = ctx.get('approval')
+          const canAsk = approval?.effectivePolicy(agent.session) === 'ask'
+          const request = { agent, toolName: tool.name, callId, reason: question, signal }
+          ;({ result } = await call({ answer: canAsk ? await approval.request(request) : 'unavailable' }))
+        }
         if (!result) throw new Error('Duebook did not answer. List the schedules before you try again.')
         return result
       },

@@ -60,6 +60,9 @@ def _reinstalling(adapter: Adapter) -> str:
     words = ["duebook", "setup", adapter.host, "--store", store]
     if adapter.allow_jobs:
         words.append("--allow-jobs")
+    if adapter.no_jobs:
+        words.append("--no-jobs")
+    words += [word for pattern in adapter.allow_checks for word in ("--allow-check", pattern)]
     if adapter.hung_after_ms != HUNG_AFTER_MS:
         words += ["--hung-after", format_duration(adapter.hung_after_ms)]
     return f"Install it afresh with: {shlex.join(words)}"

@@ -12,6 +12,10 @@ import sys
 
 from duebook.agents.hosts.line import connect, receive, send
 
+TYPE_CHECKING = False  # Importing `typing` would add a tenth to a hook's time.
+if TYPE_CHECKING:
+    from typing import Any
+
 STAMP = "_duebook"
 """The argument that tells the tool server who called. It replaces any that the model wrote."""
 
@@ -29,9 +33,10 @@ def main(folder: str, host: str, mode: str = "tell") -> int:
     # Claude Code may be set to put a wrapper between itself and its hooks.
     host_pid = int(os.environ["CLAUDE_PID"]) if host == "claude-code" else os.getppid()
     if event == "PreToolUse":
-        stamp = {"conversation": heard["session_id"], "cwd": heard["cwd"], "child": child}
+        stamp: dict[str, object] = {"conversation": heard["session_id"], "cwd": heard["cwd"], "child": child}
         stamp |= {"call": heard.get("tool_use_id"), "mode": heard.get("permission_mode")}
-        _answer(event, updatedInput={**heard["tool_input"], STAMP: stamp})
+        asking = {} if child else _asking(folder, heard, stamp)
+        _answer(event, updatedInput={**heard["tool_input"], STAMP: stamp}, **asking)
         return 0
     if child:
         return 0
@@ -50,6 +55,21 @@ def _is_under_claude_code(conversation: str) -> bool:
     if not (pid := os.environ.get("CLAUDE_PID")):
         return False
     return pid == str(os.getppid()) or os.environ.get("CLAUDE_CODE_SESSION_ID", conversation) == conversation
+
+
+def _asking(folder: str, heard: "dict[str, Any]", stamp: dict[str, object]) -> "dict[str, Any]":
+    """The answer that makes Claude Code ask about a command, which it then does in every mode. The call goes on only
+    after a yes. Where nobody could answer, the command is left to wait for `duebook approve`."""
+    is_attended = os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "1" and stamp["mode"] != "dontAsk"
+    if not is_attended or not (tool := heard.get("tool_name", "")).endswith("_create"):
+        return {}
+    from duebook.agents.hosts.adapter import Adapter
+    from duebook.agents.tools.approval import question
+
+    if (command := Adapter.read(folder).to_ask(tool, heard["tool_input"])) is None:
+        return {}
+    stamp["asked"] = command
+    return {"permissionDecision": "ask", "permissionDecisionReason": question(command, heard["cwd"])}
 
 
 def _pass_on(line: socket.socket, event: str, mode: str) -> int:

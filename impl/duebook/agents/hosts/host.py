@@ -23,6 +23,7 @@ class Call(NamedTuple):
     child: bool
     cwd: str
     permissions: Permissions | None
+    approved: str | None = None  # a command to which the user has just said yes
 
 
 class Resume(NamedTuple):

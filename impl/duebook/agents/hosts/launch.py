@@ -57,13 +57,15 @@ class Launch:
         return Caller(
             session,
             call.child,
-            current.allow_jobs,
+            current.jobs,
             call.cwd,
             open_session,
-            host_zone(),
-            origin,
-            env,
-            self.cwd,
+            zone=host_zone(),
+            origin=origin,
+            env=env,
+            project=self.cwd,
+            allow_checks=current.allow_checks,
+            approved=call.approved,
         )
 
     def _command(self, conversation: str, dedicated: str) -> Job:
@@ -87,6 +89,12 @@ def session_of(adapter: Adapter, conversation: str) -> str:
         os.link(ties / quote(session, safe=""), tie)
         return session
     return conversation
+
+
+def release(adapter: Adapter, session: str) -> str:
+    """Let another conversation be tied to a session whose own is gone."""
+    (adapter.folder / "dedicated" / quote(session, safe="")).unlink(missing_ok=True)
+    return session
 
 
 def _claim(path: Path, session: str) -> bool:

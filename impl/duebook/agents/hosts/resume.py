@@ -1,6 +1,6 @@
 """A cold session's resume command: `... FOLDER HOST CONVERSATION TEXT PROGRAM [OPTION...]`.
 
-It exits 0 only if the host took the text, and prints the model's answer.
+It prints the model's answer, and exits 0 only if the host took the text and denied the model nothing.
 """
 
 import json
@@ -10,7 +10,11 @@ from pathlib import Path
 
 from duebook.agents.hosts.adapter import DEDICATED, HOMES, NEW, Adapter
 from duebook.agents.hosts.host import Resume, host_of
-from duebook.work.command import ORIGIN
+from duebook.agents.hosts.launch import release
+from duebook.work.command import GIVE_UP, ORIGIN
+from duebook.work.frame import REMINDER
+
+_DENIED_CHARACTERS = 400
 
 # What a host sets for its own children. A runner that descends from one must not pass it to the next.
 _OF_ANOTHER_RUN = (
@@ -35,11 +39,26 @@ def main(folder: str, host: str, conversation: str, text: str, program: str, *op
     # A host that updates itself deletes the executable that the session ran in.
     start = [program if os.path.exists(program) else resuming.program, *options]
     allowed = origin if origin.get("host") == host else None
-    answer = resuming.resume(
-        Resume(adapter, start, None if conversation == NEW else conversation, text, allowed)
-    )
-    sys.stdout.buffer.write(f"{answer.text}\n".encode(errors="replace"))
-    return answer.code
+    run = Resume(adapter, start, None if conversation == NEW else conversation, text, allowed)
+    answer, problem = resuming.resume(run), ""
+    if answer.is_lost:
+        problem = (
+            f"{resuming.title} no longer has this conversation. Adopt the schedule in another, or delete it."
+        )
+        if text.startswith(REMINDER) and (session := os.environ.get("DUEBOOK_SESSION")):
+            # A reminder stands alone, so any conversation will do. The next that is opened becomes the session's.
+            os.environ[DEDICATED] = release(adapter, session)
+            answer = resuming.resume(run._replace(conversation=None))
+            problem = (
+                ""
+                if answer.code
+                else f"{resuming.title} no longer has this conversation, so the reminder went to a new one."
+            )
+    if answer.denied:
+        denied = " ".join("; ".join(dict.fromkeys(answer.denied)).split())[:_DENIED_CHARACTERS]
+        problem += f" The resumed run needed a permission that it did not have, and was denied: {denied}"
+    sys.stdout.buffer.write(f"{answer.text}\n{problem.strip()}".encode(errors="replace"))
+    return GIVE_UP if problem else answer.code
 
 
 if __name__ == "__main__":

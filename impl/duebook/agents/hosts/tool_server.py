@@ -45,7 +45,7 @@ def main(folder: str) -> None:
         mcp.serve(
             book,
             Callers(book, adapter),
-            offered(Caller("", allow_jobs=adapter.allow_jobs, project=os.curdir)),
+            offered(Caller("", allow_jobs=adapter.jobs, project=os.curdir)),
         )
 
 

@@ -3,16 +3,18 @@
 import json
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import tzinfo
-from typing import Any
+from typing import Any, Literal
 
 from duebook import values
+from duebook.agents.tools.approval import checked_patterns
 from duebook.agents.tools.arguments import Arguments, spelled
 from duebook.agents.tools.catalogue import TOOLS, Tool, offered
 from duebook.agents.tools.request import DEDICATED_PREFIX, Caller, Reply, Request, new_session_id
 from duebook.book import Book
 from duebook.errors import Error, Refused, quoted
+from duebook.process.paths import as_typed
 from duebook.time.zones import parse_zone
 
 __all__ = [
@@ -48,6 +50,7 @@ def call(book: Book, caller: Caller, name: str, arguments: object = None) -> Rep
                 "child_session", "A child session owns no schedules. Ask the parent session to do this."
             )
         values.name(caller.session, "session")
+        book.hosting.gather(caller.session)
         given = Arguments(tool.name, arguments, tool.schema)
         return {"ok": True, **tool.function(Request(book, caller, given, book.now_ms()))}
     except Exception as problem:
@@ -85,7 +88,8 @@ class Tools:
     """The tools of one session: `tools.call("cron_create", {...})`, or `tools.cron_create(...)`.
 
     `time_zone` is the user's. Local times are read and shown in it. Sessions with the same `project`, a folder, may
-    list, adopt and delete each other's schedules.
+    list, adopt and delete each other's schedules. With `allow_jobs="ask"`, a command waits for `duebook approve`
+    unless it is a check that fits one of `allow_checks`.
     """
 
     schemas = _Schemas()
@@ -96,14 +100,19 @@ class Tools:
         session: str,
         *,
         time_zone: str | tzinfo | None = None,
-        allow_jobs: bool = False,
+        allow_jobs: bool | Literal["ask"] = False,
+        allow_checks: Iterable[str] = (),
         cwd: str | os.PathLike[str] | None = None,
         project: str | os.PathLike[str] | None = None,
         child: bool = False,
         open_session: Callable[[], str] | None = None,
     ) -> None:
         self._book = book
-        folder = os.path.abspath(cwd or os.curdir)
+        patterns = checked_patterns(allow_checks)
+        if allow_jobs not in (True, False, "ask"):
+            raise Refused("invalid_policy", f"allow_jobs {quoted(allow_jobs)} must be True, False or 'ask'.")
+        allow_jobs = allow_jobs or ("ask" if patterns else False)
+        folder = as_typed(cwd or os.curdir)
         zone = None if values.is_blank(time_zone) else parse_zone(time_zone, "time_zone")
         self._caller = Caller(
             values.name(session, "session"),
@@ -113,6 +122,7 @@ class Tools:
             open_session,
             zone,
             project=None if project is None else os.path.abspath(project),
+            allow_checks=patterns,
         )
 
     def call(self, name: str, arguments: object = None) -> Reply:

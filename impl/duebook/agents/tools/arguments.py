@@ -34,6 +34,7 @@ _OTHER_NAMES = {
     "id": ("task_id", "schedule_id"),
     "task_id": ("id", "schedule_id"),
     "fire_id": ("failed_fire_id",),
+    "max_late": ("max_late_seconds",),
     "ids": ("task_ids", "schedule_ids"),
 }
 """A model copies an id under the name that a delivered prompt, or another tool, gave it."""

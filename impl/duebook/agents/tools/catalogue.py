@@ -50,7 +50,7 @@ _LISTING = _object(
 )
 _MODES = ("sub-agent", "self")
 _OF_COMMANDS = ("check_command", "wake_on", "until_success", "action", "job_spec")
-_OF_PROJECTS = ("project",)
+_OF_PROJECTS = ("project", "schedule_adopt")
 
 TOOLS = (
     Tool(
@@ -69,6 +69,8 @@ TOOLS = (
             end_at=_text(),
             max_fires=_integer(),
             start_at=_text(),
+            exclude=_text("Dates to skip: 2030-12-25,2030-08-01..2030-08-14"),
+            max_late=_text("Drop a fire that is later than this: 2h."),
             time_zone=_text("IANA name. Default: the user's."),
             attach=_choice("creator", "new", about="new: in a dedicated session."),
             delivery_policy=_choice(
@@ -116,6 +118,8 @@ TOOLS = (
             start_at=_text(),
             end_at=_text(),
             max_fires=_integer(),
+            exclude=_text(),
+            max_late=_text(),
             time_zone=_text(),
             delivery_policy=_choice(*DELIVERIES),
             notify=_flag(),
@@ -130,7 +134,12 @@ TOOLS = (
     ),
     Tool("schedule_list", "List what schedule_create made.", _LISTING, read.schedule_list, read_only=True),
     Tool("schedule_delete", "Delete reminders or jobs.", _IDS, write.delete),
-    Tool("schedule_pause", "Pause a task or schedule.", _ID, write.pause),
+    Tool(
+        "schedule_pause",
+        "Pause a task or schedule.",
+        _object("id", id=_integer(), until=_text("A time, or the last paused date.")),
+        write.pause,
+    ),
     Tool("schedule_resume", "End a pause.", _ID, write.resume),
     Tool(
         "schedule_edit",
@@ -149,6 +158,8 @@ TOOLS = (
             max_duration_seconds=_integer(),
             end_at=_text(),
             max_fires=_integer(),
+            exclude=_text("All dates to skip, or 'clear'."),
+            max_late=_text("Or 'clear'."),
             delivery_policy=_choice(UNCHANGED, *DELIVERIES),
             execution_mode=_choice(UNCHANGED, *_MODES),
             notify=_choice(UNCHANGED, "on", "off"),
@@ -161,6 +172,7 @@ TOOLS = (
         _object("id", id=_integer(), after_seconds=_integer(), at=_text(), time_zone=_text()),
         write.snooze,
     ),
+    Tool("schedule_adopt", "Take one over from another conversation.", _ID, write.adopt),
     Tool("schedule_trigger", "Fire it one extra time, now.", _ID, write.trigger),
     Tool(
         "job_output",
@@ -179,7 +191,7 @@ def offered(caller: Caller) -> list[Tool]:
     """The tools as this caller is shown them, without what is switched off for it. The schemas are copies."""
     hidden = (*(() if caller.allow_jobs else _OF_COMMANDS), *(() if caller.project else _OF_PROJECTS))
     shown = []
-    for tool in TOOLS:
+    for tool in (each for each in TOOLS if each.name not in hidden):
         schema = copy.deepcopy(tool.schema)
         schema["properties"] = {
             name: each for name, each in schema["properties"].items() if name not in hidden

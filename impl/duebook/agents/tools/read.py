@@ -1,16 +1,18 @@
 """The tools that only read, and the form in which every tool shows a schedule."""
 
 import json
+import shlex
 from collections.abc import Iterator
 from datetime import datetime
 
 from duebook.agents.tools.request import Reply, Request
 from duebook.errors import Refused, quoted
-from duebook.hosting import fires_a_day, fires_to_come
+from duebook.hosting import fires_a_day, fires_to_come, is_approved
 from duebook.report.views import Fire, Schedule, absences, instant_json
 from duebook.time.durations import format_relative
 from duebook.time.instants import format_instant, format_local, from_datetime, to_datetime
 from duebook.work.command import typed
+from duebook.work.environment import shown_store
 from duebook.work.frame import is_cron_task
 
 LISTED_FIRES, FIRES_OF_ONE = 3, 20
@@ -114,6 +116,8 @@ def _times(request: Request, schedule: Schedule) -> Reply:
     owed_ms = from_datetime(datetime.fromisoformat(shown["at"]), "at") if schedule.kind == "once" else next_ms
     if status == "active":
         status = "overdue" if owed_ms is not None and (next_ms or owed_ms) < request.now_ms else "scheduled"
+    if not schedule.ended and not is_approved(schedule):
+        status = "awaiting_approval"
     entry: Reply = {
         "id": schedule.id,
         "status": status,
@@ -123,6 +127,11 @@ def _times(request: Request, schedule: Schedule) -> Reply:
         "next_fire_local": None if next_ms is None else format_local(next_ms, _shown_zone(request, schedule)),
     }
     rare = {"max_fires": shown["times"], "notify": shown.get("notify"), "window_end": shown["until"]}
+    rare |= {
+        "exclude": shown["exclude"],
+        "max_late": shown["max_late_seconds"],
+        "paused_until": shown["paused_until"],
+    }
     entry |= {name: value for name, value in rare.items() if value}
     if not is_task(schedule):
         return entry | {"scheduled_at": owed_ms, "action": "remind" if schedule.session else shown["action"]}
@@ -144,6 +153,13 @@ def echo(request: Request, schedule: Schedule) -> Reply:
         reply["next_fire_relative"] = format_relative(schedule.next_ms - request.now_ms)
     if schedule.kind not in ("once", "every"):
         reply["upcoming"] = [format_local(each, zone) for each in schedule.coming_ms(UPCOMING)]
+    if reply["status"] == "awaiting_approval":
+        where = () if request.book.location == shown_store("") else ("--store", request.book.location)
+        approve = shlex.join(("duebook", "approve", str(schedule.id), *where))
+        warn(
+            reply,
+            f"Nothing runs until the user approves its command. Ask them to run this themselves: {approve}",
+        )
     if schedule.state == "active":
         reply |= _turns(schedule)
         warn(reply, *schedule.warnings)

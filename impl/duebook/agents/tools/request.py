@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
@@ -12,6 +12,7 @@ from duebook.agents.tools.arguments import Arguments
 from duebook.book import Book
 from duebook.errors import Refused, quoted
 from duebook.hosting.project import Project
+from duebook.process.paths import as_typed
 from duebook.report.views import Fire, Schedule
 from duebook.time.zones import host_zone
 
@@ -33,17 +34,22 @@ class Caller:
     opens its inbox. `zone` is the user's, if the host knows it. `origin` is what the conversation is allowed: it is
     kept with each prompt, for the command that resumes it. Conversations with the same `project`, a folder, may
     list, adopt and delete each other's schedules.
+
+    With `allow_jobs="ask"` a command waits for `duebook approve`, unless it is a check that fits one of `allow_checks`,
+    or is the one that the user has just `approved` at the host's own prompt.
     """
 
     session: str
     child: bool = False
-    allow_jobs: bool = False
-    cwd: str = attrs.field(factory=os.getcwd)
+    allow_jobs: bool | Literal["ask"] = False
+    cwd: str = attrs.field(factory=lambda: as_typed(os.curdir))
     open_session: Callable[[], str] | None = None
     zone: str | None = None
     origin: dict[str, Any] | None = None
     env: Mapping[str, str] = attrs.field(factory=dict)
     project: str | None = None
+    allow_checks: tuple[str, ...] = ()
+    approved: str | None = None
 
 
 @attrs.frozen(slots=False)
@@ -96,6 +102,6 @@ class Request:
         if not self.caller.allow_jobs:
             raise Refused(
                 "jobs_not_allowed",
-                f"{what} would run a command outside your host's permission prompts, which is refused unless the "
-                "operator passes --allow-jobs. Schedule a plain prompt, and run the command yourself when it arrives.",
+                f"{what} would run a command outside your host's permission prompts, which the operator has not "
+                "allowed (--allow-jobs). Schedule a plain prompt, and run the command yourself when it arrives.",
             )

@@ -54,7 +54,7 @@ def policies(request: Request) -> Options:
     if given.has("max_fires"):
         number = given.number("max_fires")
         options["times"] = values.count(given.raw("max_fires") if number is None else number, "max_fires", 1)
-    return options
+    return options | {name: given.raw(name) for name in ("exclude", "max_late") if given.has(name)}
 
 
 def require_floor(request: Request, plan: Plan, is_task: bool) -> None:

@@ -7,12 +7,13 @@ from functools import cache
 
 from duebook import values
 from duebook.agents.tools import timing
-from duebook.agents.tools.arguments import UNCHANGED, whole_number
+from duebook.agents.tools.approval import is_allowed, shown_command
+from duebook.agents.tools.arguments import UNCHANGED, spelled, whole_number
 from duebook.agents.tools.read import echo, is_task, runs_a_command, warn
 from duebook.agents.tools.request import DEDICATED_PREFIX, Reply, Request, new_session_id
 from duebook.agents.tools.timing import ONCE, RECURRING, WINDOW_ENDS, Options
 from duebook.errors import Refused, quoted
-from duebook.hosting import fires_to_come, prompt_of
+from duebook.hosting import approving, fires_to_come, is_approved, prompt_of
 from duebook.plans import Door, Plan
 from duebook.report.views import Schedule
 from duebook.time.instants import from_datetime, to_datetime
@@ -41,8 +42,6 @@ def cron_create(request: Request) -> Reply:
     given, me = request.given, request.caller.session
     text, check = _text(request), _check(request)
     how: Options = _delivery(request) | check | {"mode": given.choice("execution_mode", "sub-agent")}
-    # These checks give their news only once, so it must wait for a session that is away.
-    missed = "latest" if check.get("until_success") or check.get("wake") == "change" else "skip"
     door, zone = _door(request, "cron_create", request.zone), given.zone() or request.zone
     if given.has("start_at") and not any(map(given.has, RECURRING)):
         raise Refused(
@@ -56,7 +55,7 @@ def cron_create(request: Request) -> Reply:
 
     def plan(session: str) -> Plan:
         alarm = _alarm(request, session, "The check of this task could not be run.") if check else {}
-        return door.plan(Prompt(session, text, **how), missed=missed, **options, **alarm)
+        return door.plan(Prompt(session, text, **how), missed="skip", **options, **alarm)
 
     def without_check() -> Plan:
         return door.plan(Prompt(me, text), **options)
@@ -66,14 +65,14 @@ def cron_create(request: Request) -> Reply:
     if given.flag("recurring", True):
         options |= timing.window(request, zone, start_ms, request.now_ms)
         if not any(map(given.has, WINDOW_ENDS)):
-            _require_room(request.book.hosting.rehearse(without_check()), options["times"])
+            _require_room(request.book.hosting.draft(without_check(), request.now_ms), options["times"])
     else:  # It fires when the same rule, recurring, would first have fired.
         timing.no_window(request)
-        if given.has("every_seconds") and start_ms is None:
-            options = {"after": options["every"], "tz": zone}
+        if given.has("every_seconds") and start_ms is None and "exclude" not in options:
+            options = {"after": options["every"], "tz": zone, "max_late": options.get("max_late")}
         else:
-            recurring = request.book.hosting.rehearse(without_check())
-            options = {"at": recurring.next_fire, "tz": recurring.zone}
+            recurring = request.book.hosting.draft(without_check(), request.now_ms)
+            options = {"at": recurring.next_fire, "tz": recurring.zone, "max_late": options.get("max_late")}
             warnings = [each for each in recurring.warnings if each != recurring.absence]
     reply = _add(request, plan, dedicated=given.choice("attach", "creator") == "new")
     warn(reply, *warnings)
@@ -209,6 +208,7 @@ def _require_room(schedule: Schedule, wanted: int) -> None:
 def _add(request: Request, plan: Callable[[str], Plan], dedicated: bool = False) -> Reply:
     """`plan` is given the session that is to be prompted."""
     book, me = request.book, request.caller.session
+    approved = _is_approved(request)
     with _creating[hash(me) % len(_creating)]:
         own = plan(me)
         for old in book.hosting.schedules(me):
@@ -216,8 +216,10 @@ def _add(request: Request, plan: Callable[[str], Plan], dedicated: bool = False)
             asked = plan(old.session or "") if dedicated and is_theirs else own
             if is_theirs == dedicated and book.hosting.repeats(asked, old, request.now_ms):
                 note = "This was already scheduled, so no second one was made. schedule_edit changes it."
+                if approved and not is_approved(old):
+                    old = book.hosting.approve(old)
                 return echo(request, old) | {"duplicate": True, "note": note}
-        schedule = book.add_plan(plan(_dedicate(request, own)) if dedicated else own)
+        schedule = book.add_plan(approving(plan(_dedicate(request, own)) if dedicated else own, approved))
     if request.project is not None:
         request.project.enrol(me, request.now_ms)
     reply = echo(request, schedule)
@@ -230,6 +232,17 @@ def _add(request: Request, plan: Callable[[str], Plan], dedicated: bool = False)
             "Use cron_create, with a check if you are waiting for something.",
         )
     return reply
+
+
+def _is_approved(request: Request) -> bool:
+    """Whether the call has no command, or one that may run without more ado."""
+    given, caller = request.given, request.caller
+    spec = given.nested("job_spec") if given.has("job_spec") else None
+    command = given.raw("check_command") or (spec and spec.raw("command"))
+    if not command or caller.allow_jobs is True:
+        return True
+    line = shown_command(command)
+    return line == caller.approved or (given.has("check_command") and is_allowed(line, caller.allow_checks))
 
 
 def _dedicate(request: Request, plan: Plan) -> str:
@@ -301,6 +314,9 @@ def _new_times(request: Request, old: Schedule) -> Options:
     given, zone = request.given, _zone_of(request, old)
     name = given.one_of(*RECURRING, *ONCE, required=False)
     options = timing.policies(request) | (timing.rule(request, name, zone) if name else {})
+    for option in ("exclude", "max_late"):
+        if spelled(options.get(option)) == "clear":
+            options[option] = None
     if name in ONCE or (name is None and old.kind == "once"):
         timing.no_window(request)
         return options | ({"times": None} if name and old.kind != "once" else {})
@@ -356,7 +372,24 @@ def _delete(request: Request, given: object) -> Reply:
 
 
 def pause(request: Request) -> Reply:
-    return echo(request, request.book.pause(request.schedule()))
+    schedule, given = request.schedule(), request.given
+    until = None
+    if given.has("until"):
+        end_ms = given.end("until", _zone_of(request, schedule) or request.zone, request.now_ms)
+        until = to_datetime(timing.future(request, "until", end_ms))
+        schedule = _restamped(request)  # it also sets the schedule going again
+    return echo(request, request.book.pause(schedule, until=until))
+
+
+def adopt(request: Request) -> Reply:
+    """Its prompts now come to this conversation, and are resumed with this one's permissions."""
+    schedule = request.schedule(request.shares)
+    if runs_a_command(schedule):
+        request.require_jobs(f"Schedule {schedule.id}")
+    if request.project is not None:
+        request.project.enrol(request.caller.session, request.now_ms)
+    request.book.hosting.adopt(schedule, request.caller.session)
+    return echo(request, request.book.schedule(_restamped(request)))
 
 
 def resume(request: Request) -> Reply:
@@ -401,4 +434,7 @@ def cron_report(request: Request) -> Reply:
             f"Fire {fire.id} is of task {fire.schedule_id}, not of task_id {quoted(given.raw('task_id'))}."
         )
         raise Refused("fire_not_found", f"{message} Give both ids as the message had them.")
-    return {"task_id": fire.schedule_id, "fire_id": fire.id, "archived": hosting.report(fire, report)}
+    reply: Reply = {"task_id": fire.schedule_id, "fire_id": fire.id, "archived": hosting.report(fire, report)}
+    if fire.schedule.state == "active" and request.book.schedule(fire.schedule_id).state == "paused":
+        reply["note"] = "The task has failed too often in a row, and is now paused. Tell the user."
+    return reply
