@@ -29,10 +29,13 @@ def relay(own_server):
         yield opened
 
 
-@pytest.fixture
-def relayed(own_server, relay):
+@pytest.fixture(params=["an ordinary write", "one round trip"])
+def relayed(own_server, relay, request, monkeypatch):
     url = in_new_schema(own_server.url_at(relay.port))
-    operations(url).close()
+    with closing(operations(url)) as book:
+        book.stop_session("s")  # a write, which raises the mark
+    if request.param == "an ordinary write":
+        monkeypatch.setattr(postgres_store.PostgresStore, "_add_alone", lambda self, work: [])
     with closing(operations(url)) as book:
         yield book
 

@@ -14,6 +14,7 @@ class Relay:
     def __init__(self, server_port):
         self.fault = None
         self.on_fault = lambda: None
+        self._commit_reply = b"COMMIT\0"
         self._striking = threading.Lock()
         self._server_port = server_port
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -53,8 +54,10 @@ class Relay:
     def _requests(self, client, server):
         with suppress(OSError):
             while data := client.recv(1 << 16):
-                # Only a connection's first COMMIT is spelled out; later ones go by a prepared name.
-                if self.fault in ("dropped", "stranded") and b"COMMIT\0" in data:
+                # Only a connection's first commit of each kind is spelled out; later ones go by a prepared name.
+                if (is_lone_add := b", receipt)" in data) and self.fault:
+                    self._commit_reply = b"SELECT 1\0"
+                if self.fault in ("dropped", "stranded") and (is_lone_add or b"COMMIT\0" in data):
                     return self._strike(client, *[server] * (self.fault == "dropped"))
                 self._pass_on(data, server)
         return _cut(server)
@@ -62,14 +65,14 @@ class Relay:
     def _replies(self, client, server):
         with suppress(OSError):
             while data := server.recv(1 << 16):
-                if self.fault == "unanswered" and b"COMMIT\0" in data:
+                if self.fault == "unanswered" and self._commit_reply in data:
                     return self._strike(client, server)
                 self._pass_on(data, client)
         with self._striking:  # the client learns nothing until `on_fault` has finished
             return _cut(client)
 
     def _strike(self, *ends):
-        self.fault = None
+        self.fault, self._commit_reply = None, b"COMMIT\0"
         with self._striking:
             self.on_fault()
         _cut(*ends)

@@ -9,10 +9,12 @@ from psycopg.pq import PipelineStatus, TransactionStatus
 from duebook.core.change import Change
 from duebook.core.records import Holder
 from duebook.errors import Refused, StoreError
+from duebook.store.base import Forecast
 from duebook.store.doorbell import Doorbell
 from duebook.store.postgres.borrowing import Connection, Lender, unfit
 from duebook.store.postgres.connections import IDENTITY
 from duebook.store.postgres.hints import hint_for
+from duebook.store.postgres.lone_add import MARK_SLACK_MS
 from duebook.store.postgres.store import PostgresStore
 from duebook.store.postgres.transaction import PLANNER_SETTINGS, Locks, WriteTransaction, settings_sql
 from duebook.store.postgres.wire import Conflict, Wire
@@ -21,8 +23,6 @@ from duebook.store.transaction import Transaction
 T = TypeVar("T")
 
 TRIES = 4
-MARK_SLACK_MS = 60_000
-"""Workers keep the mark this fresh. Raising it from a repeatable read would conflict with every one of them."""
 
 _NAMES = ["search_path", *PLANNER_SETTINGS]
 _SAVE = "SELECT " + ", ".join(f"current_setting('{name}')" for name in _NAMES)
@@ -49,7 +49,7 @@ class EnlistedStore:
         work: Callable[[Transaction], T],
         holder: str | None = None,
         beside: bool = False,
-        forecast: object = None,
+        forecast: Forecast | None = None,
     ) -> T:
         locks, tries = Locks(holder), TRIES
         while True:
@@ -74,7 +74,7 @@ class EnlistedStore:
                 wire, store.clock, store.address, store.connections.types, locks
             )
             result = work(transaction)
-            transaction.save_mark(MARK_SLACK_MS)
+            transaction.save_mark(MARK_SLACK_MS)  # from a repeatable read, raising it would meet every worker
             wire.send(_RESTORE, *saved)
             wire.query("RELEASE duebook")
         except BaseException:

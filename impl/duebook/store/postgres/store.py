@@ -6,14 +6,18 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from duebook.core.change import Change
 from duebook.core.records import Holder
-from duebook.errors import StoreError, StoreUnavailable
+from duebook.errors import Refused, StoreError, StoreUnavailable
+from duebook.store import rows
+from duebook.store.base import Forecast
 from duebook.store.doorbell import Doorbell
+from duebook.store.postgres.ahead import Foreseeing, Statement, of_a_step
 from duebook.store.postgres.connections import Connections
 from duebook.store.postgres.hints import Listener, hint_for
+from duebook.store.postgres.lone_add import SYNCHRONOUS, LoneAdd, NeedsServer, Rehearsal
 from duebook.store.postgres.opening import open_schema
 from duebook.store.postgres.queries import WriteQueries
 from duebook.store.postgres.transaction import (
@@ -38,10 +42,11 @@ SILENCE_S = 45.0
 LONG_READ_S = 900.0
 """How long a read waits on its second connection: the first silence may have been a slow statement."""
 RECONNECTIONS = 2
+AHEAD_MS = 20
+"""How far past the estimate of the server's clock a step reads ahead."""
 
 _BEGIN_READ = settings_sql(READ_SETTINGS)
-_BEGIN_WRITE = f"""{settings_sql(WRITE_SETTINGS)},
-    CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"""
+_BEGIN_WRITE = f"{settings_sql(WRITE_SETTINGS)}, {SYNCHRONOUS}"
 _STATUS = (
     """SELECT CASE WHEN ?1 < pg_current_xact_id()::text::bigint THEN pg_xact_status(?1::text::xid8) END"""
 )
@@ -70,6 +75,9 @@ class PostgresStore:
             address, lambda wire, first: open_schema(wire, address, create and first)
         )
         self.lock_folder = _lock_folder()
+        self._clock_offset_ms = 0.0  # from our monotonic clock to the server's, as a request arrives
+        self._settings = "{}", rows.limits_from("{}")  # as a lone add last found them
+        self._first_reads: dict[object, list[Statement]] = {}  # by the code of a read's work
         self._up_ms = (0, 0)  # when this run of the server was first used, and its latest reading
         try:
             self.read(lambda transaction: None)  # refuse a bad store now
@@ -85,7 +93,10 @@ class PostgresStore:
                 try:
                     wire.send("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
                     wire.send(_BEGIN_READ, self.address.search_path)
-                    result = work(self._noted(ReadTransaction(wire, self.clock)))
+                    code, sent_ms = getattr(work, "__code__", None), _monotonic_ms()
+                    ahead = Foreseeing(wire, self._first_reads.get(code, ()))
+                    result = work(self._noted(ReadTransaction(cast(Wire, ahead), self.clock), sent_ms))
+                    self._first_reads[code] = ahead.usual_reads
                 except BaseException as problem:
                     reconnections -= 1
                     again = isinstance(problem, StoreUnavailable) and wire.lost and reconnections >= 0
@@ -101,8 +112,10 @@ class PostgresStore:
         work: Callable[[Transaction], T],
         holder: str | None = None,
         beside: bool = False,
-        forecast: object = None,
+        forecast: Forecast | None = None,
     ) -> T:
+        if holder is None and self.clock is None and (added := self._add_alone(work)):
+            return added[0]
         locks = Locks(holder, beside)
         deadline = time.monotonic() + PATIENCE_S
         conflicts, reconnections = 0, RECONNECTIONS
@@ -110,9 +123,10 @@ class PostgresStore:
         while True:
             try:
                 with self._turn(holder):
-                    self._try(lambda transaction: results.append(work(transaction)), locks)
+                    self._try(lambda transaction: results.append(work(transaction)), locks, forecast)
                 return results[-1]
             except Conflict:
+                forecast = None  # the next try may lock more, and first
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(random.uniform(0, min(0.001 * conflicts**2, 0.1)))
@@ -128,19 +142,61 @@ class PostgresStore:
                 if reconnections < 0:
                     raise loss.problem from None
 
+    def _add_alone(self, work: Callable[[Transaction], T]) -> list[T]:
+        """The result of `work`, if it only adds one schedule and one round trip has been enough. Else nothing."""
+        settings, limits = self._settings
+        with self.connections.writers:
+            rehearsal = Rehearsal(self._estimate_ms(), limits)
+            try:
+                work(rehearsal)
+            except (NeedsServer, Refused):  # a refusal is for the server's own clock to make
+                return []
+            if rehearsal.change is None:
+                return []
+            add, is_sent = LoneAdd(self.address, rehearsal, settings), False
+            try:
+                with self.connections.borrowed() as wire:
+                    wire.patience_s, sent_ms, is_sent = SILENCE_S, _monotonic_ms(), True
+                    reply = add.make(wire, self.address.channel, hint_for(rehearsal.change))
+            except (Conflict, ReadOnly):
+                return []
+            except StoreUnavailable:
+                if not is_sent or not wire.lost:
+                    raise
+                reply = self._find_out(add.look_up, None)
+            else:
+                self._clock_offset_ms = reply.now_ms - sent_ms
+                if reply.settings != settings:
+                    with suppress(ValueError, TypeError):  # the ordinary way reports the damage
+                        self._settings = reply.settings, rows.limits_from(reply.settings)
+        if reply.ids is None:
+            return []
+        repeat = Rehearsal(add.wall_ms, limits, reply.ids)
+        result = work(repeat)
+        if repeat.change is not None and reply.settings:  # its hint has gone already
+            repeat.change.news, repeat.change.news_for = False, set()
+        return [result]
+
+    def _estimate_ms(self) -> int:
+        return int(_monotonic_ms() + self._clock_offset_ms)
+
     def _turn(self, holder: str | None) -> AbstractContextManager[object]:
         """A holder never queues behind users for a connection, since its lease is running."""
         return self.connections.writers if holder is None else nullcontext()
 
-    def _try(self, work: Callable[[Transaction], None], locks: Locks) -> None:
+    def _try(self, work: Callable[[Transaction], None], locks: Locks, forecast: Forecast | None) -> None:
         with self.connections.borrowed() as wire:
             wire.patience_s = SILENCE_S
             transaction, committing = None, False
             try:
                 wire.send("BEGIN ISOLATION LEVEL READ COMMITTED")
                 wire.send(_BEGIN_WRITE, self.address.search_path)
-                transaction = WriteTransaction(wire, self.clock, self.address, self.connections.types, locks)
-                work(self._noted(transaction))
+                used, sent_ms = wire, _monotonic_ms()
+                if forecast is not None:
+                    latest_ms = self._estimate_ms() + AHEAD_MS if self.clock is None else self.clock.read()[0]
+                    used = cast(Wire, Foreseeing(wire, of_a_step(forecast, latest_ms)))
+                transaction = WriteTransaction(used, self.clock, self.address, self.connections.types, locks)
+                work(self._noted(transaction, sent_ms))
                 transaction.save_mark()
                 if transaction.first_used_ms is None:
                     wire.send(
@@ -168,17 +224,27 @@ class PostgresStore:
 
     def _was_committed(self, transaction: WriteTransaction, holder: str | None) -> bool:
         """Find out what became of a commit that got no reply. One that logged nothing is safe to repeat."""
-        if transaction.newest_event is None:
+        if (newest := transaction.newest_event) is None:
             return False
+
+        def ask(wire: Wire) -> bool | None:
+            ((status,),) = wire.query(_STATUS, transaction.xid)
+            if status != "in progress":
+                return status == "committed" and self._is_logged(wire, *newest)
+            wire.query(_END_BACKEND, transaction.xid)  # it may be waiting for a COMMIT that never comes
+            return None
+
+        return self._find_out(ask, holder)
+
+    def _find_out(self, ask: Callable[[Wire], T | None], holder: str | None) -> T:
+        """Ask, over any connection that can be had, until there is an answer."""
         deadline = time.monotonic() + PATIENCE_S
         pause_s = 0.01
         while time.monotonic() < deadline:
             with suppress(StoreUnavailable), self.connections.borrowed() as wire:
                 wire.patience_s = SILENCE_S
-                ((status,),) = wire.query(_STATUS, transaction.xid)
-                if status != "in progress":
-                    return status == "committed" and self._is_logged(wire, *transaction.newest_event)
-                wire.query(_END_BACKEND, transaction.xid)  # it may be waiting for a COMMIT that never comes
+                if (answer := ask(wire)) is not None:
+                    return answer
             time.sleep(pause_s)
             pause_s = min(2 * pause_s, 0.5)
         # A holder finds out from its next step. A user who simply tried again might make the change twice.
@@ -195,7 +261,8 @@ class PostgresStore:
             OR EXISTS (SELECT FROM {events} WHERE id = ?1 AND at = ?2)"""
         return bool(wire.query(pruned_or_there, event, at)[0][0])
 
-    def _noted(self, transaction: ReadTransaction) -> ReadTransaction:
+    def _noted(self, transaction: ReadTransaction, sent_ms: float) -> ReadTransaction:
+        self._clock_offset_ms = transaction.server_ms - sent_ms
         self._up_ms = transaction.first_used_ms or transaction.server_ms, transaction.server_ms
         return transaction
 
@@ -216,6 +283,10 @@ class PostgresStore:
 
     def close(self) -> None:
         self.connections.close()
+
+
+def _monotonic_ms() -> float:
+    return time.monotonic() * 1000
 
 
 def _roll_back(wire: Wire) -> None:

@@ -98,6 +98,18 @@ class Wire:
             self.push()
             self._unheeded = len(self._expected)
 
+    def collect_before(self, sql: str, *values: Any) -> list[Row]:
+        """The rows of the statement that was sent last. This one follows it at once, as in `send_last`."""
+        self.push()
+        awaited = len(self._expected)
+        self.send(sql, *values)
+        self.push()
+        later, self._expected = self._expected[awaited:], self._expected[:awaited]
+        try:
+            return self._collect(1, syncs_left=1)[0]
+        finally:
+            self._expected, self._unheeded = later, len(later)
+
     def is_idle(self) -> bool:
         """Whether it is fit for another use."""
         ending = 0 < self._unheeded == len(self._expected)
@@ -117,12 +129,15 @@ class Wire:
     def collect(self, last: int = 1) -> list[list[Row]]:
         """Wait for everything that was sent, and return the rows of the last few statements."""
         self.push()
+        return self._collect(last)
+
+    def _collect(self, last: int, syncs_left: int = 0) -> list[list[Row]]:
         results: list[PGresult] = []
         failed = None
         with self._in_step():
             expected, self._expected = iter(self._expected), []
             unheeded, self._unheeded = self._unheeded, 0
-            while self._syncs:
+            while self._syncs > syncs_left:
                 while self.pgconn.is_busy():
                     self._wait(selectors.EVENT_READ)
                 result = self.pgconn.get_result()

@@ -13,6 +13,7 @@ from duebook.core.records import Holder
 from duebook.errors import StoreError, StoreUnavailable
 from duebook.process.locks import NO_ROOM
 from duebook.store import fresh_id
+from duebook.store.base import Forecast
 from duebook.store.doorbell import Doorbell, ring_ports
 from duebook.store.location import not_found
 from duebook.store.sqlite.connection import Connection, RestingConnection, connect
@@ -80,7 +81,7 @@ class SqliteStore:
         work: Callable[[Transaction], T],
         holder: str | None = None,
         beside: bool = False,
-        forecast: object = None,
+        forecast: Forecast | None = None,
     ) -> T:
         def transact(connection: AnyConnection) -> T:
             assert isinstance(connection, Connection)
