@@ -1,0 +1,1 @@
+"""The real worker, inbox and store together, on simulated time and from a seed."""

@@ -1,0 +1,120 @@
+"""Known faults of a worker or an inbox, put in from outside, which the simulation must find."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from duebook_fuzz.patching import Patch, patched
+from duebook_fuzz.simulate.scenario import draw
+from duebook_fuzz.simulate.trial import play
+
+
+class Defect(NamedTuple):
+    story: str
+    patches: tuple[Patch, ...]
+    needs_postgres: bool
+
+
+DEFECTS: dict[str, Defect] = {}
+
+
+def _seed(name: str, story: str, *patches: tuple[str, str, str], postgres: bool = False) -> None:
+    DEFECTS[name] = Defect(
+        story, tuple(Patch(f"duebook.{at}", old, new) for at, old, new in patches), postgres
+    )
+
+
+@contextmanager
+def applied(name: str) -> Iterator[None]:
+    """Raises `StalePatchError` if the product no longer fits the defect."""
+    patches = DEFECTS[name].patches
+    with ExitStack() as stack:
+        for target in {each.target for each in patches}:
+            stack.enter_context(patched(target, [each for each in patches if each.target == target]))
+        yield
+
+
+def hunt(name: str, seeds: Iterable[int], url: str | None = None) -> tuple[int, str] | None:
+    """The first seed that breaks a promise with the defect and none without it, and that promise."""
+    url = url if DEFECTS[name].needs_postgres else None
+    for seed in seeds:
+        with applied(name):
+            promise = play(draw(seed), url).promise
+        if promise is not None and play(draw(seed), url).promise is None:
+            return seed, promise
+    return None
+
+
+_DISPATCHER, _LOOP = "worker.dispatcher:Dispatcher.", "worker.loop:Worker."
+
+# fmt: off
+
+# Faults of the kinds that release 0.1.0 had
+
+_seed("retry-beside-timed-out-call", "An attempt fails at its timeout, though its call is still running.",
+      (_DISPATCHER + "_cancel", "run.stop = reason",
+       "run.stop = reason; self._settle_stopped(run, claim, executor, None, now)"))
+_seed("hung-call-never-killed", "A call that ignores its timeout is left to run.",
+      (_DISPATCHER + "_look_at_run", "self._force(executor)", "pass"))
+_seed("timeout-counts-the-wait", "A timeout counts time that passed before the task's first line.",
+      (_DISPATCHER + "_began", "(run.rest.popleft(), at)", "(run.rest.popleft(), at - 0.05)"))
+_seed("crash-reruns-finished-tasks", "What a process reported before it crashed is thrown away.",
+      (_DISPATCHER + "_gone", "self._forget(executor)", "self._forget(executor); self.outcomes[:] = "
+       "[Outcome(o.fire, o.attempt, 'lost') if by_itself and executor.runs else o for o in self.outcomes]"))
+_seed("blocked-loop-fails-the-unbegun", "Tasks that a blocked event loop never began are failed.",
+      (_DISPATCHER + "_look_at_run", "run.rest[0].misses += 1",
+       "self._settle(run.rest.popleft(), Finish('failed'), now)"))
+_seed("no-thread-ends-the-worker", "The worker ends when it cannot start a thread or a process.",
+      (_DISPATCHER + "_report_on_executor", "self._wait_to_start(report[1], now)", "raise RuntimeError(report[1])"))
+_seed("lease-lapses-under-a-task", "The lease is not renewed while a task runs.",
+      (_LOOP + "_renewed", "self.lease_ms / 3000", "self.lease_ms / 300"))
+_seed("crash-fails-its-neighbours", "Every task in a process that crashed is failed.",
+      (_DISPATCHER + "_gone", "by_itself and len(running) == 1", "by_itself"))
+
+# Leases and replies
+
+_seed("slow-reply-stretches-lease", "The lease is counted from a step's reply, and not from before the step.",
+      (_LOOP + "_renewed", "began + self.lease_ms / 1500", "monotonic() + self.lease_ms / 1500"))
+_seed("lost-reply-strands-claims", "What a step claimed is held for ever if its reply is lost.",
+      (_LOOP + "_recover", "self._take(new)", "pass"))
+_seed("lost-reply-reruns-claims", "After a lost reply, what is already running is started again.",
+      (_LOOP + "_recover", "self._taken.get(f.id) != f.attempt", "True"))
+_seed("outcomes-dropped-with-a-reply", "Outcomes are forgotten before their commit is known.",
+      (_LOOP + "_turn", "self._recover()", "self._outcomes = []; self._recover()"))
+_seed("rejoins-beside-itself", "A worker that has lost its lease starts a fire again beside its own old attempt.",
+      (_LOOP + "_step", "self._dispatcher.drop_all()", "pass"))
+_seed("no-poll-for-a-lost-ring", "An idle worker sleeps until it is rung.",
+      (_LOOP + "_turn", "min(wait_ms / 1000, POLL_S, min(look_at, self._renew_at) - monotonic())",
+       "min(wait_ms / 1000, min(look_at, self._renew_at) - monotonic())"))
+_seed("outage-suspends-timeouts", "While the store is away, the worker sleeps and times nothing out.",
+      (_LOOP + "_tend_for", "self._crew.tend()", "until"))
+_seed("split-step-settles-nothing", "A step that is split in two reports its outcomes as settled, and sends none.",
+      (_LOOP + "_step", "lambda: settle().accepted", "lambda: [True] * len(outcomes)"), postgres=True)
+_seed("split-step-hides-a-failure", "Of two transactions side by side, the failure of the settling one is ignored.",
+      ("worker.stepping:side_by_side", "raise settled[0]", "settled[0] = []"), postgres=True)
+
+# Slots, executors and stopping
+
+_seed("taken-back-and-begun", "An executor begins a call that its dispatcher has already taken back.",
+      ("worker.executor:Executor.run", "(began := monotonic()) >= begin_by", "(began := monotonic()) < 0"))
+_seed("one-slot-too-many", "A queue runs one more than its concurrency.",
+      (_DISPATCHER + "_fill", "queue.concurrency - queue.runs", "queue.concurrency - queue.runs + 1"))
+_seed("executors-unbounded", "Processes are started without a bound.",
+      (_DISPATCHER + "_start", "counted >= self.limits.executors + self.limits.reserve", "False"))
+_seed("idle-children-stay", "An idle process is never sent away.",
+      (_DISPATCHER + "_look_at_executor", "self._dismiss(executor, now)", "pass"))
+_seed("kill-is-not-passed-on", "A fire that is killed in the store goes on running.",
+      (_LOOP + "_renewed", "self._dispatcher.kill(self._killed)", "pass"))
+_seed("stop-gives-no-grace", "A stop cuts running tasks off at once.",
+      (_LOOP + "_wind_down", "now >= stop_by and not self._has_dropped", "not self._has_dropped"))
+_seed("grace-never-ends", "A worker that is stopping waits for its tasks for ever.",
+      (_LOOP + "_wind_down", "dispatcher.drop_all()", "pass"))
+
+# The inbox
+
+_seed("inbox-strands-a-lost-take", "A prompt that was taken by a step whose reply was lost is held for ever.",
+      ("hosting.holding:Holding.take", "self._unsure = True", "pass"))
+_seed("acknowledged-is-given-back", "A prompt is given back when it is acknowledged.",
+      ("hosting.holding:Holding.end", "'ok' if delivered else 'returned'", "'returned'"))
+
+# fmt: on
