@@ -16,7 +16,6 @@ from duebook_fuzz.subject.product import Product
 from duebook_fuzz.trace import Failure, Move
 from duebook_model import (
     State,
-    claiming,
     clocks,
     commands,
     leases,
@@ -77,7 +76,7 @@ def test_a_command_split_over_two_transactions_shows(monkeypatch):
 
 
 def test_a_stale_derived_column_shows(monkeypatch):
-    monkeypatch.setattr("duebook.core.sessions.restage_session", lambda change, session: None)
+    monkeypatch.setattr("duebook.core.sessions.restage_prompts", lambda change, schedules: None)
     assert failure_of(Product).oracle == "derived"
 
 
@@ -127,7 +126,7 @@ MISTAKES = {
     "I4": (lifecycle, "_give_fires", give_fires_but_the_first),
     "I5": (settling, "settle", settle_any_attempt),
     "I6": (leases, "holds", lambda holder, steady_ms: steady_ms < holder.until),
-    "I7": (claiming, "_still_ready", lambda d, id: d.fires[id] if readiness.ready(d, d.fires[id]) else None),
+    "I7": (lifecycle, "expire_if_over", lambda d, id: False),
     "I8": (
         sessions,
         "handed_over",

@@ -192,7 +192,7 @@ _seed("prune-live-schedule", "Pruning takes a schedule that is only quiet for on
 _seed("prune-fresh-result", "Pruning takes an ended schedule's result along with its event, however fresh.",
       ("store.pruning:_DROP_UNKEPT_FIRES", "AND keep IS NULL AND (SELECT", "AND (SELECT"))
 _seed("sweep-in-id-order", "The sweep's query takes the lowest ids, so a backlog starves the newest schedules.",
-      ("store.queries:Queries.due_in_line", "ORDER BY wake + 0, id", "ORDER BY id"))
+      ("store.queries:Queries.due_in_line", "ORDER BY", "ORDER BY id,"))
 _seed("prefix-by-like", "A key prefix is matched with LIKE, which ignores case and reads % and _ as wildcards.",
       ("store.queries:Queries.prefixed", "key >= ?2 AND key < ?3", "key LIKE ?2 || '%' AND ?3 IS NOT NULL"))
 _seed("scope-crosses-owners", "A scope deletes the schedules of other owners.",

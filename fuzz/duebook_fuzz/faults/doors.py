@@ -167,13 +167,15 @@ _CALLS: tuple[tuple[str, dict[str, Any]], ...] = (
 _PARAMETERS: dict[str, Sequence[object]] = {
     **dict.fromkeys(("at", "start_at", "end_at"), (*TIMES, "2030-02-01T09:00Z")),
     "cron": CRONS,
+    "every": DURATIONS,
     "time_zone": ZONES,
     "job_spec": ({"command": "true", "label": "build", "kind": "bash"},),
 }
 _BY_TYPE: dict[str, Sequence[object]] = {
     "integer": (1, 3, 600),
     "boolean": (True, False),
-    "string": ("true",),
+    "string": ("true", "2030-02-01T09:00Z", "2h"),
+    "array": ([1, 3], ["2030-12-25"]),
 }
 _TOOL_OPTIONS = {
     tool.name: {

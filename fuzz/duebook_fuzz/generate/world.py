@@ -487,7 +487,8 @@ class World:
             # This process began to wait for the lock before the latest move, and a tick, went ahead of it.
             move.early = [move.wall - waited_ms, move.steady - waited_ms]
         if rng.random() < self.config.mishap_rate * (2 if command.get("outcomes") else 0.5):
-            move.crash_at_commit = rng.choice((1, 1, 2))
+            # PostgreSQL takes no id back from a sequence, so a `restore` that dies may have worked all the same.
+            move.crash_at_commit = rng.choice((1, 1, 2)) if command["command"] != "restore" else 2
         move.peek = command["command"] == "step" and not command.get("outcomes") and rng.random() < 0.3
         move.reopen, process.reopen = process.reopen, False
         move.notes, self._notes = self._notes, []
