@@ -1,6 +1,6 @@
 """Start a Python process that calls one function: by fork, or as a new interpreter, which is called *spawn*.
 
-The process has a session of its own, so that a terminal's signals reach only its starter.
+The process leads a group of its own, so that a terminal's signals reach only its starter.
 """
 
 import atexit
@@ -21,12 +21,17 @@ is_importing_main = False
 
 
 def start_process(
-    main: Main, sockets: Sequence[socket.socket], *, fork: bool, keep: Sequence[int] = ()
+    main: Main,
+    sockets: Sequence[socket.socket],
+    *,
+    fork: bool,
+    keep: Sequence[int] = (),
+    session: bool = False,
 ) -> int:
-    """Returns the process's id. It also inherits the descriptors in `keep`."""
+    """Returns its id. It also inherits the descriptors in `keep`. With `session` it leads one of those too."""
     _flush()
     if not fork or sys.platform == "win32":
-        return _spawn(main, sockets, keep)
+        return _spawn(main, sockets, keep, session)
     import warnings
 
     with warnings.catch_warnings():  # about threads, which the caller has weighed
@@ -34,7 +39,7 @@ def start_process(
         if pid := os.fork():
             return pid
     try:
-        os.setsid()
+        os.setsid() if session else os.setpgid(0, 0)
         signal.set_wakeup_fd(-1)
         atexit._clear()  # they are the starter's, and may remove what it is still using
     finally:
@@ -67,7 +72,7 @@ def _flush() -> None:
 _spawned: dict[int, Any] = {}
 
 
-def _spawn(main: Main, sockets: Sequence[socket.socket], keep: Sequence[int]) -> int:
+def _spawn(main: Main, sockets: Sequence[socket.socket], keep: Sequence[int], session: bool) -> int:
     import pickle
     import subprocess
 
@@ -87,7 +92,11 @@ def _spawn(main: Main, sockets: Sequence[socket.socket], keep: Sequence[int]) ->
     else:
         passed = [each.fileno() for each in sockets]
         process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, pass_fds=[*passed, *keep], start_new_session=True
+            command,
+            stdin=subprocess.PIPE,
+            pass_fds=[*passed, *keep],
+            start_new_session=session,
+            process_group=None if session else 0,
         )
     assert process.stdin is not None
     _spawned[process.pid] = process

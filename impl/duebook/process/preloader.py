@@ -1,7 +1,8 @@
 """The preloader: a process that loads the application's code once, and is the parent of every child that runs it.
 
 It runs none of that code's tasks, so it is free to end a child with all that the child started, and it ends them
-all when its own starter dies.
+all when its own starter dies. They share its session, among which Linux divides the processor first, so that many
+children which compute do not crowd the starter out.
 """
 
 import contextlib
@@ -48,7 +49,7 @@ class Preloader:
         kept = [] if lock is None else [os.dup(lock)]
         try:
             main = partial(_serve, load, kept)
-            self.pid = offspring.start_process(main, (theirs, bell), fork=fork, keep=kept)
+            self.pid = offspring.start_process(main, (theirs, bell), fork=fork, keep=kept, session=True)
         finally:
             theirs.close()
             for descriptor in kept:

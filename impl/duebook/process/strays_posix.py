@@ -16,7 +16,7 @@ from duebook.process.start import KILL_AFTER_S
 assert sys.platform != "win32"
 
 _MARK = "DUEBOOK_CHILD"
-"""A setting that names the child from which a process descends, whatever session it has moved to."""
+"""A setting that names the child from which a process descends, whatever group it has moved to."""
 
 
 def kill_family(pid: int) -> None:
@@ -100,7 +100,7 @@ def _belongs(pid: int, living: Collection[int]) -> bool:
     import psutil
 
     with contextlib.suppress(psutil.Error, OSError):
-        return os.getsid(pid) in living or psutil.Process(pid).environ().get(_MARK) in {*map(str, living)}
+        return os.getpgid(pid) in living or psutil.Process(pid).environ().get(_MARK) in {*map(str, living)}
     return False
 
 

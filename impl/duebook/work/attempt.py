@@ -272,10 +272,18 @@ def log_failure(name: str, fire_id: int, attempt: int, cause: BaseException | st
     """A fire's last failure. Its message names no fire, so that a tracker groups those of one task."""
     extra = {"task": name, "fire": fire_id, "attempt": attempt}
     message = f"Task {name.replace('%', '%%')} failed for good: fire %d, attempt %d."
+    sentry = sys.modules.get("sentry_sdk")
+    last_event = getattr(sentry, "last_event_id", lambda: None)
+    before = last_event()
     if isinstance(cause, str):
         log.error(f"{message} %s", fire_id, attempt, cause, extra=extra)
     else:
         log.error(message, fire_id, attempt, exc_info=cause, extra=extra)
+    if sentry is not None and last_event() == before:  # from its version 3, a log's errors are not events
+        if isinstance(cause, str):
+            sentry.capture_message(f"Task {name} failed for good. {cause}", "error", extras=extra)
+        else:
+            sentry.capture_exception(cause, extras=extra)
 
 
 def _all_around(task: Task[..., Any], around: Sequence[Around]) -> Sequence[Around]:

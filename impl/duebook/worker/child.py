@@ -14,6 +14,7 @@ import socket
 import sys
 import threading
 from collections.abc import Callable
+from math import inf
 from queue import SimpleQueue
 from time import monotonic
 from types import FrameType
@@ -21,6 +22,7 @@ from typing import TYPE_CHECKING, Any
 
 from duebook.process import channel
 from duebook.process.channel import Channel
+from duebook.process.turns import set_long_turns
 from duebook.work import overhearing
 from duebook.work.attempt import Attempt, Call, current_attempt, log_failure
 from duebook.work.register import TaskSet
@@ -66,7 +68,7 @@ class Child:
         self._offshoots: Offshoots | None = None
         self._to_interrupt: dict[Attempt, float] = {}  # each with the time from which to do so
         self._blocker: str | None = None
-        self._rang_at = 0.0
+        self._rang_at, self._long_at, self._has_long_turns = 0.0, inf, False
         self._is_spent = False
         self._pid = os.getpid()
 
@@ -82,7 +84,7 @@ class Child:
         threading.Thread(target=self._read_orders, name="duebook-orders", daemon=True).start()
         while (order := self._inbox.get())[0] != "dismiss":
             if order[0] == "give":
-                self._executor.run(*order[1:])
+                self._run(*order[1:])
             elif order[0] == "log":
                 for failure in order[1]:
                     log_failure(*failure)
@@ -93,6 +95,13 @@ class Child:
                 self._report_ready()
             del order  # its arguments may be large
         _flush_telemetry()
+
+    def _run(self, run: int, begin_by: float, calls: list[Call]) -> None:
+        self._executor.run(run, begin_by, calls)
+        self._long_at = inf
+        if self._has_long_turns:
+            self._has_long_turns = False
+            set_long_turns(self._pid, False)
 
     def _serve_loop(self) -> None:
         import asyncio
@@ -124,7 +133,10 @@ class Child:
         link = self._channel
         try:
             while not link.has_ended:
-                link.wait(_ASK_AGAIN_S if self._to_interrupt else None)
+                link.wait(_ASK_AGAIN_S if self._to_interrupt or self._long_at != inf else None)
+                if monotonic() >= self._long_at:
+                    self._long_at, self._has_long_turns = inf, True
+                    set_long_turns(self._pid, True)
                 for order in link.receive():
                     self._take(order)
                 if link.was_full:
@@ -136,6 +148,8 @@ class Child:
 
     def _take(self, order: tuple[Any, ...]) -> None:
         if order[0] == "give":
+            if self._offshoots is None:
+                self._long_at = monotonic() + _ASK_AGAIN_S
             self._hand_over((*order[:3], [tuple.__new__(Call, call) for call in order[3]]))
         elif order[0] == "cancel":
             self._cancel(*order[1:])
