@@ -1,0 +1,31 @@
+"""The Django backend and its command, under Django's own test runner, which must also be able to drop its database."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.parametrize("vendor", ["sqlite3", "postgresql"])
+def test_the_backend_keeps_djangos_contract(vendor, request, tmp_path):
+    database = {"ENGINE": f"django.db.backends.{vendor}", "NAME": str(tmp_path / "db.sqlite3")}
+    if vendor == "postgresql":
+        server = request.getfixturevalue("postgres_server")
+        database |= {"NAME": "postgres", "HOST": "127.0.0.1", "PORT": server.port, "CONN_MAX_AGE": None}
+        database |= {"USER": "tester", "PASSWORD": server.password, "OPTIONS": {"connect_timeout": 20}}
+    env = {
+        "PROBE_DATABASE": json.dumps(database),
+        "DJANGO_SETTINGS_MODULE": "probe_settings",
+        "DUEBOOK_STORE": "",
+    }
+    run = subprocess.run(
+        [sys.executable, "-m", "django", "test", "--noinput", "probe.checks"],
+        cwd=Path(__file__).parent / "django_project",
+        env=os.environ | env,
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0 and "Ran 8 tests" in run.stderr, run.stderr
