@@ -47,14 +47,16 @@ def only_an_oracle_kills(ledger: Ledger) -> bool:
 
 @click.command()
 @click.option("--quick", is_flag=True, help="Eight mutants of each part, and a shorter count of rules.")
-@click.option("--model-sample", type=click.IntRange(min=1), help="Only this many of the model's mutants.")
+@click.option(
+    "--sample", type=click.IntRange(min=1), help="Only this many mutants of each part, drawn at random."
+)
 @click.option("--rounds", type=click.IntRange(1, len(ROUNDS)), default=len(ROUNDS))
 @click.option("--ledger", type=click.Path(dir_okay=False, path_type=Path), help="Makes the run resumable.")
-def main(quick: bool, model_sample: int | None, rounds: int, ledger: Path | None) -> None:
+def main(quick: bool, sample: int | None, rounds: int, ledger: Path | None) -> None:
     chosen = {}
     for part in PARTS:
         mutants = population(part)
-        size = 8 if quick else model_sample if part == "model" else None
+        size = 8 if quick else sample
         chosen[part] = Random(0).sample(mutants, min(size, len(mutants))) if size else mutants
         print(f"{part}: {len(chosen[part]):,} of {len(mutants):,} mutants are tried.")
     trials = Ledger(ledger)

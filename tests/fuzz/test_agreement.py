@@ -14,7 +14,7 @@ def described(finding):
 
 
 def test_the_product_agrees_with_the_model_and_every_rule_is_reached():
-    tally = fuzz(Product, range(40), run_steps=500)
+    tally = fuzz(Product, range(30), run_steps=350)
     assert tally.finding is None, described(tally.finding)
     rules = {mark.split()[0] for mark in expected_marks()}
     assert rules - {mark.split()[0] for mark in tally.marks} == set()

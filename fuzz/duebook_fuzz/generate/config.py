@@ -56,13 +56,12 @@ class Theme(NamedTuple):
 
     features: tuple[str, ...] = ()
     boosts: tuple[tuple[str, float], ...] = ()
-    crowd: int | None = None
-    failure_rate: float | None = None
-    loss_rate: float = 0.04
+    crowd: int = 0
+    failure_rate: float = 0
+    loss_rate: float = 0
 
 
 THEMES = {
-    "none": Theme(),
     "keys": Theme(("keys",), (("add", 5), ("pause", 2)), crowd=6),
     "checks": Theme(("prompts", "checks"), (("run", 3), ("edit", 2), ("trigger", 2)), crowd=2),
     "windows": Theme(("windows", "alarms"), (("land", 2), ("trigger", 2))),
@@ -104,7 +103,8 @@ class Config:
     mishap_rate: float  # of crashes in a transaction, stale outcomes, lost replies and bad input
     loss_rate: float  # of attempts whose process ends under them
     one_clock: bool  # the steady clock is the wall clock, as on PostgreSQL
-    theme: str = "none"
+    themes: tuple[str, ...]
+    favoured: frozenset[str]  # the features that the themes dwell on
 
 
 def draw_config(rng: Random, weights: dict[str, float], faults: Iterable[str], clock_faults: bool) -> Config:
@@ -113,26 +113,28 @@ def draw_config(rng: Random, weights: dict[str, float], faults: Iterable[str], c
     zone = rng.choice(ZONES)
     drawn = {name: weight * rng.choice((0.3, 1, 1, 3)) for name, weight in weights.items()}
     drawn |= {name: 0 for name in faults if rng.random() < 0.3}
-    theme_name = rng.choice(("none", *THEMES))
-    theme = THEMES[theme_name]
-    drawn |= {name: weights[name] * boost for name, boost in theme.boosts}
+    names = tuple(rng.sample(list(THEMES), rng.choice((0, 1, 2, 2, 2, 2, 3, 3))))
+    themes = [THEMES[name] for name in names]
+    favoured = frozenset(feature for theme in themes for feature in theme.features)
+    drawn |= {name: weights[name] * boost for theme in themes for name, boost in theme.boosts}
     limits = Limits() if rng.random() < 0.06 else _small_limits(rng, unit_ms)
-    if theme_name == "corrections":  # fires must still be in the history when their time comes round again
+    if "corrections" in names:  # fires must still be in the history when their time comes round again
         limits = attrs.evolve(limits, correction_ms=3 * unit_ms, keep_events=64)
     return Config(
         limits=attrs.asdict(limits),
         weights=drawn,
-        features=frozenset(name for name in FEATURES if name in theme.features or rng.random() < 0.7),
+        features=frozenset(name for name in FEATURES if name in favoured or rng.random() < 0.7),
         clock_faults=clock_faults,
         zone=zone,
         start_ms=rng.choice(clock_changes(zone)) - rng.randrange(60) * unit_ms - rng.choice((0, 0, 137)),
         unit_ms=unit_ms,
-        crowd=theme.crowd or rng.choice((1, 2, 3, 4, 6)),
-        failure_rate=theme.failure_rate or rng.choice((0.05, 0.3, 0.7)),
+        crowd=max((theme.crowd for theme in themes), default=0) or rng.choice((1, 2, 3, 4, 6)),
+        failure_rate=max((theme.failure_rate for theme in themes), default=0) or rng.choice((0.05, 0.3, 0.7)),
         mishap_rate=rng.choice((0.005, 0.02, 0.08)),
-        loss_rate=theme.loss_rate,
+        loss_rate=max((theme.loss_rate for theme in themes), default=0) or 0.04,
         one_clock=rng.random() < 0.08,
-        theme=theme_name,
+        themes=names,
+        favoured=favoured,
     )
 
 

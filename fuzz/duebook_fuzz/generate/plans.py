@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from random import Random
 from typing import Any
 
-from duebook_fuzz.generate.config import DAY_MS, THEMES, ZONES, Config, clock_changes
+from duebook_fuzz.generate.config import DAY_MS, ZONES, Config, clock_changes
 from duebook_fuzz.generate.releases import Release
 from duebook_fuzz.oracles.occurrences import zone_info
 from duebook_fuzz.trace import Json
@@ -90,7 +90,7 @@ class Plans:
         )
 
     def uses(self, feature: str, chance: float) -> bool:
-        if feature in THEMES[self.config.theme].features:
+        if feature in self.config.favoured:
             chance **= 0.35
         return feature in self.config.features and self.rng.random() < chance
 
@@ -156,6 +156,10 @@ class Plans:
         if plan[name]["kind"] == "prompt" and "lock" in parts:
             parts.remove("lock")
         part = self.rng.choice(parts)
+        if name == "action" and plan[name]["check"] and self.rng.random() < 0.4:
+            return {name: plan[name] | {"check": self.rng.choice(("success", "change"))}}
+        if plan[name]["lock"] and self.rng.random() < 0.4:
+            return {name: plan[name] | {"lock": self.rng.choice((None, *LOCKS))}}
         return {name: plan[name] | {part: fresh["action"][part]}}
 
     def _fresh_plan(self, wall: int, session: str | None, creator: str | None) -> Json:

@@ -150,7 +150,9 @@ class World:
         if not (worker := self._awake(self.workers)):
             return None
         sweeps = (
-            (0, 1, 1, 2, 3) if self.config.theme in ("backlog", "windows") else (0, 1, 1, 2, 50, 50, 50, 50)
+            (0, 1, 1, 2, 3)
+            if {"backlog", "windows", "locks"} & {*self.config.themes}
+            else (0, 1, 1, 2, 50, 50, 50, 50)
         )
         return self._step(worker, {"sweep": self.rng.choice(sweeps)})
 

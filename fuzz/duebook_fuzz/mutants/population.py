@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import duebook.core
 import duebook_model
+from duebook.store import pruning
 from duebook.store.queries import Queries
 from duebook_fuzz import patching
 from duebook_fuzz.mutants.operators import alterations, sql_alterations
@@ -17,7 +18,7 @@ from duebook_fuzz.mutants.operators import alterations, sql_alterations
 PARTS = ("core", "sql", "model")
 # These read and write text, or only hold data. The rules are in the other modules.
 NOT_RULES = {
-    "duebook.core": ("plan", "values"),
+    "duebook.core": ("plan", "waiting", "words"),
     "duebook_model": ("codec", "commands", "cron", "draft", "machine", "transitions"),
 }
 LONGEST_QUOTE = 70
@@ -49,7 +50,7 @@ def population(part: str) -> list[Mutant]:
     mutants = []
     for target, index, words in found:
         name = f"{part} {target.removeprefix('duebook.core.').removeprefix('duebook_model.')}: {words}"
-        name = name.replace("duebook.store.queries:Queries.", "")
+        name = name.replace("duebook.store.queries:Queries.", "").replace("duebook.store.", "")
         seen[name] += 1
         mutants.append(Mutant(name if seen[name] == 1 else f"{name} #{seen[name]}", part, target, index))
     return mutants
@@ -73,8 +74,13 @@ def _quote(node: ast.AST) -> str:
 
 
 def _of_queries() -> Iterator[tuple[str, int, str]]:
-    for name in (name for name in vars(Queries) if not name.startswith("_")):
-        target = f"{Queries.__module__}:Queries.{name}"
+    targets = [f"{Queries.__module__}:Queries.{name}" for name in vars(Queries) if not name.startswith("_")]
+    targets += [
+        f"{pruning.__name__}:{name}"
+        for name, text in vars(pruning).items()
+        if name.isupper() and "FROM" in str(text)
+    ]
+    for target in targets:
         texts = patching.statements(target)
         for index, (number, start, end, new) in enumerate(_of_query(texts)):
             text = texts[number]

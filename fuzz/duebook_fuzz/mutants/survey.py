@@ -71,9 +71,12 @@ def survey(mutants: list[Mutant], opener: Opener | None, seeds: range) -> Survey
 def _watched(target: str, mutants: list[Mutant], probes: Probes) -> Iterator[None]:
     """Count the runs of a query."""
     texts, query = patching.statements(target), SqliteTransaction.query
+    openings = tuple(
+        text.partition("{")[0] for text in texts
+    )  # the rest of a template is filled in when it runs
 
     def counted(transaction: SqliteTransaction, sql: str, *parameters: Any) -> Any:
-        if sql in texts:
+        if sql.startswith(openings):
             probes.hits.update(mutant.name for mutant in mutants)
         return query(transaction, sql, *parameters)
 
