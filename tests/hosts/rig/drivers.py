@@ -16,6 +16,7 @@ from hosts.rig.terminal import Terminal
 
 INSTALLED = Path(__file__).parents[3] / ".hosts"
 DUEBOOK = Path(sys.executable).with_name("duebook")
+_AWAITING_TOOLS = "CLAUDE_CODE_MCP_STARTUP_WAIT_MS=30000"
 
 
 class Host:
@@ -176,10 +177,12 @@ class ClaudeCode(Host):
         return sum(log.read_text().count("Successfully connected") for log in logs)
 
     def once(self, words):
-        return self.island.run(self.program(), "--print", words)
+        return self.island.run("env", _AWAITING_TOOLS, self.program(), "--print", words)
 
     def once_unable_to_write(self, words):
-        return self.island.run(self.program(), "--print", "--disallowedTools", "Bash", "--", words)
+        return self.island.run(
+            "env", _AWAITING_TOOLS, self.program(), "--print", "--disallowedTools", "Bash", "--", words
+        )
 
 
 class StockClaudeCode(ClaudeCode):

@@ -177,7 +177,11 @@ class ClaudeCode(HookedHost):
             ]
         options += ["--resume", run.conversation] if run.conversation else []
         events_wanted = ("--print", "--verbose", "--output-format", "stream-json")
-        code, events, complaint = run_for_events([*run.start, *events_wanted, *options, "--", run.text])
+        # On a busy machine its one turn would otherwise begin without Duebook's tools.
+        env = {"CLAUDE_CODE_MCP_STARTUP_WAIT_MS": "30000", **os.environ}
+        code, events, complaint = run_for_events(
+            [*run.start, *events_wanted, *options, "--", run.text], env=env
+        )
         results = [event for event in events if event.get("type") == "result"]
         text = str(results[-1].get("result") or "") if results else ""
         if code:
