@@ -116,3 +116,59 @@ def test_workers_that_all_prune_leave_no_orphan(book, rivals):
     assert {schedule.id for schedule in state.schedules} == {event.schedule for event in state.events} - {
         None
     }
+
+
+def work_until_done(book, holder, room=3):
+    started = []
+    while (started := step(book, holder, settle=started, room=room)) or book.schedules(limit=1):
+        pass
+
+
+def most_at_once(book, group_of):
+    """By the log. An end gets its id before it commits, and the start that it allows only afterwards."""
+    groups, running, most = {fire.id: group_of(fire) for fire in book.fires()}, Counter(), 0
+    for event in reversed(book.events()):
+        running[groups.get(event.fire)] += {"started": 1, "completed": -1}.get(event.kind, 0)
+        most = max(most, *running.values())
+    return most
+
+
+def test_fires_with_one_lock_run_one_at_a_time_and_in_order(book, rivals):
+    book.add([once(Action("task", "work", lock=f"sync:{n % 3}")) for n in range(45)])
+    book.configure(batch=4)  # so that the rivals share the making of the fires too
+    together(RIVALS, lambda n: work_until_done(rivals[n], f"worker{n}"))
+    assert most_at_once(book, lambda fire: fire.action.lock) == 1
+    order = [event.schedule for event in reversed(book.events()) if event.kind == "started"]
+    assert sorted(order, key=lambda id: id % 3) == sorted(range(1, 46), key=lambda id: id % 3)
+
+
+def test_a_queues_concurrency_holds_across_workers(book, rivals):
+    book.set_queue("default", concurrency=2)
+    book.add([once()] * 40)
+    together(RIVALS, lambda n: work_until_done(rivals[n], f"worker{n}"))
+    assert most_at_once(book, lambda fire: fire.action.queue) == 2
+
+
+def test_a_queues_rate_holds_across_workers(book, rivals, clock):
+    book.set_queue("default", rate=5)
+    book.add([once()] * 30)
+    for second in range(1, 4):
+        together(RIVALS, lambda n: [drain(rivals[n], f"worker{n}", room=2) for _ in range(3)])
+        drain(book, "last")
+        assert kinds(book)["started"] == 5 * second
+        clock.advance(1)
+
+
+def test_a_prompt_that_comes_due_as_its_host_of_many_joins_waits_for_that_host(book, rivals):
+    for number in range(10):
+        session = f"chat{number}:1"
+        book.describe_session(session, "resume", "", False)
+        add(book, once(Action("prompt", session)))
+        host = Holder(session, "host", patterns=((f"chat{number}:", ""),))
+        moves = (
+            lambda host=host: rivals[0].step(host, LEASE_MS, probe=lambda other: "unknown"),
+            lambda: step(rivals[1], room=0),
+        )
+        together(2, lambda n, moves=moves: moves[n]())
+        step(book, room=0)
+    assert [fire.lane for fire in book.fires()] == ["inbox"] * 10

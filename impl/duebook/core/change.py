@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from operator import attrgetter
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from duebook.core import locks
 from duebook.core.lanes import HELD
@@ -22,7 +22,6 @@ PAGE = 2000
 """A command that goes through more records than this saves them as it goes, so that its memory is bounded."""
 
 by_id = attrgetter("id")
-_lock_of_fire, _lock_of_schedule = attrgetter("action.lock"), attrgetter("terms.action.lock")
 
 Span = tuple[int, int, int]
 Logged = tuple[str, Schedule | None, Fire | None, int | None, int | None, str | None, str | None]
@@ -289,8 +288,8 @@ class Change:
         """Whether a record in memory has a lock, so that the stored lines for locks may be out of date."""
         return (
             bool(self.left_locks)
-            or any(map(_lock_of_fire, self.fires.values()))
-            or any(map(_lock_of_schedule, self.schedules.values()))
+            or bool([f for f in self.fires.values() if f.action.lock is not None])
+            or bool([s for s in self.schedules.values() if s.terms.action.lock is not None])
         )
 
     def has_fired(self, schedule: Schedule, occurrence: int) -> bool:
@@ -387,19 +386,29 @@ class Change:
             made.id = made_id
         schedules, fires, wall = self.changed_schedules, self.changed_fires, self.wall
         fires.update(self.revised_fires)
-        event_rows: list[tuple[Any, ...]] = []
-        append = event_rows.append
-        for id, (kind, schedule, fire, attempt, last, reason, rare) in zip(
-            event_ids, self.events, strict=True
-        ):
-            if schedule is None:
-                append((id, wall, kind, None, None, None, attempt, last, reason, rare))
-                continue
+        # Each event becomes its row in place: twice as many live tuples would set off the garbage collector.
+        event_rows = cast("list[tuple[Any, ...]]", self.events)
+        for index, id in enumerate(event_ids):
+            kind, schedule, fire, attempt, last, reason, rare = event_rows[index]
             fire_id = None
+            if schedule is None:
+                event_rows[index] = id, wall, kind, None, None, None, attempt, last, reason, rare
+                continue
             if fire is not None:
                 fire_id = fire.id
                 fires[fire] = None
-            append((id, wall, kind, schedule.id, fire_id, schedule.last_event, attempt, last, reason, rare))
+            event_rows[index] = (
+                id,
+                wall,
+                kind,
+                schedule.id,
+                fire_id,
+                schedule.last_event,
+                attempt,
+                last,
+                reason,
+                rare,
+            )
             schedule.last_event = id
             schedules[schedule] = None
         if freed := [fire for fire in fires if fire.state == "waiting" and fire.lane != HELD]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from duebook.core.change import Change
 from duebook.core.lanes import HELD, read_lane
-from duebook.core.payloads import length_of
+from duebook.core.payloads import NAME_MARK, length_of
 from duebook.core.plan import UNREADABLE
 from duebook.core.queues import free_places, full_for_ms, is_held
 from duebook.core.records import NEVER, Fire, Holder, Offer
@@ -31,8 +31,9 @@ class Capacity:
     """W6 and W7: what a holder can still take. It only shrinks as fires are chosen."""
 
     def __init__(self, change: Change, holder: Holder, offer: Offer) -> None:
-        self._change, self._holder = change, holder
+        self._change, self._holder, self._cost_chars = change, holder, change.limits.cost_chars
         self._offer = offer._replace(tasks={}) if holder.is_host else offer
+        self._queues = change.queues
         self.most = NEVER if offer.most is None else offer.most
         self.rooms: dict[str, int] = {}
         self._places: dict[str, int] = {}  # in the queues that have a limit
@@ -72,11 +73,10 @@ class Capacity:
         """`has_room_for`, and whether the queue's limits allow it. Those are then this holder's alone to use."""
         if not self.has_room_for(lane):
             return False
-        name = self.served[lane][1]
-        if name not in self._change.queues:
+        if not self._queues or (name := self.served[lane][1]) not in self._queues:
             return True
         if name not in self._places:
-            queue = self._change.queues[name]
+            queue = self._queues[name]
             if not queue.limited:
                 self._places[name] = NEVER
             else:
@@ -93,7 +93,8 @@ class Capacity:
     def take(self, lane: str, brief: str) -> None:
         _, queue, cost, suspect = self.served[lane]
         self.most -= 1
-        self.rooms[queue] -= max(cost, length_of(brief) // self._change.limits.cost_chars)
+        length = length_of(brief) if brief[:1] == NAME_MARK else len(brief)
+        self.rooms[queue] -= cost if length < self._cost_chars else max(cost, length // self._cost_chars)
         if queue in self._places:
             self._places[queue] -= 1
         if suspect is not None:

@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Callable, Collection, Sequence
-from operator import attrgetter
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeVar
 
@@ -29,9 +28,6 @@ BREATH_S = 0.002
 """The pause between commands that follow each other at once, in which another process can take the write lock."""
 
 OUTPUT_FIRES = output.KEPT_FIRES
-
-
-_UNLOGGED = attrgetter("metered", "action.lock", "schedule.keep")
 
 
 class _Kept(NamedTuple):
@@ -335,8 +331,12 @@ class Operations(Reading):
         kept, self._kept = self._kept, []  # used once: a step that fails leaves its records half changed
         if kept and kept[0].holder == holder and not change.last_event:
             schedules = {fire.schedule: None for fire in kept[0].fires}
-            # Some changes log no event against the schedule, so the store could not tell that they had been made.
-            unlogged = any(map(any, map(_UNLOGGED, kept[0].fires)))
+            # These can change with no event against their schedule, which is how the store would tell.
+            unlogged = [
+                f
+                for f in kept[0].fires
+                if f.metered or f.action.lock is not None or f.schedule.keep is not None
+            ]
             if not unlogged and transaction.still_current(schedules, kept[0].last_event):
                 change.keep(schedules)
 

@@ -113,11 +113,15 @@ def _fire_rows(
     where.add("state = ?", state)
     where.add("id < ?", before)
     where.add("coalesce(ended, ?) >= ?", since)
-    if task is not None:  # an action's text starts with its kind and its target
-        where.add("substr(action, 1, length(?)) = ?", f'{{"kind":"task","target":{json.dumps(task)}')
-    if queue is not None:
-        named = ',"queue":' + ("" if queue == "default" else json.dumps(queue))
-        where.add(f"replace(action, ?, '') {'=' if queue == 'default' else '<>'} action", named)
+    named = "" if queue in (None, "default") else f',"queue":{json.dumps(queue)}'
+    if task is not None:  # an action's text starts with its kind, its target and any queue but the default
+        start = f'{{"kind":"task","target":{json.dumps(task)}{named}'
+        where.add("action >= ?", start)
+        where.add("action < ?", start + "~")
+    elif named:
+        where.add("replace(action, ?, '') <> action", named)
+    if queue == "default":
+        where.add("replace(action, ?, '') = action", ',"queue":')
     if handled is not None:
         where.conditions.append(f"handled IS {'NOT NULL' if handled else 'NULL'}")
     order = "id DESC"

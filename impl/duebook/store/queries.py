@@ -4,6 +4,7 @@ Parameters are `?1`, `?2`. PostgreSQL replaces the queries that lock rows, and r
 """
 
 from duebook.core.lanes import HELD, IN_LINE, INBOX
+from duebook.core.records import NEVER
 from duebook.store.rows import FIRE, HOLDER, PAYLOAD, QUEUE, SCHEDULE, SESSION
 
 
@@ -25,7 +26,7 @@ FIRES = f"SELECT {FIRE.listed} FROM fires"
 
 ENDS_A_FIRE = "kind IN ('completed', 'delivered', 'failed', 'missed', 'cancelled')"
 # The wake, spelt as one index spells it, so that no planner takes another.
-LINE_WAKE = "nullif(wake, -1)"
+LINE_WAKE = f"nullif(wake, {NEVER})"
 _HOST_WAKE = "nullif(wake, -2)"
 ATTENDED = f"{_HOST_WAKE} IS NOT NULL AND coalesce(session, creator) IS NOT NULL"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from duebook.core.change import PAGE, Change
 from duebook.core.locks import Contender
-from duebook.core.payloads import is_name
+from duebook.core.payloads import NAME_MARK
 from duebook.core.plan import Action, read_action
 from duebook.core.records import NEVER, Fire, Holder, Limits, Queue, Schedule, Session
 from duebook.core.words import Way
@@ -198,7 +198,7 @@ class Transaction(ABC):
         wanted = [
             ((record.schedule if isinstance(record, Fire) else record).id, record)
             for record in records
-            if is_name(record.brief) and record.long_payload is None
+            if record.brief[:1] == NAME_MARK and record.long_payload is None
         ]
         if wanted:
             ids, names = {id for id, _ in wanted}, {record.brief for _, record in wanted}

@@ -81,7 +81,8 @@ CREATE TABLE schedules (
     lock_due bigint
 ) WITH (fillfactor = 46, autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX schedules_by_wake ON schedules (wake, id) WHERE wake IS NOT NULL;
-CREATE INDEX schedules_by_line ON schedules (line, nullif(wake, -1), id) WHERE nullif(wake, -1) IS NOT NULL;
+CREATE INDEX schedules_by_line ON schedules (line, nullif(wake, 9007199254740991), id)
+    WHERE nullif(wake, 9007199254740991) IS NOT NULL;
 CREATE INDEX schedules_attended ON schedules (nullif(wake, -2), id)
     WHERE nullif(wake, -2) IS NOT NULL AND coalesce(session, creator) IS NOT NULL;
 CREATE INDEX schedules_by_lock ON schedules (lock, lock_due, id) WHERE lock_due IS NOT NULL;

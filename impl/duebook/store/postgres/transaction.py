@@ -244,7 +244,7 @@ class WriteTransaction(ReadTransaction):
         self.wire.send(IMPATIENT)
 
     def _takeable(self, ready: list[Row]) -> list[Row]:
-        busy = self._busy_fires([fire for _, fire in ready]) if self._passing else ()
+        busy = self._busy_fires([row[1] for row in ready]) if self._passing else ()
         return [row for row in ready if row[1] not in busy] if busy else ready
 
     def _busy_fires(self, ids: Collection[int]) -> set[int]:

@@ -54,8 +54,9 @@ CREATE TABLE schedules (
     lock_due INTEGER
 ) STRICT;
 CREATE INDEX schedules_by_wake ON schedules (wake) WHERE wake IS NOT NULL;
--- `nullif(wake, -1)` and `nullif(wake, -2)` let a query say which of the three indexes on the wake it means.
-CREATE INDEX schedules_by_line ON schedules (line, nullif(wake, -1)) WHERE nullif(wake, -1) IS NOT NULL;
+-- Each index on the wake spells it in its own way, so that a query can say which it means. 2^53 - 1 is "never".
+CREATE INDEX schedules_by_line ON schedules (line, nullif(wake, 9007199254740991))
+    WHERE nullif(wake, 9007199254740991) IS NOT NULL;
 CREATE INDEX schedules_attended ON schedules (nullif(wake, -2))
     WHERE nullif(wake, -2) IS NOT NULL AND coalesce(session, creator) IS NOT NULL;
 CREATE INDEX schedules_by_lock ON schedules (lock, lock_due) WHERE lock_due IS NOT NULL;

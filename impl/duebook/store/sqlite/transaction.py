@@ -3,7 +3,8 @@
 import json
 import zlib
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cache, reduce
+from functools import lru_cache, reduce
+from itertools import compress, count, islice
 from operator import iadd
 from typing import Any
 
@@ -18,6 +19,7 @@ from duebook.time.clock import Clock
 _ROWS_AT_ONCE = (128, 16, 4, 1)
 """Many rows to a statement is faster, and gives up the interpreter's lock less often: beside a task that computes,
 getting that lock back takes 5 ms each time. A few fixed sizes keep the statements prepared."""
+_SHARE_FROM = 16
 
 _HEADER = Columns("mark steady_mark age peaks retried last_schedule last_fire last_event")
 _SAVE_HEADER = f"UPDATE store SET ({_HEADER.listed}) = (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)"
@@ -25,22 +27,46 @@ _OLD_EVENTS = f"""SELECT json_group_array(fire_id) FILTER (WHERE {ENDS_A_FIRE}),
     json_group_array(schedule_id) FILTER (WHERE schedule_id IS NOT NULL) FROM events WHERE id <= ?1"""
 
 
-def _values(columns: Columns, rows: int) -> str:
-    return "VALUES " + ",".join([f"({','.join('?' * len(columns.names))})"] * rows)
+def _values(columns: int, rows: int) -> str:
+    return "VALUES " + ",".join([f"({','.join('?' * columns)})"] * rows)
+
+
+def _sources(columns: Columns, varying: tuple[bool, ...]) -> list[str]:
+    """Where each column's value comes from: the list of rows, or a parameter that they all share."""
+    numbers = count(1)
+    return [f"column{next(numbers)}" if varies else "?" for varies in varying]
 
 
 # OR FAIL spares SQLite a journal for each statement; any error rolls the whole transaction back.
-@cache
-def _insert(table: str, columns: Columns, rows: int) -> str:
-    return f"INSERT OR FAIL INTO {table} ({columns.listed}) {_values(columns, rows)}"
+@lru_cache(maxsize=256)
+def _insert(table: str, columns: Columns, varying: tuple[bool, ...], rows: int) -> str:
+    if rows == 1:
+        return columns.insert(table)
+    selected = ", ".join(_sources(columns, varying))
+    return f"INSERT OR FAIL INTO {table} ({columns.listed}) SELECT {selected} FROM ({_values(sum(varying), rows)})"
 
 
-@cache
-def _update(table: str, columns: Columns, rows: int) -> str:
+@lru_cache(maxsize=256)
+def _update(table: str, columns: Columns, varying: tuple[bool, ...], rows: int) -> str:
     if rows == 1:
         return columns.update(table)
-    updates = ", ".join(f"{name} = column{number}" for number, name in enumerate(columns.names[1:], 2))
-    return f"UPDATE OR FAIL {table} SET {updates} FROM ({_values(columns, rows)}) WHERE id = column1"
+    updates = ", ".join(map("{} = {}".format, columns.names[1:], _sources(columns, varying)[1:]))
+    return f"UPDATE OR FAIL {table} SET {updates} FROM ({_values(sum(varying), rows)}) WHERE id = column1"
+
+
+def _shared_first(rows: list[Row]) -> tuple[tuple[bool, ...], list[Any]]:
+    """Which columns vary, and the parameters: the value of each other column, and then the rows of those that do.
+
+    In a large batch most columns have one value. The first always counts as varying, to give the rows' number.
+    """
+    first, *others = zip(*rows, strict=True)
+    varying = [values[0] != values[-1] or values.count(values[0]) < len(rows) for values in others]
+    shared = [values[0] for values, varies in zip(others, varying, strict=True) if not varies]
+    listed = [first, *compress(others, varying)]
+    flat: list[Any] = [None] * (len(listed) * len(rows))
+    for number, values in enumerate(listed):
+        flat[number :: len(listed)] = values
+    return (True, *varying), shared + flat
 
 
 def _decoded(value: Any) -> Any:
@@ -92,13 +118,16 @@ class SqliteTransaction(Transaction):
     def _in_batches(
         self, sql: Callable[..., str], table: str, columns: Columns, values: Iterable[Row]
     ) -> None:
-        flat: list[Any] = reduce(iadd, values, [])
-        done = 0
-        for rows in _ROWS_AT_ONCE:
-            size = rows * len(columns.names)
-            while len(flat) - done >= size:
-                self._cursor.execute(sql(table, columns, rows), flat[done : done + size])
-                done += size
+        remaining = iter(values)
+        while rows := list(islice(remaining, _ROWS_AT_ONCE[0])):
+            for size in _ROWS_AT_ONCE:
+                while len(rows) >= size:
+                    some, rows = rows[:size], rows[size:]
+                    if size >= _SHARE_FROM:
+                        varying, parameters = _shared_first(some)
+                    else:
+                        varying, parameters = (True,) * len(columns.names), reduce(iadd, some, [])
+                    self._cursor.execute(sql(table, columns, varying, size), parameters)
 
     def take_ids(self, schedules: int, fires: int, events: int) -> tuple[Sequence[int], ...]:
         s, f, e = self._last_ids
