@@ -6,9 +6,10 @@ from duebook.book import Book
 from duebook.cli.options import wants_json
 from duebook.cli.printing import local_zone, print_fields, print_json, say, warn, when
 from duebook.report.views import Schedule, instant_json
-from duebook.time.instants import format_human
+from duebook.time.instants import format_human, to_datetime
+from duebook.time.zones import zone_info
 
-_IN_SUMMARY = ("Check", "Folder", "Exclude")
+_IN_SUMMARY = ("Check", "Folder", "Except")
 
 
 def reply(book: Book, schedule: Schedule, heading: str, warnings: Sequence[str] = (), **more: object) -> None:
@@ -30,7 +31,8 @@ def summary(schedule: Schedule, now_ms: int) -> list[tuple[str, object]]:
     times = [when(ms, now_ms, schedule.zone) for ms in schedule.coming_ms()]
     zone_named = schedule.zone in schedule.rule
     surprising = terms.follows_zone
-    elsewhere = local_zone() != schedule.zone
+    here = schedule.next_ms and to_datetime(schedule.next_ms, local_zone())
+    elsewhere = here and here.utcoffset() != here.astimezone(zone_info(schedule.zone)).utcoffset()
     return [
         ("State", None if schedule.state == "active" else schedule.state),
         ("Resumes", (until_ms := schedule.paused_until_ms) and when(until_ms, now_ms, schedule.zone)),

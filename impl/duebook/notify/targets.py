@@ -91,14 +91,16 @@ class Target:
 
 
 def read(transaction: Transaction) -> list[Target]:
-    return _from_rows(transaction.query("SELECT id, url, progress FROM targets"))
+    rows = transaction.query("SELECT id, url, progress FROM targets ORDER BY id")
+    return [Target(id, url, **json.loads(progress)) for id, url, progress in rows]
 
 
 def change(store: Store, work: Callable[[Transaction, list[Target]], T]) -> T:
     """Run `work` on all the targets, with them locked, and save the list as it leaves it."""
 
     def locked(transaction: Transaction) -> T:
-        targets = _from_rows(transaction.query("UPDATE targets SET url = url RETURNING id, url, progress"))
+        transaction.query("UPDATE targets SET url = url")
+        targets = read(transaction)
         before = {target.id for target in targets}
         result = work(transaction, targets)
         for gone in before - {target.id for target in targets}:
@@ -113,10 +115,6 @@ def change(store: Store, work: Callable[[Transaction, list[Target]], T]) -> T:
 
 _INSERT = "INSERT INTO targets (id, url, progress) VALUES (?1, ?2, ?3)"
 _UPDATE = "UPDATE targets SET url = ?2, progress = ?3 WHERE id = ?1"
-
-
-def _from_rows(rows: list[Any]) -> list[Target]:
-    return [Target(id, url, **json.loads(progress)) for id, url, progress in sorted(rows)]
 
 
 class Targets:

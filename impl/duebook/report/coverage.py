@@ -82,8 +82,10 @@ class Coverage:
             return NO_WORKER
         kind, queue, where, *_ = read_lane(lane)
         if kind == "task":
-            name = where.partition(" in ")[0]
-            words = f"If it was renamed, give it @task(aliases=[{name!r}]). Otherwise serve the code that defines it"
+            name = ".".join(reversed(where.rpartition("/")[2].split(" in ", 1)))
+            words = (
+                f"If it has a new name, give it @task(aliases=[{name!r}]). Or serve the code that defines it"
+            )
             remedy = Remedy(words, ("serve", "FOLDER", "--queue", queue))
             return Gap("unserved", f"No running worker has task {where} on queue {queue}.", remedy)
         place = f" on {where}" if where and not self._single_machine else ""

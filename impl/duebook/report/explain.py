@@ -12,8 +12,7 @@ import attrs
 from duebook.core.occurrences import first_after
 from duebook.core.records import Event, Fire, Schedule
 from duebook.errors import Refused
-from duebook.report.events import explain_event
-from duebook.report.events import last_line as last_line
+from duebook.report.events import explain_event, last_line
 from duebook.report.waits import waits_for
 from duebook.store import browsing, lookups
 from duebook.store.transaction import Transaction

@@ -5,7 +5,7 @@ const REFRESH_MS = 2000;
 
 // Unlike a cookie, this storage belongs to one port, so no other local server is given the token.
 const source = new URL(location.href);
-if (source.searchParams.has("token") && !document.getElementById("empty")) {
+if (source.searchParams.has("token") && document.querySelector("footer")) {
   localStorage.setItem("token", source.searchParams.get("token"));
 }
 source.searchParams.delete("token");
