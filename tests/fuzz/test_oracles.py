@@ -35,6 +35,12 @@ def failure_of(opener, seeds=30, **options):
     return finding and finding.failure
 
 
+def failures_of_the_model():
+    """One mistake can break several invariants, and a run stops at the first."""
+    findings = (fuzz(None, [seed], run_steps=300).finding for seed in range(300))
+    return (finding.failure for finding in findings if finding)
+
+
 def read_the_clock_before_the_lock(monkeypatch):
     write = SqliteStore.write
 
@@ -151,14 +157,13 @@ BROKEN_LIMITS = {
 @pytest.mark.parametrize("invariant", MISTAKES)
 def test_a_mistake_in_the_model_alone_breaks_its_invariant(monkeypatch, invariant):
     monkeypatch.setattr(*MISTAKES[invariant])
-    assert failure_of(None, seeds=200).oracle == invariant
+    assert any(failure.oracle == invariant for failure in failures_of_the_model())
 
 
 @pytest.mark.parametrize("breach", BROKEN_LIMITS)
 def test_a_limit_that_the_model_does_not_keep_breaks_i12(monkeypatch, breach):
     monkeypatch.setattr(*BROKEN_LIMITS[breach])
-    findings = (fuzz(None, [seed], run_steps=300).finding for seed in range(300))
-    assert any(each and each.failure.oracle == "I12" and breach in each.failure.detail for each in findings)
+    assert any(each.oracle == "I12" and breach in each.detail for each in failures_of_the_model())
 
 
 def test_a_change_without_its_event_breaks_i11(monkeypatch):
