@@ -7,7 +7,7 @@ from contextlib import closing
 
 import click
 
-from duebook_fuzz.defects import DEFECTS
+from duebook_fuzz.defects.catalogue import IN_THE_SPECIFICATION
 from duebook_fuzz.port.program import Program
 from duebook_fuzz.port.trial import first_fault
 
@@ -36,7 +36,7 @@ def is_caught(defect: str, steps: int) -> bool:
 def main(quick: bool) -> None:
     steps = 1_000 if quick else 10_000
     passes = subprocess.call([*PORT, "--seed", "0", "--steps", str(steps), "--", *SERVER]) == 0
-    caught = [is_caught(defect, steps) for defect in (QUICK_DEFECTS if quick else DEFECTS)]
+    caught = [is_caught(defect, 10 * steps) for defect in (QUICK_DEFECTS if quick else IN_THE_SPECIFICATION)]
     print(f"The product {'passes' if passes else 'FAILS'}. Defects caught: {sum(caught)} of {len(caught)}.")
     sys.exit(0 if passes and all(caught) else 1)
 

@@ -202,6 +202,9 @@ _seed("large-batch-drops-row", "A statement of 128 rows, which only a large batc
        "flat[done:done + size] if rows < 128 or sql is _insert else "
        "flat[done:done + size - size // rows] + flat[done:done + size // rows]"))
 
+IN_THE_SPECIFICATION = tuple(DEFECTS)
+"""The defects above. Those below change no reply or state, so the port kit cannot see them."""
+
 # Beside the specification
 
 _seed("error-outlives-success", "A fire that succeeds on a retry keeps the error of the attempt before.",

@@ -73,7 +73,9 @@ THEMES = {
     "crashes": Theme(("queues",), (("crash", 12), ("work", 2)), crowd=5, loss_rate=0.5),
     "calendars": Theme(("calendars",), (("land", 3), ("edit", 2), ("outage", 3)), crowd=3),
     "lateness": Theme(("lateness", "alerts"), (("land", 2), ("stall", 4), ("pause", 2)), crowd=3),
-    "locks": Theme(("locks", "priorities"), (("trigger", 2), ("work", 1.5), ("kill", 3)), crowd=5),
+    "locks": Theme(
+        ("locks", "priorities", "queues"), (("tick", 1.5), ("work", 1.5), ("edit", 3), ("kill", 3)), crowd=5
+    ),
     "limits": Theme(("limits",), (("limit", 3), ("land_on_limit", 5), ("work", 2), ("trigger", 3)), crowd=5),
     "operators": Theme(
         ("windows",), (("retry", 5), ("backfill", 5), ("dismiss", 3), ("kill", 4)), failure_rate=0.5

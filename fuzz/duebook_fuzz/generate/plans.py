@@ -69,7 +69,7 @@ EDITABLE = (
     "max_late_ms",
     "alert_after_ms",
 )
-LOCKS = ("sync:1", "sync:1", "Sync:1", "a/b", "__proto__")
+LOCKS = (*["sync:1"] * 7, "Sync:1", "a/b", "__proto__")
 
 
 class Plans:
@@ -159,7 +159,7 @@ class Plans:
         if name == "action" and plan[name]["check"] and self.rng.random() < 0.4:
             return {name: plan[name] | {"check": self.rng.choice(("success", "change"))}}
         if plan[name]["lock"] and self.rng.random() < 0.4:
-            return {name: plan[name] | {"lock": self.rng.choice((None, *LOCKS))}}
+            return {name: plan[name] | {"lock": self.rng.choice((None, LOCKS[-1]))}}
         return {name: plan[name] | {part: fresh["action"][part]}}
 
     def _fresh_plan(self, wall: int, session: str | None, creator: str | None) -> Json:
