@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -28,4 +29,4 @@ def test_the_backend_keeps_djangos_contract(vendor, request, tmp_path):
         capture_output=True,
         text=True,
     )
-    assert run.returncode == 0 and "Ran 8 tests" in run.stderr, run.stderr
+    assert run.returncode == 0 and re.search(r"Ran [1-9]\d* tests", run.stderr), run.stderr

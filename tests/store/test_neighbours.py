@@ -128,3 +128,20 @@ def test_the_last_to_close_folds_the_log(path):
         first.add("work", after=60)
         second.add("work", after=60)
     assert sorted(os.listdir(os.path.dirname(path))) == ["duebook.db", "duebook.db-ids"]
+
+
+def test_so_does_a_program_that_never_closes_its_book(path):
+    program = "import duebook, sys; book = duebook.open(sys.argv[1]); book.add('work', after=60)"
+    subprocess.run([sys.executable, "-c", program, path], check=True)
+    assert not os.path.exists(path + "-wal")
+
+
+@linux
+@pytest.mark.parametrize("suffixes", [["-wal"], ["-wal", "-shm"]])
+def test_commits_outlive_a_log_that_is_deleted_by_hand(path, suffixes):
+    with duebook.open(path) as book:
+        book.add("work", after=60)
+        for suffix in suffixes:
+            os.unlink(path + suffix)
+        book.add("work", after=60)
+        assert count_elsewhere(path) == len(book.schedules()) == 2

@@ -116,9 +116,18 @@ class Connection(apsw.Connection):
         with suppress(apsw.Error):
             self.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
 
+    def _rescue_log(self, guard: Guard) -> None:
+        """Under a guard only a person deletes the log. Its commits are saved, unless a new log has been begun."""
+        with suppress(apsw.Error):
+            guard.begin(True, 1.0)
+            if not os.path.exists(self.path + "-wal"):
+                self.fold_log()
+
     def close(self, force: bool = False) -> None:
         held, self._guard = self._guard, None
         try:
+            if held and self._log is not None and not self.is_current():
+                self._rescue_log(held)
             if self.is_current() and (held is None or held.stand_down()):
                 self.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
             elif self._log is not None:

@@ -142,7 +142,10 @@ def can_guard(path: str) -> bool:
     """Whether the system has such locks. It tries the folder, as closing the file would itself drop SQLite's."""
     if sys.platform != "linux":
         return False
-    folder = os.open(os.path.dirname(path), os.O_RDONLY)
+    try:
+        folder = os.open(os.path.dirname(path), os.O_RDONLY)
+    except PermissionError:  # it may be entered but not listed
+        return True
     try:
         _try(folder, _FREE, _TURN)
     except OSError:

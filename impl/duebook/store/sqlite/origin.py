@@ -40,7 +40,7 @@ class Origin:
         inode, schedule, fire, written_ns = _NOTE.unpack(note)
         found = os.fstat(self._file.fileno())
         # A copy has a new time of modification or, if that was kept, a later time of change.
-        kept_time = sys.platform != "win32" and found.st_ctime_ns != found.st_mtime_ns
+        kept_time = sys.platform != "win32" and found.st_ctime_ns > found.st_mtime_ns + 1_000_000
         copied = kept_time or abs(found.st_mtime_ns - written_ns) > _SLACK_NS
         return None if copied or inode != self._inode else (schedule, fire)
 

@@ -68,7 +68,7 @@ class SqliteStore:
         self._writer, self._reader = _new_line(writes=True), _new_line(writes=False)
         self._closed = False
         self._file: tuple[int, int] | None = None
-        weakref.finalize(self, _close_lines, self._reader, self._writer).atexit = False
+        weakref.finalize(self, _close_if_free, self._reader, self._writer)
         try:
             self.read(lambda transaction: None)  # refuse a bad file now
         except BaseException:
@@ -165,7 +165,8 @@ class SqliteStore:
 
     def close(self) -> None:
         self._closed = True
-        _close_lines(self._reader, self._writer)
+        self._reader.close()
+        self._writer.close()
 
 
 def _use(connection: AnyConnection, writing: bool, work: Callable[[AnyConnection], T]) -> T:
@@ -187,9 +188,15 @@ def _new_line(writes: bool) -> _Line:
     return line
 
 
-def _close_lines(*lines: _Line) -> None:
+def _close_if_free(*lines: _Line) -> None:
+    """For a store that is dropped, or still open at exit: closing it in good order folds its log into the file."""
     for line in lines:
-        line.close()
+        if line.lock.acquire(timeout=0.1):
+            try:
+                if not line.in_use:
+                    line.close()
+            finally:
+                line.lock.release()
 
 
 def _log_lost(path: str) -> StoreUnavailable:
