@@ -166,3 +166,13 @@ def test_a_busy_neighbour_erases_no_key_result_failure_or_recent_history(book):
     assert [book.fire(fire).schedule.id for fire in fires.values()] == list(fires)
     assert book.add([once(key="k")])[0][0].id == keyed.id
     assert len(book.schedules(ended=True)) < 20
+
+
+def test_a_long_description_of_a_worker_is_read_only_by_those_who_ask_for_it(book):
+    for about in (LONG, LONG + "more", "{}", LONG):
+        book.step(Holder("worker", about=about), LEASE_MS, probe=lambda other: "unknown")
+        book.settle("worker", LEASE_MS)
+        assert [holder.about for holder in book.holders()] == [about]
+        assert len(repr(contents(book.store)["holders"])) < 200
+    book.settle("worker", LEASE_MS, leave=True)
+    assert book.facts("") == {}

@@ -44,7 +44,7 @@ class Rows(Protocol):
     peaks: list[int]
     retried_ms: int | None
     limits: Limits
-    holders: list[Holder]
+    bare_holders: Sequence[Holder]
 
     def schedules(self, ids: Collection[int]) -> list[Schedule]: ...
     def due(self, line: str | None, page: Callable[[], int]) -> Iterator[Schedule]: ...
@@ -99,9 +99,9 @@ class Change:
         self.wall = wall = rows.wall_ms
         self.steady = rows.steady_ms
         self.limits = rows.limits
-        self.holders = {holder.id: holder for holder in rows.holders}
+        self.holders = {holder.id: holder for holder in rows.bare_holders}
         self.since = wall  # W5: lateness is judged from when the sweep under way began
-        for holder in rows.holders:
+        for holder in rows.bare_holders:
             if (
                 holder.sweep_since is not None
                 and abs(wall - (holder.sweep_seen or 0)) <= self.limits.grace_ms

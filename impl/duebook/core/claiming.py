@@ -112,6 +112,8 @@ def suspicion(change: Change, losses: int) -> int:
 def claim(change: Change, holder: Holder, offer: Offer) -> list[Fire]:
     """W8: start the fires that are chosen, but for those that turn out to be too late."""
     chosen = _choose(change, holder, Capacity(change, holder, offer))
+    if not chosen:
+        return []
     change.load_fires([candidate[2] for candidate in chosen])
     fires, own_lane, queues = change.fires, "@" + holder.id, change.queues
     started: list[Fire] = []
@@ -169,6 +171,8 @@ def _choose(change: Change, holder: Holder, capacity: Capacity) -> list[Candidat
         for lane, ready, fire_id in change.rows.lane_heads():
             if ready <= wall and capacity.serves(lane):
                 heads.append((capacity.served[lane][0], ready, fire_id, lane, ""))
+    if not (heads or in_memory):
+        return []
     served = {
         lane: capacity.served[lane][0] for lane in {f.lane or "" for f in in_memory} if capacity.serves(lane)
     }
@@ -227,6 +231,8 @@ def next_start_ms(change: Change, holder: Holder, offer: Offer) -> int:
         heads = [(fire.lane or "", fire.ready) for fire in fires]
     else:
         heads = [(lane, ready) for lane, ready, _ in change.rows.lane_heads()]
+    if not heads:
+        return NEVER
     capacity, waits = Capacity(change, holder, offer), dict[str, int]()
     for lane, ready in heads:
         if capacity.serves(lane) and capacity.has_room_for(lane):

@@ -48,8 +48,11 @@ def _due_for_worker(change: Change, limit: int, backlog: bool) -> list[Schedule]
         found = list(islice(change.rows.due(None, lambda: limit + 1), limit + 1))
         change.merge(found)
         backlog = len(found) > limit
+    due = _due(change, change.schedules.values())
+    if len(due) <= 1 and not backlog:
+        return due
     in_memory: dict[str, list[Schedule]] = defaultdict(list)
-    for schedule in sorted(_due(change, change.schedules.values()), key=_by_place):
+    for schedule in sorted(due, key=_by_place):
         in_memory[schedule.terms.action.queue].append(schedule)
     turns = _Turns(limit)
     queues = {queue: iter(schedules) for queue, schedules in in_memory.items()}

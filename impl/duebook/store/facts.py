@@ -1,9 +1,14 @@
 """Small durable texts that no rule reads, each under a name."""
 
+from __future__ import annotations
+
 from types import EllipsisType
+from typing import TYPE_CHECKING
 
 from duebook.store.scopes import AFTER_EVERY_NAME
-from duebook.store.transaction import Transaction
+
+if TYPE_CHECKING:
+    from duebook.store.transaction import Transaction
 
 _INSERT = "INSERT INTO facts (name, value) VALUES (?1, ?2) ON CONFLICT (name) DO"
 

@@ -2,20 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
+
+import attrs
 
 from duebook.core.change import PAGE, Change
 from duebook.core.locks import Contender
-from duebook.core.payloads import NAME_MARK
+from duebook.core.payloads import NAME_MARK, brief_of, is_name
 from duebook.core.plan import Action, read_action
 from duebook.core.records import NEVER, Fire, Holder, Limits, Queue, Schedule, Session
 from duebook.core.words import Way
-from duebook.store import pruning, rows
+from duebook.store import facts, pruning, rows
 from duebook.store.queries import Queries
 from duebook.store.rows import Columns, Row
 from duebook.store.scopes import AFTER_EVERY_NAME, served
 
+_LONGEST_ABOUT = 1000
+_ABOUT, _ABOUT_AT = "about/", rows.HOLDER.names.index("about")  # a longer one is the fact `about/HOLDER`
+_name_of_about = lru_cache(maxsize=16)(brief_of)
 _SCOPE = ("(session || '')", "(creator || '')")  # their own indexes would lead through ended schedules too
 
 
@@ -31,7 +36,8 @@ class Transaction(ABC):
     peaks: list[int]
     retried_ms: int | None
     limits: Limits
-    holders: list[Holder]
+    bare_holders: Sequence[Holder] = ()
+    """Where one's `about` is long, it has only a name for that, since every transaction reads them."""
     has_queues = has_kills = True
     """False if the store knows that there is no such row, which spares it a query."""
     passed_over: Collection[int] = ()
@@ -117,7 +123,7 @@ class Transaction(ABC):
         return self._due(self.sql.due_in_scope.replace("{scope}", scope), lambda: page, *values)
 
     def _due(self, sql: str, page: Callable[[], int], *values: str) -> Iterator[Schedule]:
-        sql, after, least = sql.replace("{free}", self.sql.free) + self.sql.locking, (-NEVER, 0), 1
+        sql, after, least = _completed(sql, self.sql.free, self.sql.locking), (-NEVER, 0), 1
         while True:
             limit = max(page(), least)
             found = rows.schedules_from(self.query(sql, self.wall_ms, *after, limit, *values))
@@ -359,6 +365,7 @@ class Transaction(ABC):
             self.insert("outbox", rows.OUTBOX, [(*row[:5], row[8]) for row in told])
         for holder_id in change.released:
             self.execute(self.sql.release, holder_id)
+            self.execute("DELETE FROM facts WHERE name = ?1", _ABOUT + holder_id)
             self._stored_holders.pop(holder_id, None)
         for holder in change.changed_holders:
             self.save_holder(holder)
@@ -373,12 +380,25 @@ class Transaction(ABC):
         self.insert("starts", rows.START, [(fire, attempt, queue.id, now) for queue, fire, attempt in starts])
 
     def _note_holders(self, holder_rows: list[Row]) -> None:
-        self.holders = [rows.holder_from(row) for row in holder_rows]
+        self.bare_holders = [rows.holder_from(row) for row in holder_rows]
         self._stored_holders = {row[0]: row for row in holder_rows}
 
+    @cached_property
+    def holders(self) -> list[Holder]:
+        return [
+            attrs.evolve(each, about=facts.get(self, _ABOUT + each.id) or "{}")
+            if is_name(each.about)
+            else each
+            for each in self.bare_holders
+        ]
+
     def save_holder(self, holder: Holder) -> None:
-        """Only what has changed: `about` may be long, and a write beside this one may have changed the rest."""
+        """Only what has changed, since a write beside this one may have changed the rest."""
         old, new = self._stored_holders.get(holder.id), rows.HOLDER.of(holder)
+        if len(holder.about) > _LONGEST_ABOUT:
+            new = rows.HOLDER.of(attrs.evolve(holder, about=_name_of_about(holder.about)))
+            if old is None or old[_ABOUT_AT] != new[_ABOUT_AT]:
+                facts.put(self, _ABOUT + holder.id, holder.about, ...)
         self._stored_holders[holder.id] = new
         if old is None:
             self.execute(_SAVE_HOLDER, *new)
@@ -390,6 +410,11 @@ class Transaction(ABC):
     @staticmethod
     def _write(write: Any, table: str, columns: Columns, records: Collection[Any]) -> None:
         write(table, columns, map(columns.of, records))
+
+
+@lru_cache(maxsize=64)
+def _completed(due: str, free: str, locking: str) -> str:
+    return due.replace("{free}", free) + locking
 
 
 @cache

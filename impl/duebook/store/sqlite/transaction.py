@@ -22,6 +22,8 @@ getting that lock back takes 5 ms each time. A few fixed sizes keep the statemen
 _SHARE_FROM = 16
 
 _HEADER = Columns("mark steady_mark age peaks retried last_schedule last_fire last_event")
+_READ_HEADER = f"""SELECT settings, EXISTS (SELECT 1 FROM queues),
+    EXISTS (SELECT 1 FROM fires WHERE killed = 1 AND state = 'running'), {_HEADER.listed} FROM store"""
 _SAVE_HEADER = f"UPDATE store SET ({_HEADER.listed}) = (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)"
 _OLD_EVENTS = f"""SELECT json_group_array(fire_id) FILTER (WHERE {ENDS_A_FIRE}),
     json_group_array(schedule_id) FILTER (WHERE schedule_id IS NOT NULL) FROM events WHERE id <= ?1"""
@@ -81,9 +83,9 @@ class SqliteTransaction(Transaction):
     def __init__(self, connection: apsw.Connection, clock: Clock) -> None:
         self.connection = connection
         self._cursor = connection.cursor()
-        found = self.query(f"SELECT settings, {_HEADER.listed} FROM store")
+        found = self.query(_READ_HEADER)
         try:
-            ((limits, *self._stored),) = found
+            ((limits, self.has_queues, self.has_kills, *self._stored),) = found
             self.mark_ms, self.steady_mark_ms, self.age_ms, peaks, self.retried_ms, *self._last_ids = (
                 self._stored
             )
@@ -120,6 +122,9 @@ class SqliteTransaction(Transaction):
     ) -> None:
         remaining = iter(values)
         while rows := list(islice(remaining, _ROWS_AT_ONCE[0])):
+            if len(rows) == 1:
+                self._cursor.execute(sql(table, columns, (), 1), rows[0])
+                return
             for size in _ROWS_AT_ONCE:
                 while len(rows) >= size:
                     some, rows = rows[:size], rows[size:]
@@ -133,6 +138,10 @@ class SqliteTransaction(Transaction):
         s, f, e = self._last_ids
         self._last_ids = [s + schedules, f + fires, e + events]
         return range(s + 1, s + schedules + 1), range(f + 1, f + fires + 1), range(e + 1, e + events + 1)
+
+    def lane_heads(self) -> list[tuple[str, int, int]]:
+        """Usually no fire is waiting, which is much quicker to find out."""
+        return super().lane_heads() if self.query("SELECT 1 FROM fires WHERE lane >= 'job/' LIMIT 1") else []
 
     def skip_ids(self, schedule: int, fire: int, event: int) -> None:
         self._last_ids = [schedule, fire, event]
