@@ -11,7 +11,7 @@ import duebook
 from duebook.core.records import Holder
 from duebook.engine.presence import Prober
 from duebook.store.doorbell import Doorbell
-from duebook.store.postgres import connections, wire
+from duebook.store.postgres import connections, lone_add, wire
 from duebook.store.postgres import store as postgres_store
 from support.postgres import in_new_schema
 from support.relay import Relay
@@ -81,6 +81,8 @@ def test_a_commit_lost_in_a_crash_makes_exactly_one_schedule(relayed, relay, own
 
 def test_a_commit_that_cannot_be_traced_is_not_called_safe_to_repeat(relayed, relay, own_server, monkeypatch):
     monkeypatch.setattr(postgres_store, "PATIENCE_S", 0.2)
+    for margin in ("EARLY_MS", "LATE_MS"):  # so that the add is made even on a busy machine
+        monkeypatch.setattr(lone_add, margin, 5000)
     relay.fault, relay.on_fault = "unanswered", own_server.stop
     with pytest.raises(duebook.StoreError) as failure:
         add(relayed, once())
@@ -223,3 +225,14 @@ def test_a_server_that_is_too_old_is_refused_by_name(postgres_url, monkeypatch):
     monkeypatch.setattr(connections, "OLDEST_SERVER", 99)
     with pytest.raises(duebook.StoreError, match=r"is PostgreSQL \d+\. Duebook needs 99 or newer"):
         duebook.open(postgres_url)
+
+
+def test_an_add_after_the_server_has_stopped_is_known_not_to_have_been_made(own_server):
+    with duebook.open(in_new_schema(own_server.url)) as book:
+        book.add("work", after=60)
+        own_server.stop()
+        try:
+            with pytest.raises(duebook.StoreUnavailable):
+                book.add("work", after=60)
+        finally:
+            own_server.start()

@@ -6,7 +6,6 @@ import os
 from typing import TYPE_CHECKING
 
 from duebook.store.location import Location, is_postgres, resolved
-from duebook.store.location import default_location as default_location
 
 if TYPE_CHECKING:
     from duebook.store.base import Store

@@ -17,7 +17,7 @@ from duebook.store.doorbell import Doorbell
 from duebook.store.postgres.ahead import Foreseeing, Statement, of_a_step
 from duebook.store.postgres.connections import Connections
 from duebook.store.postgres.hints import Listener, hint_for
-from duebook.store.postgres.lone_add import SYNCHRONOUS, LoneAdd, NeedsServer, Rehearsal
+from duebook.store.postgres.lone_add import LATE_MS, SYNCHRONOUS, LoneAdd, NeedsServer, Rehearsal
 from duebook.store.postgres.opening import open_schema
 from duebook.store.postgres.queries import WriteQueries
 from duebook.store.postgres.transaction import (
@@ -156,16 +156,19 @@ class PostgresStore:
             add, is_sent = LoneAdd(self.address, rehearsal, settings), False
             try:
                 with self.connections.borrowed() as wire:
+                    wire.require_open()
                     wire.patience_s, sent_ms, is_sent = SILENCE_S, _monotonic_ms(), True
                     reply = add.make(wire, self.address.channel, hint_for(rehearsal.change))
             except (Conflict, ReadOnly):
                 return []
             except StoreUnavailable:
-                if not is_sent or not wire.lost:
+                if not is_sent:
+                    return []
+                if not wire.lost:
                     raise
                 reply = self._find_out(add.look_up, None)
             else:
-                self._clock_offset_ms = reply.now_ms - sent_ms
+                self._note_clock(reply.now_ms, sent_ms)
                 if reply.settings != settings:
                     with suppress(ValueError, TypeError):  # the ordinary way reports the damage
                         self._settings = reply.settings, rows.limits_from(reply.settings)
@@ -176,6 +179,12 @@ class PostgresStore:
         if repeat.change is not None and reply.settings:  # its hint has gone already
             repeat.change.news, repeat.change.news_for = False, set()
         return [result]
+
+    def _note_clock(self, server_ms: int, sent_ms: float) -> None:
+        """The quickest request tells the most, so a later reading raises the offset only a little, for drift."""
+        offset_ms, old_ms = server_ms + 0.5 - sent_ms, self._clock_offset_ms
+        is_step = offset_ms > old_ms + LATE_MS
+        self._clock_offset_ms = offset_ms if is_step else min(offset_ms, old_ms + 0.1)
 
     def _estimate_ms(self) -> int:
         return int(_monotonic_ms() + self._clock_offset_ms)
@@ -262,7 +271,7 @@ class PostgresStore:
         return bool(wire.query(pruned_or_there, event, at)[0][0])
 
     def _noted(self, transaction: ReadTransaction, sent_ms: float) -> ReadTransaction:
-        self._clock_offset_ms = transaction.server_ms - sent_ms
+        self._note_clock(transaction.server_ms, sent_ms)
         self._up_ms = transaction.first_used_ms or transaction.server_ms, transaction.server_ms
         return transaction
 

@@ -110,6 +110,13 @@ class Wire:
         finally:
             self._expected, self._unheeded = later, len(later)
 
+    def require_open(self) -> None:
+        """Raise if the server is known to have closed the connection, before anything is entrusted to it."""
+        with self._in_step():
+            self._selector.modify(self._socket, selectors.EVENT_READ)
+            while self._selector.select(0):
+                self.pgconn.consume_input()
+
     def is_idle(self) -> bool:
         """Whether it is fit for another use."""
         ending = 0 < self._unheeded == len(self._expected)

@@ -93,6 +93,8 @@ def _prepare(path: str) -> None:
 
 def configure(connection: apsw.Connection, path: str) -> None:
     connection.set_busy_handler(Patience())
+    # Without this, SQLite prepares a statement again whenever a LIMIT's or a partial index's parameter is bound.
+    connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
     # Until the file is known to be ours, closing it must not fold its log into it.
     connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, int(os.path.exists(path + "-wal")))
 

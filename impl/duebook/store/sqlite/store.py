@@ -87,12 +87,10 @@ class SqliteStore:
             assert isinstance(connection, Connection)
             connection.begin_writing()
             transaction = SqliteTransaction(connection, self.clock or SystemClock())
-            last = transaction.last_ids()[:2]
-            if connection.origin.is_restored(*last):
+            schedule, fire, event = transaction.last_ids()
+            if connection.origin.is_restored(schedule, fire):
                 now_ms = SystemClock().read()[0]
-                transaction.take_ids(
-                    fresh_id(last[0], now_ms) - last[0], fresh_id(last[1], now_ms) - last[1], 0
-                )
+                transaction.skip_ids(fresh_id(schedule, now_ms), fresh_id(fire, now_ms), event)
             result = work(transaction)
             transaction.commit()
             connection.origin.note(*transaction.last_ids()[:2])
