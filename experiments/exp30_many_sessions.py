@@ -30,8 +30,7 @@ def costs(idle_s):
     me, began, used = psutil.Process(), time.monotonic(), time.process_time()
     time.sleep(idle_s)
     percent = 100 * (time.process_time() - used) / (time.monotonic() - began)
-    connections = [each for each in me.net_connections("all") if each.type.name == "SOCK_STREAM"]
-    return me.num_threads(), len(connections), percent
+    return me.num_threads(), len(me.net_connections("tcp")), percent
 
 
 def one_inbox(book, sessions, idle_s):
