@@ -25,12 +25,12 @@ runs = os.open("runs", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
 @duebook.task
 def mark(n):
-    os.write(runs, f"{n} {os.getpid()}\\n".encode())
+    os.write(runs, f"{n} {os.getppid()}\\n".encode())
 """
 
 
 def drain(folder: Path, tasks: int, *, shared: bool) -> tuple[Counter[str], Counter[str]]:
-    """How often each task ran, and how many each worker ran."""
+    """How often each task ran, and how many each worker ran. A task's parent process stands for its worker."""
     (folder / "tasks").mkdir(parents=True)
     (folder / "tasks" / "mark.py").write_text(TASK)
     stores = [folder / f"{0 if shared else n}.db" for n in range(WORKERS)]

@@ -178,8 +178,14 @@ def run(fires: int, seconds: int, seed: int, *, own_clocks: bool = False) -> tup
             calm.set()
             adder.join()
             (folder / "calm").touch()
-            deadline = time.monotonic() + (5 if own_clocks else 300)
-            while book.schedules(limit=1) and time.monotonic() < deadline:
+            deadline = time.monotonic() + (60 if own_clocks else 300)
+            # The control has seen enough once the worker whose clock is furthest ahead has run something.
+            enough = folder / f"{SKEWS_H.index(max(SKEWS_H))}.runs"
+            while (
+                book.schedules(limit=1)
+                and time.monotonic() < deadline
+                and not (own_clocks and enough.exists())
+            ):
                 time.sleep(0.5)
             fleet.close()
         offset_ms = (time.time() - time.monotonic()) * 1000

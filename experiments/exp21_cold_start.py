@@ -5,6 +5,7 @@ reads every schedule before it serves, as a scheduler that keeps its book in mem
 """
 
 import argparse
+import compileall
 import json
 import statistics
 import subprocess
@@ -68,6 +69,7 @@ def main():
     options = parser.parse_args()
     if options.serve:
         return serve(options.serve, options.read_all)
+    compileall.compile_dir(duebook.__path__[0], quiet=1)  # as an installation would have
     print(
         "| Overdue | First fire | All done | Memory | Control: first fire | Control: memory |\n"
         + "|---" * 6
