@@ -37,7 +37,7 @@ def guarded_paths(store: Store) -> Guarded:
         files = [path for path in _ways_into_postgres(store.location) if os.path.exists(path)]
     else:
         # SQLite would play a forged -journal back into the database.
-        files = [store.location + suffix for suffix in ("", "-wal", "-shm", "-journal")]
+        files = [store.location + suffix for suffix in ("", "-wal", "-shm", "-journal", "-ids")]
     return Guarded(tuple(sorted(set(map(os.path.realpath, files)))), (os.path.realpath(store.lock_folder),))
 
 
