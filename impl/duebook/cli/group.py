@@ -49,6 +49,7 @@ SECTIONS = {
     },
     "Agents": {
         "setup": ("setup:setup", "Connect an agent host."),
+        "approve": ("approving:approve", "Let a command that an agent scheduled run."),
         "mcp": ("agents:mcp", "Serve the agent tools over stdio."),
         "inbox": ("agents:inbox", "Print and acknowledge a session's due prompts."),
         "session": ("agents:session", "List, describe and stop sessions."),
