@@ -26,7 +26,8 @@ def test_a_job_keeps_both_streams_as_bytes_and_its_exit_code(worker):
     assert (fire.state, fire.exit_code, fire.error) == ("failed", 3, "The command exited with code 3.")
     assert worker.output(fire.id) == b"out\xff\0err"
     assert [holder.kind for holder in worker.book.dump().holders] == ["worker"]
-    assert len(os.listdir(worker.book.store.lock_folder)) == 1
+    worker.launcher.close()
+    until(lambda: len(os.listdir(worker.book.store.lock_folder)) == 1)
 
 
 def test_a_job_gets_its_folder_input_settings_and_fire(worker, monkeypatch):
@@ -120,7 +121,7 @@ def test_each_attempt_keeps_its_own_output(worker):
 def test_one_attempt_launched_twice_runs_once(worker):
     worker.add_job(python("print('ran', file=open('runs', 'a'))"))
     fire_id = worker.launch()
-    worker.launcher.launch(fire_id, 1)
+    worker.launcher.launch(fire_id, 1, alone=True)
     worker.launcher.launch(fire_id, 7)
     assert sorted(worker.exit() for _ in range(3)) == [(fire_id, n, None) for n in (1, 1, 7)]
     assert worker.lines("runs") == ["ran"]

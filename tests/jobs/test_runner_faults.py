@@ -127,17 +127,18 @@ def test_a_signal_that_the_worker_ignores_still_reaches_a_command(worker):
         signal.signal(signal.SIGHUP, before)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a forker")
-def test_killing_the_forker_harms_neither_running_nor_later_jobs(worker):
-    worker.add_job(f"touch ready; {AWAIT_GO}")
-    fire_id = worker.launch()
-    until((worker.folder / "ready").exists)
-    forker = worker.runner(fire_id).parent()
-    forker.kill()
-    until(lambda: not is_running(forker.pid))
-    assert worker.run("true").state == "completed"
+def test_commands_share_a_runner_and_the_end_of_one_spares_the_others_processes(worker):
+    hidden = "env -i setsid sh -c 'sleep 600 & echo $! >> pids'"  # no setting, session or parent ties it to its job
+    worker.add_job(f"{hidden}; {AWAIT_GO}")
+    first = worker.launch()
+    until(lambda: worker.lines("pids"))
+    runner = worker.runner(first)
+    assert worker.run(f"{hidden}; echo $PPID").state == "completed"
+    assert [is_running(pid) for pid in tree(worker)] == [True, False]
+    assert int(worker.output(first + 1)) == runner.children()[0].pid
     (worker.folder / "go").touch()
     assert worker.finish().state == "completed"
+    assert not any(map(is_running, tree(worker)))
 
 
 def test_a_job_launched_from_inside_a_job_outlives_it(worker):
@@ -165,7 +166,7 @@ def test_a_runner_that_cannot_write_keeps_its_command_and_settles_later(worker):
     limits = runner.rlimit(resource.RLIMIT_FSIZE)
     runner.rlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
     (worker.folder / "go").touch()
-    until(lambda: (worker.folder / "over").exists() and not runner.children())
+    until(lambda: (worker.folder / "over").exists() and not runner.children()[0].children())
     assert worker.step() == []
     assert (worker.book.fire(fire_id).state, worker.output(fire_id)) == ("running", b"before\n")
     runner.rlimit(resource.RLIMIT_FSIZE, limits)

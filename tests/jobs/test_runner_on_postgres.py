@@ -58,7 +58,7 @@ def test_a_job_runs_once_through_a_restart_of_the_server(tmp_path, monkeypatch):
         runner = worker.runner(fire_id)
         server.stop()
         (tmp_path / "go").touch()
-        until(lambda: not runner.children())
+        until(lambda: not runner.children()[0].children())
         server.start()
         assert worker.step() == []
         fire = worker.finish()

@@ -97,19 +97,6 @@ def test_a_worker_with_no_room_for_its_lock_says_so(book, monkeypatch):
         book.run_due()
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="the turn is a POSIX lock")
-def test_a_job_waits_for_its_turn_while_the_disk_is_full(tmp_path, monkeypatch):
-    from duebook.process.tree_posix import Tree
-
-    tree = Tree.__new__(Tree)  # with no watchdog, which would be a fork of the tests
-    tree._turn, tree._mark = None, "ab"
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "pwrite", no_room)
-        assert not tree.take_turn(str(tmp_path / "turn"))
-    assert tree.take_turn(str(tmp_path / "turn"))
-    os.close(tree._turn[1])
-
-
 def test_a_prompt_taken_again_by_a_step_whose_reply_is_lost_is_not_stranded(book, monkeypatch):
     real, caller = book._engine.step, threading.current_thread()
 

@@ -1,5 +1,6 @@
 """Messages of plain values between two processes of this package, over a socket."""
 
+import errno
 import marshal
 import os
 import selectors
@@ -73,22 +74,29 @@ class Channel:
         if sys.platform == "win32":
             self.send((*message, passed.share(pid)))
             return
-        data = _framed((*message, None))
-        while True:
-            try:
-                socket.send_fds(self.end, [data], [passed.fileno()])
-                return
-            except BlockingIOError:
-                if not self.wait(1, selectors.EVENT_WRITE):
-                    raise
+        self.send_descriptor((*message, None), passed.fileno(), 1)
 
     def take_socket(self, token: Any) -> socket.socket:
         if sys.platform == "win32":
             return socket.fromshare(token)
+        return socket.socket(fileno=self.take_descriptor())
+
+    def send_descriptor(self, message: tuple[Any, ...], descriptor: int, patience_s: float | None) -> None:
+        """The message must be short. The reader calls `take_descriptor` when it gets it. Not on Windows."""
+        assert sys.platform != "win32"
+        while True:
+            try:
+                socket.send_fds(self.end, [_framed(message)], [descriptor])
+                return
+            except BlockingIOError:
+                if not self.wait(patience_s, selectors.EVENT_WRITE):
+                    raise
+
+    def take_descriptor(self) -> int:
         if not self._descriptors:
-            raise OSError("too many files are open")
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         os.set_inheritable(self._descriptors[0], False)
-        return socket.socket(fileno=self._descriptors.pop(0))
+        return self._descriptors.pop(0)
 
     def wait(self, seconds: float | None, event: int = selectors.EVENT_READ) -> bool:
         with _Selector() as selector:
@@ -101,7 +109,8 @@ class Channel:
         while not self.has_ended and len(unread) < most:
             try:
                 if sockets and sys.platform != "win32":
-                    data, self._descriptors, _, _ = socket.recv_fds(self.end, _READ_BYTES, 1)
+                    data, descriptors, _, _ = socket.recv_fds(self.end, _READ_BYTES, 1)
+                    self._descriptors += descriptors
                 else:
                     data = self.end.recv(_READ_BYTES)
             except BlockingIOError:

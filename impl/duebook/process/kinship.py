@@ -1,6 +1,7 @@
 """Ties between a process and its parent that only Linux offers. Elsewhere these calls do nothing."""
 
 import ctypes
+import os
 import signal
 import sys
 
@@ -21,3 +22,16 @@ def adopt_orphans() -> None:
 def die_with_parent(whether: bool = True) -> None:
     if _prctl:
         _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL if whether else 0))
+
+
+def own_children() -> list[int]:
+    """Those adopted too. It is empty where none can be."""
+    if not ADOPTS_ORPHANS:
+        return []
+    try:  # psutil reads every process of the machine to find them
+        with open(f"/proc/self/task/{os.getpid()}/children") as file:
+            return [int(pid) for pid in file.read().split()]
+    except FileNotFoundError:  # a kernel may be built without it
+        import psutil
+
+        return [child.pid for child in psutil.Process().children()]

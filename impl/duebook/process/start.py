@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import IO
+from typing import IO, Protocol
 
 import attrs
 
@@ -105,6 +105,16 @@ class Ending:
     """The process that watched the command was killed, and took the command with it."""
     ended: int = 0
     """How many processes the command left running, which were then ended."""
+
+
+class Listener(Protocol):
+    """It is told of one command, from another thread. `ended` comes last, and always."""
+
+    def began(self) -> None: ...
+
+    def wrote(self, data: bytes) -> None: ...
+
+    def ended(self, ending: Ending) -> None: ...
 
 
 @attrs.frozen

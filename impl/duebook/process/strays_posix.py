@@ -8,7 +8,7 @@ import time
 from collections.abc import Collection
 
 from duebook.process import offspring
-from duebook.process.kinship import ADOPTS_ORPHANS
+from duebook.process.kinship import ADOPTS_ORPHANS, own_children
 from duebook.process.kinship import adopt_orphans as adopt_orphans
 from duebook.process.kinship import die_with_parent as die_with_parent
 from duebook.process.start import KILL_AFTER_S
@@ -31,7 +31,7 @@ class Strays:
     """On Linux they have been adopted by this process. Elsewhere only a child's process group can be found."""
 
     def __init__(self) -> None:
-        self._spared = set(_own_children())  # what the application started as it was loaded
+        self._spared = set(own_children())  # what the application started as it was loaded
         self._groups: set[int] = set()
         self._asked: set[int] = set()
         self._kill_at: float | None = None
@@ -44,7 +44,7 @@ class Strays:
         """The exit codes of those that have ended."""
         ended = {pid: code for pid in children if (code := offspring.exit_code(pid)) is not None}
         self._groups.update(() if ADOPTS_ORPHANS else ended)
-        for pid in _own_children():
+        for pid in own_children():
             if pid not in children and pid not in self._spared:
                 offspring.exit_code(pid)
         return ended
@@ -57,8 +57,8 @@ class Strays:
         now = time.monotonic()
         self._kill_at = now + KILL_AFTER_S if self._kill_at is None else self._kill_at
         self._groups = {group for group in self._groups if _signal(-group, 0)}
-        roots = [pid for pid in _own_children() if pid not in self._spared and not _belongs(pid, living)]
-        targets = [*(pid for root in roots for pid in _family(root)), *(-group for group in self._groups)]
+        roots = [pid for pid in own_children() if pid not in self._spared and not _belongs(pid, living)]
+        targets = [*_families(roots), *(-group for group in self._groups)]
         for target in targets:
             if now >= self._kill_at:
                 _signal(target, signal.SIGKILL)
@@ -81,18 +81,6 @@ def _signal(target: int, number: int) -> bool:
     return True
 
 
-def _own_children() -> list[int]:
-    if not ADOPTS_ORPHANS:
-        return []
-    try:  # psutil reads every process of the machine to find them
-        with open(f"/proc/self/task/{os.getpid()}/children") as file:
-            return [int(pid) for pid in file.read().split()]
-    except FileNotFoundError:  # a kernel may be built without it
-        import psutil
-
-        return [child.pid for child in psutil.Process().children()]
-
-
 def _belongs(pid: int, living: Collection[int]) -> bool:
     """Whether it is a living child, or an orphan of one."""
     if pid in living:
@@ -104,7 +92,9 @@ def _belongs(pid: int, living: Collection[int]) -> bool:
     return False
 
 
-def _family(root: int) -> list[int]:
+def _families(roots: list[int]) -> list[int]:
+    if not roots:
+        return []
     from duebook.process import descendants
 
-    return [process.pid for process in descendants.family_of(root)]
+    return descendants.families(roots)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import threading
 from collections import deque
 from collections.abc import Iterable
 from math import inf
@@ -15,7 +14,7 @@ from duebook.engine.operations import Operations
 from duebook.engine.presence import offered_machine
 from duebook.process.channel import ring
 from duebook.work.attempt import call_of
-from duebook.work.output import Kept, Piece
+from duebook.work.output import SAVE_EVERY_S, Outputs
 from duebook.worker import messages
 from duebook.worker.dispatcher import BATCH, Claim, Dispatcher, Limits, Served
 from duebook.worker.executors import Executors, Hookup
@@ -23,10 +22,6 @@ from duebook.worker.messages import Launch, Report
 
 if TYPE_CHECKING:
     from duebook.work.launcher import Launcher
-
-SAVE_EVERY_S = 0.25
-SAVED_BYTES_PER_S = 4 << 20
-COMMIT_BYTES = 4 << 20
 
 log = logging.getLogger("duebook.worker")
 
@@ -103,7 +98,8 @@ class Crew:
         for fire in fires:
             call = call_of(fire)
             task = (tasks.get(call.address) or Served("", call.queue, False)) if fire.way == "task" else None
-            claims.append(Claim(call, task, fire.losses > 0))
+            # One loss of a runner loses all its commands, too many to give each a runner of its own.
+            claims.append(Claim(call, task, fire.losses > (task is None)))
         self.dispatcher.take(claims, monotonic())
 
     def take_outcomes(self) -> list[Outcome]:
@@ -114,63 +110,3 @@ class Crew:
         if self._launcher is not None:
             self._launcher.close()
         self.executors.close()
-
-
-class Outputs:
-    """What running tasks have printed or logged, on its way to the store."""
-
-    def __init__(self, engine: Operations) -> None:
-        self._engine = engine
-        self._lock = threading.RLock()
-        self._kept: dict[tuple[int, int], Kept] = {}
-        self._unsaved: set[tuple[int, int]] = set()
-        self._save_at = 0.0
-
-    def write(self, fire_id: int, attempt: int, data: bytes) -> bool:
-        """Safe from any thread. Returns whether it is news that there is something to save."""
-        key = fire_id, attempt
-        with self._lock:
-            (self._kept.get(key) or self._kept.setdefault(key, Kept())).add(data)
-            if is_news := not self._unsaved:
-                self._save_at = max(self._save_at, monotonic() + SAVE_EVERY_S / 5)  # a quick task ends first
-            self._unsaved.add(key)
-        return is_news
-
-    def due_at(self) -> float:
-        return self._save_at if self._unsaved else inf
-
-    def save(self, ended: list[Outcome]) -> None:
-        """Call it before settling, since the store takes output only from an attempt that is running."""
-        if not self._kept:
-            return
-        over = {(outcome.fire, outcome.attempt) for outcome in ended}
-        is_due = monotonic() >= self._save_at
-        with self._lock:
-            keys = set(self._unsaved) if is_due else self._unsaved & over
-            self._unsaved -= keys
-        pieces = [(key, piece) for key in keys if key in self._kept for piece in self._kept[key].unsaved()]
-        try:
-            size = self._store(pieces, over)
-        except BaseException:
-            with self._lock:
-                self._unsaved |= keys
-            raise
-        if is_due and keys:
-            self._save_at = monotonic() + SAVE_EVERY_S + size / SAVED_BYTES_PER_S
-        with self._lock:
-            for key in over:
-                self._kept.pop(key, None)
-
-    def _store(self, pieces: list[tuple[tuple[int, int], Piece]], over: set[tuple[int, int]]) -> int:
-        first = size = total = 0
-        for position, (_, piece) in enumerate(pieces, 1):
-            size += len(piece.data)
-            if size >= COMMIT_BYTES or position == len(pieces):
-                page = pieces[first:position]
-                stored = self._engine.append_outputs([(*key, *each) for key, each in page])
-                for (key, each), is_current in zip(page, stored, strict=True):
-                    self._kept[key].saved(each)
-                    if not is_current:
-                        over.add(key)
-                first, size, total = position, 0, total + size
-        return total

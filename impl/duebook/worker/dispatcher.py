@@ -550,7 +550,7 @@ class Dispatcher:
         queue.runs += 1
         if executor is None or first.task is None:
             self._commands[first.call[:2]] = run
-            self.orders.append(Launch(*first.call[:2]))
+            self.orders.append(Launch(*first.call[:2], first.is_suspect))
             return
         pace_s = self._pace_s.get(first.task.name, QUICK_S)
         if pace_s < QUICK_S:

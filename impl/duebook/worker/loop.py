@@ -85,6 +85,10 @@ class Worker:
         self._killed: set[int] = set()
         self._joined = False
         self._more = False
+        self._was_rung = False  # as it slept with nothing to do
+        self._rings_mean_work = (
+            False  # the last such ring did, so the next is worth a step with no peek first
+        )
         self._sweep = self._sweep_cap = BATCH
         self._renew_at = self._gather_until = self._read_again_at = 0.0
         self._pause_s: float | None = None  # how long to rest after the last step, unless something rings
@@ -185,14 +189,18 @@ class Worker:
             }
             self._read_again_at = now + POLL_S
         offer, wait_ms = self._offer(), 0
-        if not (has_news or self._more or now >= self._renew_at):
+        was_rung, self._was_rung = self._was_rung, False
+        if not (has_news or self._more or now >= self._renew_at or (was_rung and self._rings_mean_work)):
             wait_ms = self._engine.peek(self.holder, probe=self.probe, offer=offer)
         if not wait_ms:
-            self._step(offer)
+            is_busy = self._step(offer)
+            if was_rung:
+                self._rings_mean_work = is_busy and self.holder.kind == "worker"
         elif when_idle is not None and is_idle:
             return when_idle(wait_ms)
         else:
-            self._doorbell.wait(min(wait_ms / 1000, POLL_S, min(look_at, self._renew_at) - monotonic()))
+            sleep_s = min(wait_ms / 1000, POLL_S, min(look_at, self._renew_at) - monotonic())
+            self._was_rung = self._doorbell.wait(sleep_s) and is_idle
         return False
 
     def _tend_for(self, seconds: float) -> None:
@@ -211,7 +219,8 @@ class Worker:
             self._describe(tasks=sorted(tasks), overrunning=overrunning)
         return self._crew.offer()
 
-    def _step(self, offer: Offer) -> None:
+    def _step(self, offer: Offer) -> bool:
+        """Returns whether there was anything to do."""
         self._doorbell.wait(0)  # this step will see whatever has rung so far
         began, self._unsure = monotonic(), True
         engine, outcomes, begun = self._engine, self._outcomes, self._dispatcher.begun
@@ -242,6 +251,7 @@ class Worker:
         else:
             self._pause_s = 0.0
         self._on_step()
+        return stepped.busy
 
     def _size_sweep(self, stepped: Stepped, took_s: float) -> None:
         """Neither limit causes a miss, since lateness is judged from the start of the whole sweep (W5)."""

@@ -50,10 +50,11 @@ class Force(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """Start a runner for a command. It is the one order that is for no executor."""
+    """Give a command to a runner. It is the one order that is for no executor."""
 
     fire_id: int
     attempt: int
+    alone: bool = False
 
 
 Order = Start | Give | Cancel | Starve | Dismiss | Force | Launch

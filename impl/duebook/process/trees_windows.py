@@ -1,6 +1,6 @@
-"""A process tree on Windows: a job object, which the system ends when the runner's handle closes.
+"""Trees of processes on Windows: each is a job object, which the system ends when the runner's handle closes.
 
-Windows has no signal that asks a process to end, so there is no grace.
+So no process of an earlier attempt outlives its runner. Windows has no signal that asks a process to end.
 """
 
 import contextlib
@@ -18,8 +18,8 @@ import win32job
 import win32process
 
 from duebook.errors import quoted
-from duebook.process import locks_windows, sandbox_windows
-from duebook.process.start import LINGER_S, CannotStart, Ending, Start
+from duebook.process import sandbox_windows
+from duebook.process.start import LINGER_S, CannotStart, Ending, Listener, Start
 
 assert sys.platform == "win32"
 
@@ -30,11 +30,27 @@ _jobs: Any = win32job
 _processes: Any = win32process
 
 
-class Tree:
+class Trees:
+    is_broken = False
+
     def __init__(self) -> None:
-        self._turn: tuple[str, int] | None = None
-        self._ending: Ending | None = None
-        self._ended = threading.Event()
+        self._trees: dict[int, _Tree] = {}
+
+    def start(self, number: int, start: Start, mark: int, earlier: range, listener: Listener) -> None:
+        self._trees = {each: tree for each, tree in self._trees.items() if not tree.is_over}
+        self._trees[number] = _Tree(listener)
+        self._trees[number].start(start)
+
+    def stop(self, number: int) -> None:
+        if number in self._trees:
+            self._trees[number].stop()
+
+
+class _Tree:
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self.is_over = False
+        self._reader = threading.Thread(target=self._read, daemon=True)
         self._held = contextlib.ExitStack()
         self.output, self._output_sink = os.pipe()
         self._job = _jobs.CreateJobObject(None, "")
@@ -46,42 +62,34 @@ class Tree:
         limits["BasicLimitInformation"]["LimitFlags"] = flags
         _jobs.SetInformationJobObject(self._job, win32job.JobObjectExtendedLimitInformation, limits)
 
-    def take_turn(self, path: str) -> bool:
-        with contextlib.suppress(PermissionError):
-            self._turn = path, locks_windows.create_locked(path)
-        return self._turn is not None
-
     def start(self, start: Start) -> None:
+        self._reader.start()
+        problem = None
         try:
             process = self._spawn(start)
         except CannotStart as error:
-            self._end(Ending(problem=error.message))
+            problem = error.message
         except (OSError, pywintypes.error) as error:
-            self._end(Ending(problem=f"Cannot start {quoted(start.argv[0], 400)}: {error.strerror}"))
-        else:
-            threading.Thread(target=self._watch, args=(process, start), daemon=True).start()
+            problem = f"Cannot start {quoted(start.argv[0], 400)}: {error.strerror}"
         finally:
-            os.close(self._output_sink)
-
-    def wait(self, timeout_s: float) -> Ending | None:
-        self._ended.wait(timeout_s)
-        return self._ending
+            os.close(self._output_sink)  # before the next command starts, which would inherit it
+            os.chdir(os.sep)
+        if problem is not None:
+            self._end(Ending(problem=problem))
+        else:
+            self._listener.began()
+            threading.Thread(target=self._watch, args=(process, start), daemon=True).start()
 
     def stop(self) -> None:
         if not self._is_left:
             _jobs.TerminateJobObject(self._job, 1)
 
-    def discard_output(self) -> None:
-        reader = [sys.executable, "-I", "-c", "import os\nwhile os.read(0, 65536): pass"]
-        subprocess.Popen(reader, stdin=self.output, creationflags=subprocess.DETACHED_PROCESS)
-
-    def close(self) -> None:
-        self.stop()
-        self._held.close()
-        if self._turn is not None:
-            with contextlib.suppress(OSError):
-                os.unlink(self._turn[0])
-            locks_windows.release(self._turn[1])
+    def _read(self) -> None:
+        while data := os.read(self.output, 1 << 16):
+            if not self.is_over:
+                self._listener.wrote(data)
+        if not self._is_left:
+            os.close(self.output)
 
     def _spawn(self, start: Start) -> Any:
         program = os.path.abspath(start.locate())
@@ -122,7 +130,7 @@ class Tree:
             exited = waited == win32event.WAIT_OBJECT_0
         left = self._wait_until_empty(LINGER_S) if exited else 0
         if exited and start.leaves and start.guarded is None:
-            self._is_left, left = True, 0
+            self._is_left, left = bool(left), 0
             self._limit(0)
         else:
             self.stop()
@@ -139,5 +147,10 @@ class Tree:
             time.sleep(0.02)
 
     def _end(self, ending: Ending) -> None:
-        self._ending = ending
-        self._ended.set()
+        self._reader.join(0.1 if self._is_left else 2)
+        if self._is_left:  # what was left running must have a reader also after this process has ended
+            reader = [sys.executable, "-I", "-c", "import os\nwhile os.read(0, 65536): pass"]
+            subprocess.Popen(reader, stdin=self.output, creationflags=subprocess.DETACHED_PROCESS)
+        self._held.close()
+        self.is_over = True
+        self._listener.ended(ending)
