@@ -222,6 +222,7 @@ def test_a_fire_that_keeps_a_lock_from_another_is_named(book, clock):
 
 def test_a_schedule_with_no_success_in_time_fails_until_it_has_one(book):
     schedule = book.add(fine, cron="0 0 1 1 *", alert_after="26h", key="yearly")
+    assert book.reader.status().next_fire == (schedule.next_ms, schedule.id)
     seen = []
     for step in (lambda: book.advance("25h"), lambda: book.advance("2h"), lambda: book.trigger(schedule)):
         step()

@@ -61,6 +61,8 @@ def list_schedules(ended: bool, key: str | None, owner: str | None, limit: str |
 
     def show(page: list[Schedule]) -> None:
         now_ms = book.now_ms()
+        if not ended:  # the store's order also counts times at which nothing fires, such as an alert's
+            page.sort(key=lambda each: (each.next_ms is None, each.next_ms or 0))
         rows = [(s.id, _state(s), _next(s, now_ms), _rule(s), s.label or s.action) for s in page]
         print_table(("ID", "STATE", time_heading("NEXT"), "RULE", "ACTION"), rows, cut=("RULE", "ACTION"))
         warn(absences(s for s in page if s.state == "active")[:WARNINGS])

@@ -166,8 +166,8 @@ def _fields(state: Status) -> Iterator[tuple[str, str | None]]:
         "Overdue",
         "nothing" if overdue is None else f"schedule {overdue.schedule}, {when(overdue.since, state.now)}",
     )
-    if state.first_due is not None and state.first_due[0] > state.now:
-        yield "Next", f"schedule {state.first_due[1]}, {when(state.first_due[0], state.now)}"
+    if state.next_fire is not None and state.next_fire[0] > state.now:
+        yield "Next", f"schedule {state.next_fire[1]}, {when(state.next_fire[0], state.now)}"
     stepped = state.clock_behind_ms or state.corrections or state.clock_step_ms
     yield "Clock", "has stepped; see above" if stepped else "no recent step"
     yield "Notifies", ", ".join(target.shown for target in state.targets) or "nobody"

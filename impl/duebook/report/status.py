@@ -13,6 +13,7 @@ from duebook.report.coverage import Coverage, Gap, about
 from duebook.report.views import event_json, instant_json
 from duebook.store import health
 from duebook.store.base import Store
+from duebook.store.browsing import soonest
 from duebook.store.transaction import Transaction
 from duebook.values import session_name
 
@@ -179,6 +180,7 @@ class Status:
     due: int
     running: int
     first_due: tuple[int, int] | None
+    next_fire: tuple[int, int] | None  # when, and of which schedule
     backlog: list[Backlog]
     uncovered: list[Uncovered]
     hung: list[Hung]
@@ -292,6 +294,9 @@ def status_in(store: Store, transaction: Transaction, cap: int = CAP) -> Status:
         due=health.due_schedules(transaction, cap),
         running=health.running_fires(transaction, cap),
         first_due=health.first_due(transaction),
+        next_fire=next(
+            ((s.next_due or 0, s.id) for s in transaction.bare_schedules(soonest(transaction, 1))), None
+        ),
         backlog=[
             _backlog(store, transaction, coverage, lane) for lane in health.ready_lanes(transaction, cap)
         ],

@@ -44,8 +44,9 @@ def last_schedule(transaction: Transaction, top: int | None = None) -> int:
 
 
 def soonest(transaction: Transaction, limit: int) -> list[int]:
+    """By their next fires. A wake is later than that occurrence by its jitter, or earlier for some other reason."""
     sql = """SELECT id FROM (SELECT id, wake, next FROM schedules WHERE wake IS NOT NULL ORDER BY wake, id LIMIT ?2)
-        AS first WHERE next <> ?3 ORDER BY wake, id LIMIT ?1"""
+        AS first WHERE next <> ?3 ORDER BY CASE WHEN wake > next THEN wake ELSE next END, id LIMIT ?1"""
     return [found for (found,) in transaction.query(sql, limit, NEARBY_IDS, AT_BOOT_MS)]
 
 
