@@ -1,4 +1,4 @@
-"""EXP-36: the tests pass on Windows, as far as Wine can show.
+"""EXP-36: the tests of the library, the command line and the worker pass on Windows, under Wine.
 
 It needs `wine` and `micromamba`. It sets up conda-forge's Python for Windows, with Windows wheels and this checkout,
 and runs each test file in turn. The control is a test that passes only on Windows, and one that must fail there.
@@ -36,6 +36,9 @@ FOR_TESTS += [
     "sentry-sdk",
     "sqlalchemy[asyncio]",
 ]
+FOLDERS = ("windows", "api", "cli", "worker", "jobs", "process", "store", "folder", "notify", "time")
+# Wine enforces no access list, so it cannot show the sandbox. Nor is there a PostgreSQL server for it.
+BEYOND_WINE = "not postgres and not (test_only_the_sandbox and True)"
 FILE_TIMEOUT_S = 300
 CONTROL = """
 import os, sys
@@ -132,7 +135,13 @@ def run(home: Path, env: dict[str, str], path: Path, options: list[str]) -> tupl
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("paths", nargs="*", type=Path, default=[ROOT / "tests"], help="test files or folders")
+    parser.add_argument(
+        "paths",
+        nargs="*",
+        type=Path,
+        default=[ROOT / "tests" / name for name in FOLDERS],
+        help="test files or folders",
+    )
     parser.add_argument(
         "--home", type=Path, help="keep Python, Wine's prefix and the logs here, for the next run"
     )
@@ -151,7 +160,9 @@ def main() -> int:
         control, _ = run(home, env, home / "test_control.py", [])
         total = Counter[str]()
         for path in (file for given in options.paths for file in sorted(given.rglob("test_*.py")) or [given]):
-            counts, failures = run(home, env, path, ["-k", options.k])
+            counts, failures = run(
+                home, env, path, ["-k", f"{BEYOND_WINE} and ({options.k})" if options.k else BEYOND_WINE]
+            )
             total += counts
             print(f"{os.path.relpath(path, ROOT)}: {dict(counts)}", *failures, sep="\n    ", flush=True)
         subprocess.run(["wineserver", "-k"], env=env)

@@ -1,5 +1,9 @@
 """Fixtures for every area: a place for a store, of either kind."""
 
+import sys
+import tomllib
+from pathlib import Path
+
 import pytest
 
 from support import postgres
@@ -31,3 +35,20 @@ def location(request, tmp_path):
     return (
         str(tmp_path / "duebook.db") if request.param == "sqlite" else request.getfixturevalue("postgres_url")
     )
+
+
+def _posix_only(name):
+    """What a test or a file needs that Windows lacks."""
+    if sys.platform != "win32":
+        return None
+    table = tomllib.loads((Path(__file__).parent / "windows/posix_only.toml").read_text(encoding="utf-8"))
+    return next((needs for needs, names in table.items() if name.startswith(tuple(names))), None)
+
+
+def pytest_ignore_collect(collection_path):
+    return True if _posix_only(collection_path.name) else None
+
+
+def pytest_runtest_setup(item):
+    if needs := _posix_only(item.name):
+        pytest.skip(f"needs {needs}")
