@@ -67,6 +67,16 @@ def never_beside_itself(world: World) -> Iterator[str]:
 
 
 @_check
+def stops_what_it_has_lost(world: World) -> Iterator[str]:
+    for runs in world.ledger.by_fire.values():
+        for first, second in combinations(runs, 2):
+            back = min((end for _, end in first.machine.lapses() if end >= second.began), default=inf)
+            by = back + NOTICED_S
+            if min(first.asked, first.ended) > by and not first.machine.was_troubled(by - POLL_S / 4, by):
+                yield f"{first} went on after its worker had come back, though {second} had begun."
+
+
+@_check
 def good_work_runs_once(world: World) -> Iterator[str]:
     for runs in world.ledger.by_fire.values():
         for first, second in pairwise(runs):

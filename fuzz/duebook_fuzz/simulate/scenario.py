@@ -54,6 +54,10 @@ def draw(seed: int) -> Scenario:
     for _ in range(rng.randint(4, 24)):
         at += rng.choice([0, 0.001, 0.02, 0.3, 1]) * rng.uniform(0, 2 * _LENGTH_S / 6)
         happening = _happening(rng, rng.choice(kinds), acts, rng.choice(names))
+        if happening["do"] in _TROUBLES and rng.random() < 0.6:  # trouble does most harm to work in hand
+            work = _happening(rng, rng.choice(["add", "burst"]), [*acts, "slow"], "")
+            happenings.append({"at": round(at, 3), **work})
+            at += rng.choice([0, 0, 0.05, 0.5])
         happenings.append({"at": round(at, 3), **happening})
         if happening["do"] in ("stop", "crash") and rng.random() < 0.7:
             names.append(f"w{len(names) + 1}")
@@ -111,7 +115,7 @@ def _happening(rng: Random, kind: str, acts: list[str], who: str) -> Json:
     if kind == "limit":
         return {"do": kind, "rate": rng.choice([None, 5]), "concurrency": rng.choice([None, 2])}
     if kind in ("stall", "outage", "no_processes"):
-        return {"do": kind, "who": who, "seconds": rng.choice([0.2, 1.2, 4]), "late": rng.random() < 0.5}
+        return {"do": kind, "who": who, "seconds": rng.choice([0.2, 1.2, 4, 4]), "late": rng.random() < 0.5}
     if kind == "stop":
         return {"do": kind, "who": who, "twice": rng.random() < 0.2}
     if kind in ("kill", "kill_child"):
