@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from datetime import timedelta
 from importlib import import_module
@@ -13,7 +14,7 @@ from django.test import TransactionTestCase
 from django.utils import timezone
 
 import duebook
-from duebook.django import get_book
+from duebook.django import get_book, use_book
 from duebook.django.books import location_of
 from probe import elsewhere, tasks
 
@@ -76,6 +77,19 @@ class Backend(TransactionTestCase):
             while len(tasks.ran) < 2:
                 time.sleep(0.01)
         assert (served(future).status, tasks.ran) == ("READY", [2, 1])
+
+    def test_a_test_can_put_its_own_book_in_place(self):
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            duebook.open(f"{folder}/duebook.db", clock=duebook.ManualClock()) as book,
+            use_book(book),
+            transaction.atomic(),
+        ):
+            result = tasks.add.using(run_after=book.now() + timedelta(days=1)).enqueue(1)
+            book.advance("23h")
+            assert tasks.add.get_result(result.id).status == "READY"
+            book.advance("1h")
+            assert tasks.add.get_result(result.id).return_value == 1
 
     def test_an_id_that_is_not_a_results_is_refused(self):
         for stranger in ("", "abc", "999999", str(get_book().add("other", after=3600).id)):
