@@ -15,9 +15,10 @@ from support.postgres import in_new_schema
 from support.stores import add, once, operations, step
 
 SIZE = 1500
-LARGE = ("schedules", "fires", "events", "output")
+LARGE = ("schedules", "fires", "events", "output", "sessions")
 OUTPUT = Columns("fire_id attempt position schedule_id data")
 HOST = Holder("host", "host", patterns=(("ch", "t"),))
+SESSION = Columns("id machine child stopped hosts keep")
 LANE = "task/default/work"
 
 # Each with the indexes that it must use, beside primary keys.
@@ -60,6 +61,10 @@ READS = {
     "running fires": (lambda t: lookups.fires(t, state="running", limit=10), "fires_by_lane"),
     "failed fires": (lambda t: lookups.fires(t, state="failed", limit=10), "fires_unusual"),
     "outstanding failures": (lambda t: lookups.fires(t, outstanding=True, limit=10), "fires_outstanding"),
+    "a host's sessions": (
+        lambda t: t.sessions_served(Holder("h", "host", "chat", patterns=HOST.patterns)),
+        "",
+    ),
     "a host's first wake": (lambda t: t.first_wake(HOST), "schedules_attended"),
     "trail": (lambda t: lookups.trail(t, 2000, 10), ""),
     "output": (lambda t: output.chunks(t, 900, 0, 0), ""),
@@ -72,6 +77,9 @@ def fill(book):
         step(book, room=0)
     book.store.read(lambda t: t.first_wake())  # PostgreSQL reads an index's dead entries once
     book.add([once(after_ms=0)] * SIZE)
+    book.store.write(
+        lambda t: t.insert("sessions", SESSION, [(f"s{n}", "", 0, 0, 0, 10**9) for n in range(SIZE)])
+    )
     add(book, once(Action("prompt", "chat"), creator="chat"))
     book.store.write(lambda t: t.insert("output", OUTPUT, [(n, 1, 0, n, b"x") for n in range(SIZE)]))
 

@@ -68,6 +68,7 @@ class Rows(Protocol):
 
     def session(self, session: str) -> Session | None: ...
     def scope(self, session: str) -> list[Schedule]: ...
+    def sessions_served(self, host: Holder) -> list[str]: ...
     def due_in_scope(self, host: Holder, page: int) -> Iterator[Schedule]: ...
     def open_in_scope(self, host: Holder) -> list[Schedule]: ...
     def waiting_in_scope(self, host: Holder, commands: bool) -> list[int]: ...
@@ -322,6 +323,11 @@ class Change:
             new = [s for s in self.new_schedules if session_id in (s.session, s.creator)]
             self._scopes[session_id] = sorted(self.merge(self.rows.scope(session_id)), key=by_id) + new
         return self._scopes[session_id]
+
+    def scope_of(self, host: Holder) -> list[Schedule]:
+        """For a host that has a `session`: the few schedules in its scope, found session by session."""
+        sessions = self.rows.sessions_served(host) if host.patterns else [host.session or ""]
+        return list(dict.fromkeys(schedule for session in sessions for schedule in self.scope(session)))
 
     def add_schedule(self, schedule: Schedule) -> None:
         schedule.id = PROVISIONAL + len(self.new_schedules)

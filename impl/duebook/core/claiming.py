@@ -246,8 +246,8 @@ def next_start_ms(change: Change, holder: Holder, offer: Offer) -> int:
 
 def waiting_in_scope(change: Change, host: Holder, commands: bool) -> list[Fire]:
     """The waiting fires of a host's scope that are not held. Without `commands`, it may leave those out."""
-    if host.session is not None and not host.patterns:
-        fires = [fire for schedule in change.scope(host.session) for fire in change.all_open(schedule)]
+    if host.session is not None:
+        fires = [fire for schedule in change.scope_of(host) for fire in change.all_open(schedule)]
     else:
         change.load_fires(change.rows.waiting_in_scope(host, commands))
         fires = [fire for fire in change.fires.values() if host.attends(fire.schedule)]

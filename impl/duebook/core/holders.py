@@ -150,8 +150,8 @@ def wait_ms(
     others = [holder for holder in change.holders.values() if holder.id != me.id]
     if is_correction(change) or any(_reason_to_release(change, o, probe) for o in others):
         return 0
-    if me.session is not None and not me.patterns:
-        wakes = [schedule.wake for schedule in change.scope(me.session)]
+    if me.session is not None:
+        wakes = [schedule.wake for schedule in change.scope_of(me)]
     else:
         wakes = [change.rows.first_wake(me if me.patterns else None)]
     instants = [returns_at(change), *(wake for wake in wakes if wake is not None)]
@@ -203,8 +203,8 @@ def _count_host(change: Change, holder: Holder, difference: int) -> None:
         session = change.session(holder.session)
         session.hosts += difference
         change.changed_sessions[session] = None
-        restage_prompts(change, change.scope(session.id))
-    if holder.patterns:
+        restage_prompts(change, change.scope_of(holder))
+    elif holder.patterns:
         change.merge(change.rows.open_in_scope(holder))
         restage_prompts(change, list(filter(holder.attends, change.schedules.values())))
 

@@ -1,6 +1,7 @@
 """The commands that turn plans into schedules: `add` and `edit` (V1, V2, U1 to U5)."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -186,8 +187,9 @@ def _revise(change: Change, schedule: Schedule, plan: Plan, rearm: bool, rewindo
         raise Refused("invalid_action", "A schedule cannot move to or from a session. Add a new one instead.")
     was_exhausted = exhausted(schedule)
     rearm = rearm or plan.rule() != old.rule()
+    withdrew = rearm and old.terms.kind == "once"
     if rearm:
-        if old.terms.kind == "once":  # or a one-shot that is postponed when it is overdue would run twice
+        if withdrew:  # or a one-shot that is postponed when it is overdue would run twice
             for fire in change.each_open(schedule):
                 if fire.state == "waiting" and fire.kind == "occurrence" and not fire.news:
                     withdraw(change, fire, "rescheduled")
@@ -218,13 +220,16 @@ def _revise(change: Change, schedule: Schedule, plan: Plan, rearm: bool, rewindo
     schedule.next = next_occurrence(schedule)
     change.redefined[schedule] = None
     change.log("edited", schedule)
-    for fire in change.each_open(schedule):
-        if fire.state == "waiting":
-            take_present_action(change, fire)
+    if _FOR_FIRES(terms) != _FOR_FIRES(old.terms) or schedule.brief != old_brief or withdrew:
+        restage_all(change, schedule, partial(take_present_action, change))
     if schedule.brief != old_brief and is_name(old_brief):
         change.reworded.append(schedule)
     finish(change, schedule)
-    restage_all(change, schedule)
+    restage(change, schedule)
+
+
+_FOR_FIRES = attrgetter("action", "on_failure", "on_failure_payload", "overlap")
+"""An edit that changes none of these need not go through the waiting fires, however many they are."""
 
 
 def _exclusions(terms: Terms) -> object:

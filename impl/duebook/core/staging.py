@@ -4,6 +4,8 @@ A schedule's *wake* is when time alone will next bring it something to do. A tra
 has begun to wait, and `restage` when it is done with the schedule.
 """
 
+from collections.abc import Callable
+
 from duebook.core.change import Change
 from duebook.core.lanes import HELD, IN_LINE, INBOX, lane_for
 from duebook.core.records import NEVER, Fire, Schedule
@@ -77,11 +79,13 @@ def move_up(change: Change, schedule: Schedule) -> None:
             place(change, first, behind=False)
 
 
-def restage_all(change: Change, schedule: Schedule) -> None:
-    """For a change of state or policy, which may free or hold any of its fires."""
+def restage_all(change: Change, schedule: Schedule, first: Callable[[Fire], None] | None = None) -> None:
+    """For a change of state or policy, which may free or hold any of its fires. `first` is done to each that waits."""
     behind = False
     for fire in change.each_open(schedule):
         if fire.state == "waiting":
+            if first is not None:
+                first(fire)
             place(change, fire, behind)
         behind = behind or not fire.aside
     restage(change, schedule)

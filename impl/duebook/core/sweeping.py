@@ -35,8 +35,8 @@ def _due(change: Change, schedules: Iterable[Schedule]) -> list[Schedule]:
 
 
 def _due_for_host(change: Change, host: Holder) -> list[Schedule]:
-    if host.session is not None and not host.patterns:
-        return sorted(_due(change, change.scope(host.session)), key=_by_wake)
+    if host.session is not None:
+        return sorted(_due(change, change.scope_of(host)), key=_by_wake)
     most = change.limits.batch + 1  # each of them logs an event
     change.merge(list(islice(change.rows.due_in_scope(host, most), most + len(change.schedules))))
     return sorted(filter(host.attends, _due(change, change.schedules.values())), key=_by_wake)

@@ -24,9 +24,6 @@ T = TypeVar("T")
 Reply = TypeVar("Reply", Stepped, Settled)
 
 
-BREATH_S = 0.002
-"""The pause between commands that follow each other at once, in which another process can take the write lock."""
-
 OUTPUT_FIRES = output.KEPT_FIRES
 
 
@@ -145,9 +142,13 @@ class Operations(Reading):
             schedule = change.schedule(checked_id(schedule_id, no_schedule))
             return sessions.delete_with_offspring(change, schedule), schedule.wake == 0
 
+        began = time.monotonic()
         deleted, more = self._command(command)
         while whole and more:
-            time.sleep(BREATH_S)
+            time.sleep(
+                min(time.monotonic() - began, 0.1)
+            )  # so that other processes get the write lock half the time
+            began = time.monotonic()
             more = self._command(command)[1]
         return deleted
 
@@ -250,7 +251,7 @@ class Operations(Reading):
             me.id,
             outcomes,
             command,
-            lambda _: me.session is None or bool(me.patterns),
+            lambda _: me.session is None,
             forecast=self._forecast(me, outcomes, begun, sweep),
         )
         self._in_backlog = stepped.more
@@ -361,7 +362,7 @@ class Operations(Reading):
             return reply
 
         def serves_many(holder: Holder | None) -> bool:
-            return holder is not None and (holder.session is None or bool(holder.patterns)) and not leave
+            return holder is not None and holder.session is None and not leave
 
         settled, accepted = self._as_holder(holder_id, outcomes, command, serves_many, beside)
         return settled._replace(accepted=accepted)

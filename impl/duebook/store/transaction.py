@@ -147,6 +147,16 @@ class Transaction(ABC):
             self.query(self.sql.unarchived_schedules, after_id, limit, int(revivable_too))
         )
 
+    def sessions_served(self, host: Holder) -> list[str]:
+        """Its own session, and those with a record that its patterns match, in order."""
+        found = set(filter(None, [host.session]))
+        for prefix, _ in host.patterns:
+            begun = self.query(
+                "SELECT id FROM sessions WHERE id >= ?1 AND id < ?2", prefix, prefix + AFTER_EVERY_NAME
+            )
+            found.update(session for (session,) in begun if host.serves(session))
+        return sorted(found)
+
     def open_in_scope(self, host: Holder) -> list[Schedule]:
         scope, values = served(host, _SCOPE, 1)
         found = self.query(self.sql.open_in_scope.replace("{scope}", scope), *values)

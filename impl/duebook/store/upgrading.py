@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from functools import partial
 
 from duebook.core.change import PAGE, Change
 from duebook.core.payloads import LONGEST_IN_ROW, brief_of
@@ -83,10 +84,7 @@ def _refile(transaction: Transaction) -> None:
         for schedule in change.merge(page):
             if schedule.terms.kind != "once":
                 schedule.began = min(schedule.created, schedule.cursor)
-            for fire in change.each_open(schedule):
-                if fire.state == "waiting":
-                    take_present_action(change, fire)
-            restage_all(change, schedule)
+            restage_all(change, schedule, partial(take_present_action, change))
             change.redefined[schedule] = change.changed_schedules[schedule] = None
         after_id = page[-1].id
         change.flush()

@@ -88,7 +88,7 @@ class WriteQueries(ReadQueries):
     seize = "SELECT 1 FROM holders WHERE id = ?1 AND granted = ?2 AND until = ?3 FOR UPDATE SKIP LOCKED"
     session = f"{Queries.session} FOR UPDATE"
     sessions_past_keep = f"{Queries.sessions_past_keep} FOR UPDATE SKIP LOCKED"
-    sessions_served = "SELECT count(*) FROM (SELECT FROM sessions WHERE {scope} ORDER BY id {locking}) served"
+    count_served = "SELECT count(*) FROM (SELECT FROM sessions WHERE {scope} ORDER BY id {locking}) served"
     hosts_of_many = "SELECT id FROM holders WHERE patterns IS NOT NULL"
     free_session = f"{session} SKIP LOCKED"
     new_session = """INSERT INTO sessions (id, machine, child, stopped, hosts) VALUES (?1, '', 0, 0, 0)

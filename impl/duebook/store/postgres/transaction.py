@@ -214,7 +214,7 @@ class WriteTransaction(ReadTransaction):
 
     def _count_served(self, host: Holder, locking: str) -> int:
         scope, values = served(host, ["id"], 1)
-        return int(self.query(self.sql.sessions_served.format(scope=scope, locking=locking), *values)[0][0])
+        return int(self.query(self.sql.count_served.format(scope=scope, locking=locking), *values)[0][0])
 
     def keyed(self, keys: Collection[tuple[str | None, str]], lock: bool) -> list[Schedule]:
         self._has_schedules |= lock
