@@ -24,6 +24,9 @@ T = TypeVar("T")
 Reply = TypeVar("Reply", Stepped, Settled)
 
 
+BREATH_S = 0.002
+"""The pause between commands that follow each other at once, in which another process can take the write lock."""
+
 OUTPUT_FIRES = output.KEPT_FIRES
 
 
