@@ -119,7 +119,7 @@ class Evidence:
         )
 
 
-def load(book: duebook.Book, folder: Path, fires: int, seconds: int) -> set[Occurrence]:
+def load(book: duebook.Book, folder: Path, fires: int, seconds: int, jobs: int) -> set[Occurrence]:
     """One-shots and intervals that fall due evenly over the run, and jobs that last through all of it."""
     start = book.now() + timedelta(seconds=5)
     start_ms = round(start.timestamp() * 1000)
@@ -132,7 +132,7 @@ def load(book: duebook.Book, folder: Path, fires: int, seconds: int) -> set[Occu
         [duebook.Plan(witness, every=1, start=start, times=seconds, missed="all")] * recurring
     )
     expected |= {(schedule, start_ms + 1000 * n) for schedule in ids for n in range(seconds)}
-    for number in range(JOBS):
+    for number in range(jobs):
         script = f"echo {number} >> jobs; until [ -e calm ] || [ ! -e jobs ]; do sleep 0.5; done"
         book.defer(duebook.Job(script, cwd=folder, queue="jobs"))
     return expected
@@ -156,7 +156,8 @@ def run(fires: int, seconds: int, seed: int, *, own_clocks: bool = False) -> tup
     chance, facts, added, calm = random.Random(seed), Counter[str](), set[Occurrence](), threading.Event()
     with tempfile.TemporaryDirectory() as name, Server() as server, duebook.open(server.url) as book:
         folder = Path(name)
-        expected = load(book, folder, fires, seconds)
+        # The control stops early, and a job's runner would wait for ever for the server to come back.
+        expected = load(book, folder, fires, seconds, 0 if own_clocks else JOBS)
         fleet = Fleet(server.url, folder, own_clocks)
         adder = threading.Thread(target=add_singly, args=(book, calm, added, facts))
         try:
@@ -181,12 +182,10 @@ def run(fires: int, seconds: int, seed: int, *, own_clocks: bool = False) -> tup
             deadline = time.monotonic() + (60 if own_clocks else 300)
             # The control has seen enough once the worker whose clock is furthest ahead has run something.
             enough = folder / f"{SKEWS_H.index(max(SKEWS_H))}.runs"
-            while (
-                book.schedules(limit=1)
-                and time.monotonic() < deadline
-                and not (own_clocks and enough.exists())
-            ):
+            while book.schedules(limit=1) and time.monotonic() < deadline:
                 time.sleep(0.5)
+                if own_clocks and enough.exists() and enough.stat().st_size:
+                    break
             fleet.close()
         offset_ms = (time.time() - time.monotonic()) * 1000
         lines = [line.split() for notes in folder.glob("*.runs") for line in notes.read_text().splitlines()]
