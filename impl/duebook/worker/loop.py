@@ -289,9 +289,7 @@ class Worker:
         name = self._dispatcher.unlogged.pop(outcome.fire, "")
         extra = {"fire": outcome.fire, "attempt": outcome.attempt}
         error, level = outcome.error if kept and name is not None else None, logging.WARNING
-        if outcome.fire in self._killed:
-            log.info("Fire %d was killed, and attempt %d has stopped.", *extra.values(), extra=extra)
-            return []
+        was_killed = outcome.fire in self._killed
         if kept and name and (fire := self._engine.fire(outcome.fire)).state == "failed":
             return [Failure(name, fire.id, outcome.attempt, fire.error or error or "")]
         if not kept and outcome.outcome == "returned":  # a runner settles its own fire, and has no log
@@ -299,7 +297,10 @@ class Worker:
             is_over = fire.way in COMMAND_WAYS and fire.state != "running" and fire.attempt == outcome.attempt
             error = fire.error if is_over and fire.state != "completed" else None
             level = logging.ERROR if fire.state == "failed" else level
-        if error is not None:
+            was_killed = is_over and bool(fire.killed or (fire.state == "cancelled" and error))
+        if was_killed:
+            log.info("Fire %d was killed, and attempt %d has stopped.", *extra.values(), extra=extra)
+        elif error is not None:
             how = {"ok": "completed", "lost": "was lost", "postponed": "was put off"}.get(
                 outcome.outcome, "failed"
             )
