@@ -3,10 +3,13 @@
 import os
 import plistlib
 import re
+import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -101,11 +104,11 @@ def test_install_keeps_secrets_private_starts_the_worker_and_is_undone_by_remove
     files = [Path(file) for file in report["files"]]
     assert {file.stat().st_mode & 0o777 for file in files} == {0o600}
     assert [file.suffix for file in files if ":secret-" in file.read_text()] in ([".env"], [".plist"])
-    assert calls()[-1] in ("--user restart duebook.service", f"load -w {report['path']}")
+    assert calls()[-1] in ("--user restart duebook.service", f"bootstrap gui/{os.getuid()} {report['path']}")
     if manager == "systemd":
         assert 'KEY="a\\"\\$b"\n' in files[0].read_text()
     cli.ok("service", "remove", "--for", manager)
-    assert calls()[-1] in ("--user disable --now duebook.service", f"unload {report['path']}")
+    assert calls()[-1] in ("--user disable --now duebook.service", f"bootout gui/{os.getuid()}/local.duebook")
     assert not any(file.exists() for file in files)
 
 
@@ -150,3 +153,33 @@ def test_bad_input_is_refused(cli, words, said):
 def test_a_password_that_is_also_the_users_name_still_gives_a_service(cli):
     result = cli.run("service", "--store", "postgresql://myapplication:myapplication@db.invalid/app")
     assert "DUEBOOK_STORE=postgresql://myapplication@db.invalid/app" in result.out
+
+
+def test_a_launch_agent_is_not_throttled_and_warns_of_a_folder_that_it_cannot_read(cli, tmp_path):
+    cli.env["HOME"] = str(tmp_path)
+    (tmp_path / "Documents" / "shop").mkdir(parents=True)
+    printed = cli.run("service", "Documents/shop", "--for", "launchd")
+    assert plistlib.loads(printed.out.encode())["ProcessType"] == "Interactive"
+    assert "cannot read" in printed.err and "Full Disk Access" in printed.err
+
+
+def test_the_scheduled_tasks_command_runs_a_worker_with_its_settings(cli, tmp_path, calls):
+    shutil.copy(tmp_path / "bin" / "systemctl", tmp_path / "bin" / "schtasks")
+    cli.env["XDG_DATA_HOME"] = str(tmp_path / "données & co")
+    (tmp_path / "shop.py").write_text(
+        "import duebook, os\nduebook.task(name=os.environ['CALLED'])(lambda: 1)"
+    )
+    options = ("--for", "task-scheduler", "--import", "shop", "--env", "CALLED=hush")
+    text = Path(cli.json("service", "--install", *options)["path"]).read_text(encoding="ascii")
+    assert [line.split()[0] for line in calls()] == ["/End", "/Create", "/Run"] and "hush" not in text
+    program, arguments = (
+        ElementTree.fromstring(text).findtext(f".//{{*}}{tag}") for tag in ("Command", "Arguments")
+    )
+    with subprocess.Popen([program, *shlex.split(arguments)], start_new_session=True) as keeping:
+        try:
+            workers = until(lambda: cli.json("status", "--ignore", "no_worker")["workers"])
+        finally:
+            os.killpg(keeping.pid, signal.SIGKILL)
+    assert workers[0]["tasks"] == ["hush"]
+    cli.ok("service", "--remove", "--for", "task-scheduler")
+    assert calls()[-1] == "/Delete /TN duebook /F"

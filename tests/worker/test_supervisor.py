@@ -294,3 +294,14 @@ def test_a_crash_on_a_shared_loop_fails_only_its_own_task(served):
         "The task's process was ended by SIGSEGV.",
     )
     assert bystander.result(PATIENCE_S) and served.notes(bystander) == ["ran", "ran"]
+
+
+def test_a_child_is_ready_before_a_task_falls_due(serve):
+    served = serve()
+    schedule = served.book.add("pid", after=1.5)
+    child = psutil.Process(served.book.handle(schedule).result(PATIENCE_S))
+    with open(f"/proc/{child.pid}/stat") as stat:  # psutil's time of birth can be a second out
+        age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - int(stat.read().split()[21]) / os.sysconf(
+            "SC_CLK_TCK"
+        )
+    assert time.time() - age_s < schedule.next_fire.timestamp() - 0.02

@@ -1,4 +1,4 @@
-"""`duebook service`: keep a worker running under the user's own systemd or launchd."""
+"""`duebook service`: keep a worker running under the user's own systemd, launchd or Task Scheduler."""
 
 import os
 import re
@@ -13,12 +13,16 @@ import click
 from duebook import values
 from duebook.cli.options import open_book, store_option, wants_json
 from duebook.cli.printing import note, print_json, say, warn
-from duebook.cli.service_files import MANAGERS, MARK, Launchd, Service, Systemd
+from duebook.cli.service_files import MARK, Launchd, Service, Systemd
+from duebook.cli.service_windows import TaskScheduler
 from duebook.cli.serving import given_flags, serve_options, worker_flags
 from duebook.errors import Error, Refused, quoted
 from duebook.process.paths import as_typed
 from duebook.time.durations import parse_duration
 from duebook.work.environment import is_postgres, resolved_store, without_password
+
+Manager = Systemd | Launchd | TaskScheduler
+MANAGERS: dict[str, type[Manager]] = {each.kind: each for each in (Systemd, Launchd, TaskScheduler)}
 
 # A service manager starts with almost no environment, and jobs expect the one in which they were tried.
 _CARRIED = ("PATH", "PYTHONPATH", "LANG", "TZ", "DUEBOOK_MACHINE", "XDG_STATE_HOME")
@@ -30,7 +34,9 @@ _VERBS = {"install": "install", "remove": "remove", "uninstall": "remove", "prin
 @click.option("--install", is_flag=True, help="Write it in place, and start it now and at each login.")
 @click.option("--remove", "--uninstall", is_flag=True, help="Stop it and remove its files.")
 @click.option("--no-start", is_flag=True, help="Only write or remove the files.")
-@click.option("--for", "manager", metavar="MANAGER", help="systemd or launchd. Default: this system's.")
+@click.option(
+    "--for", "manager", metavar="MANAGER", help="systemd, launchd or task-scheduler. Default: this system's."
+)
 @click.option("--name", default="duebook", help="To run several. Default: duebook.")
 @click.option(
     "--env", "settings", metavar="NAME[=VALUE]", multiple=True, help="A private setting for the worker."
@@ -48,7 +54,7 @@ def service(
     log_json: bool,
     **keywords: tuple[str, ...],
 ) -> None:
-    """Print a systemd user unit or a launchd agent that runs duebook serve [FOLDER], or install it."""
+    """Print a systemd unit, a launchd agent or a scheduled task that runs duebook serve [FOLDER], or install it."""
     if folder is not None and folder in _VERBS and not os.path.isdir(folder):
         install, remove = install or _VERBS[folder] == "install", remove or _VERBS[folder] == "remove"
         folder = None
@@ -63,6 +69,7 @@ def service(
     wanted = _service(folder, options + ["--log-json"] * log_json, settings, grace_s)
     if flags["--import"] or flags["--around"]:  # modules are found from the folder in which they were named
         wanted = attrs.evolve(wanted, folder=as_typed())
+    warn(system.warnings(wanted))
     if install:
         return _install(system, wanted, folder, no_start)
     text = system.printed(wanted)
@@ -75,12 +82,10 @@ def service(
     return None
 
 
-def _manager(kind: str | None, name: str) -> Systemd | Launchd:
+def _manager(kind: str | None, name: str) -> Manager:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
         raise Refused("invalid_name", f"--name {quoted(name)} must be up to 64 letters, digits, _, . or -.")
-    if kind is None and sys.platform == "win32":
-        raise Refused("no_service_manager", "On Windows, have Task Scheduler run duebook serve at logon.")
-    kind = kind or ("launchd" if sys.platform == "darwin" else "systemd")
+    kind = kind or {"darwin": "launchd", "win32": "task-scheduler"}.get(sys.platform, "systemd")
     return MANAGERS[values.choice(kind, "--for", tuple(MANAGERS))](name)
 
 
@@ -118,7 +123,7 @@ def _setting(text: str) -> tuple[str, str]:
     return name, value if has_value else os.environ[name]
 
 
-def _install(system: Systemd | Launchd, wanted: Service, folder: str | None, no_start: bool) -> None:
+def _install(system: Manager, wanted: Service, folder: str | None, no_start: bool) -> None:
     from duebook.agents.hosts.settings_files import whole_file
     from duebook.sources.folder.imports import PARTS
 
@@ -140,7 +145,7 @@ def _install(system: Systemd | Launchd, wanted: Service, folder: str | None, no_
         note(f"See that it runs with: duebook status\n{system.advice()}")
 
 
-def _remove(system: Systemd | Launchd, no_start: bool) -> None:
+def _remove(system: Manager, no_start: bool) -> None:
     _require_ours(system)
     if system.path.exists() and not no_start:
         _run(
@@ -153,7 +158,7 @@ def _remove(system: Systemd | Launchd, no_start: bool) -> None:
     _report(system, "Removed" if present else "There is no", present)
 
 
-def _require_ours(system: Systemd | Launchd) -> None:
+def _require_ours(system: Manager) -> None:
     for path in system.paths:
         if path.exists() and MARK.encode() not in path.read_bytes():
             raise Refused("file_exists", f"{path} was not written by Duebook. Give another --name.")
@@ -171,7 +176,7 @@ def _run(commands: list[tuple[list[str], bool]], outcome: str) -> None:
             raise Error("service_failed", f"{outcome}. {shlex.join(argv)} failed: {failure}")
 
 
-def _report(system: Systemd | Launchd, done: str, files: list[Path]) -> None:
+def _report(system: Manager, done: str, files: list[Path]) -> None:
     if wants_json():
         print_json({"manager": system.kind, "path": str(system.path), "files": list(map(str, files))})
     else:

@@ -99,6 +99,9 @@ class Systemd:
     def stop(self) -> list[tuple[list[str], bool]]:
         return [(["systemctl", "--user", "disable", "--now", self._unit], True)]
 
+    def warnings(self, service: Service) -> list[str]:
+        return []
+
     def advice(self) -> str:
         return (
             f"Its log: journalctl --user -u {self._unit}\n"
@@ -112,11 +115,15 @@ def _word(text: str) -> str:
     return escaped if re.fullmatch(r"[\w./=:,-]+", text, re.ASCII) else f'"{escaped}"'
 
 
+_PRIVATE_ON_MACOS = ("Documents", "Desktop", "Downloads", "Library/Mobile Documents", "Library/CloudStorage")
+
+
 class Launchd:
     kind = "launchd"
 
     def __init__(self, name: str) -> None:
         self._label = f"local.{name}"
+        self._domain = f"gui/{getattr(os, 'getuid', int)()}"
         library = Path.home() / "Library"
         self.path = library / "LaunchAgents" / f"{self._label}.plist"
         self._log = library / "Logs" / f"{name}.log"
@@ -136,6 +143,7 @@ class Launchd:
             "EnvironmentVariables": settings,
             "RunAtLoad": True,
             "KeepAlive": True,
+            "ProcessType": "Interactive",  # or launchd throttles it, and every job with it
             "ThrottleInterval": RESTART_S,
             "ExitTimeOut": service.stop_s,
             "AbandonProcessGroup": True,
@@ -147,13 +155,24 @@ class Launchd:
         )
 
     def start(self) -> list[tuple[list[str], bool]]:
-        return [*self.stop(), (["launchctl", "load", "-w", str(self.path)], True)]
+        """Not `launchctl load`, which exits with 0 when it has failed."""
+        steps = (["enable", f"{self._domain}/{self._label}"], ["bootstrap", self._domain, str(self.path)])
+        return [*self.stop(), *((["launchctl", *step], True) for step in steps)]
 
     def stop(self) -> list[tuple[list[str], bool]]:
-        return [(["launchctl", "unload", str(self.path)], False)]  # it may not be loaded
+        return [(["launchctl", "bootout", f"{self._domain}/{self._label}"], False)]  # it may not be loaded
+
+    def warnings(self, service: Service) -> list[str]:
+        """macOS asks the user before a program reads these folders, and a launch agent is refused unasked."""
+        needed = filter(None, (service.folder, service.argv[0], service.public.get("DUEBOOK_STORE")))
+        private = [Path.home() / name for name in _PRIVATE_ON_MACOS]
+        return [
+            f"A launch agent cannot read {path}, which is in {folder}. Move it, or give Full Disk Access to "
+            f"{os.path.realpath(service.argv[0])} in System Settings."
+            for path in needed
+            for folder in private
+            if Path(path).is_relative_to(folder)
+        ]
 
     def advice(self) -> str:
         return f"Its log: {self._log}"
-
-
-MANAGERS: dict[str, type[Systemd | Launchd]] = {"systemd": Systemd, "launchd": Launchd}

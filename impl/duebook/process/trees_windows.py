@@ -101,6 +101,8 @@ class _Tree:
             startup.hStdInput = msvcrt.get_osfhandle(stdin.fileno())
             startup.hStdOutput = startup.hStdError = msvcrt.get_osfhandle(self._output_sink)
             line = subprocess.list2cmdline([program, *start.argv[1:]])
+            if len(start.argv) == 3 and start.argv[:2] == ("cmd", "/c"):  # it does not read \" as a quote
+                line = f'{subprocess.list2cmdline([program])} /d /s /c "{start.argv[2]}"'
             # Suspended, so that it starts no child before it is in the job.
             flags = win32process.CREATE_SUSPENDED | win32process.CREATE_UNICODE_ENVIRONMENT
             arguments = (None, line, None, None, True, flags, start.env, start.cwd, startup)

@@ -78,7 +78,7 @@ class Child:
         if sys.platform != "win32":
             os.register_at_fork(after_in_child=self._in_fork)
         with contextlib.suppress(Exception):  # the standard streams may be any objects, or none
-            sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+            sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
             faulthandler.enable()
         overhearing.start()
         threading.Thread(target=self._read_orders, name="duebook-orders", daemon=True).start()

@@ -54,7 +54,7 @@ class Crew:
         while self._runners_gone:
             dispatcher.runner_gone(*self._runners_gone.popleft())
         if not self._hookup.is_stopping() and (served := executors.served()) is not dispatcher.tasks:
-            dispatcher.tasks = served
+            dispatcher.serve(served)
             if executors.isolated:
                 dispatcher.renew_executors()
         again = dispatcher.decide(now)

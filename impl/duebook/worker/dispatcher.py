@@ -174,6 +174,7 @@ class Dispatcher:
             int, list[Claim]
         ] = {}  # fires still running here, with later attempts that must wait
         self._overrunning: dict[_Run, None] = {}
+        self._spare, self._has_sync = 0, False  # the process that is starting ahead of its work
         self._quick_runs = 0
         self._cheap = 0  # how many of the last claims needed no executor to themselves
         self._begin_before = 0.0
@@ -229,6 +230,20 @@ class Dispatcher:
         for executor in self._executors.values():
             self._force(executor)
 
+    def wants_notice(self) -> bool:
+        """Whether a sync task that fell due now would have to wait for a process to start."""
+        return (
+            self.limits.isolated and not self._idle and self._spare not in self._executors and self._has_sync
+        )
+
+    def expect_work(self, now: float) -> None:
+        """Something is about to fall due, so have a process ready."""
+        if len(self._executors) < self.limits.executors and (executor := self._start(False, now)):
+            self._spare = executor.id
+
+    def serve(self, tasks: Mapping[str, Served]) -> None:
+        self.tasks, self._has_sync = tasks, not all(task.is_async for task in tasks.values())
+
     def renew_executors(self) -> None:
         """For when they have older code than a new one would."""
         for executor in list(self._executors.values()):
@@ -269,6 +284,7 @@ class Dispatcher:
         kind = report[0]
         if kind == messages.READY and executor.state == "starting":
             executor.state, executor.look_at, self._start_pause_s = "serving", inf, _FIRST_PAUSE_S
+            self._spare = 0 if self._spare == executor.id else self._spare
             for run in list(executor.runs.values()):
                 self._give(run, executor, now)
             self._after_run(executor, now)

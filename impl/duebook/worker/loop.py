@@ -29,6 +29,8 @@ POLL_S = 1.0
 """The backstop for a lost ring, a dead holder, a step of the clock and a machine that has slept."""
 DEFAULT_GRACE_S = 30.0
 """How long running tasks have to finish when their worker is stopped."""
+NOTICE_MS = 250
+"""How long before something falls due a child process is started for it, if none is idle."""
 LONG_STEP_S = 0.25
 BREATH_S = 0.001
 """The pause between steps that follow each other at once, in which other processes can take the write lock."""
@@ -199,6 +201,13 @@ class Worker:
         elif when_idle is not None and is_idle:
             return when_idle(wait_ms)
         else:
+            if dispatcher.wants_notice():
+                if wait_ms > NOTICE_MS:
+                    wait_ms -= NOTICE_MS
+                else:
+                    dispatcher.expect_work(now)
+                    look_at = self._crew.tend()
+                    wait_ms *= not dispatcher.outcomes
             sleep_s = min(wait_ms / 1000, POLL_S, min(look_at, self._renew_at) - monotonic())
             self._was_rung = self._doorbell.wait(sleep_s) and is_idle
         return False
