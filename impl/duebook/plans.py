@@ -281,6 +281,7 @@ def _succeeding(work: Work, old: Action) -> Action:
     kept = {
         option.stored.removeprefix("action.") for option in OPTIONS.values() if "action." in option.stored
     }
+    kept -= {name for name in ("lock", "priority") if getattr(action, name)}
     if isinstance(work, Task) or action.kind != old.kind:
         kept -= {*_LIMITS}
     if (action.check is None) != (old.check is None):  # a check has a shorter timeout than a prompt

@@ -58,7 +58,7 @@ def queue_name(value: object, field: str = "queue") -> str:
 def count(value: object, field: str, least: int, most: int = MAX_COUNT) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
         raise Refused(
-            "invalid_policy", f"{field} {quoted(value)} must be a whole number from {least} to {most:,}."
+            "invalid_policy", f"{field} {quoted(value)} must be a whole number from {least:,} to {most:,}."
         )
     return value
 

@@ -45,6 +45,12 @@ def test_a_queue_lets_a_command_run_anywhere_wherever_it_is_named(book, wrap):
     assert place(duebook.Job("true"))[1] is not None
 
 
+def test_another_task_brings_its_lock_and_leaves_the_priority_that_it_does_not_name(book):
+    locked = duebook.task(name="locked", lock="ledger")(lambda: None)
+    shown = book.edit(book.add(tuned, every="1h", priority=7), action=locked).to_json()
+    assert (shown["lock"], shown["priority"]) == ("ledger", 7)
+
+
 def test_another_command_stays_where_the_first_ran(book):
     added = book.add(duebook.Job("true", machine="m"), every="1h")
     assert book.edit(added, action=duebook.Job("false")).to_json()["machine"] == "m"

@@ -52,7 +52,7 @@ def kill(fire_id: str) -> None:
         say(f"Fire {fire.id} has been told to stop, and has not yet. It ends cancelled when it does.")
         say(f"Follow it with: duebook logs {fire.id} --follow")
     else:
-        say(f"Stopped fire {fire.id} of schedule {fire.schedule_id}.")
+        say(f"{'Stopped' if fire.attempt else 'Cancelled'} fire {fire.id} of schedule {fire.schedule_id}.")
 
 
 def _choosing(command: Callable[..., None]) -> Callable[..., None]:
