@@ -8,6 +8,7 @@ import pytest
 
 import duebook
 from duebook.report.audit.whole import audit
+from duebook.store.base import FORMAT_VERSION
 
 FORMATS = Path(__file__).parent / "formats"
 
@@ -31,7 +32,7 @@ def as_far_as(found, recorded):
     return found
 
 
-@pytest.fixture(params=sorted(int(path.stem) for path in FORMATS.glob("*.json")))
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
 def version(request):
     return request.param
 

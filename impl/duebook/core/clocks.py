@@ -132,7 +132,10 @@ def _rewind_schedule(change: Change, schedule: Schedule, revive: bool) -> None:
 
 
 def _rewind_fire(change: Change, fire: Fire) -> int | None:
-    """C5 and C6. For a fire of the false future, returns up to when its schedule's occurrences have really run."""
+    """C5 and C6: move an open fire back to the corrected time, or withdraw it.
+
+    For a fire of the false future, returns up to when its schedule's occurrences are really accounted for.
+    """
     schedule, wall = fire.schedule, change.wall
     change.changed_fires[fire] = None
     if fire.replay:

@@ -86,7 +86,7 @@ def killed(change: Change, holder_id: str) -> list[int]:
 
 
 def prune(change: Change) -> None:
-    """W10, after the step's own events have been saved."""
+    """W10: drop the oldest history once the log is too long. The step's own events have been saved."""
     limits = change.limits
     if (ids := change.rows.event_range()) is not None:
         oldest, last = ids

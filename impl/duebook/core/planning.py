@@ -175,7 +175,7 @@ def _armed(plan: Plan, wall: int) -> Schedule:
 
 
 def edit(change: Change, schedule: Schedule, changes: dict[str, Any]) -> None:
-    """U5, for a schedule that has been advanced. `changes` names fields of the plan and of its terms."""
+    """U5: change a schedule, which has been advanced. `changes` names fields of the plan and of its terms."""
     rearm, rewindow = changes.get("after_ms") is not None, changes.get("for_ms") is not None
     _revise(change, schedule, schedule.plan.changed(changes), rearm, rewindow)
 

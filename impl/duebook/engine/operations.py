@@ -202,7 +202,7 @@ class Operations(Reading):
         return self._command(lambda change: queues.limit(change, name, concurrency, rate, per_ms))
 
     def restore(self, floor: int) -> None:
-        """U18, which a store does by itself when it finds that it has been restored."""
+        """U18: give out ids from `floor` on. A store does this by itself when it finds that it has been restored."""
 
         def work(transaction: Transaction) -> tuple[None, Change]:
             clocks.read_clock(change := Change(transaction))
