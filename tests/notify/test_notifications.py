@@ -10,6 +10,7 @@ from duebook.core.records import Offer, Outcome
 from duebook.notify import targets
 from duebook.notify.courier import Courier
 from duebook.notify.heartbeat import Heartbeat
+from duebook.report.problems import problems_of
 from support.cli import Cli
 from support.docs import run_examples
 from support.receivers import SECRET, Mailbox, Webhook
@@ -74,6 +75,18 @@ def test_a_burst_of_failures_is_one_message_which_outlasts_a_refusal(book, clock
     assert "(watched_broken) failed in fire" in posted["message"]
     assert "ValueError: no <b> (and 519 more like it)" in posted["message"]
     assert "ValueError: no <b>" in mail.get_body(("plain",)).get_content()
+
+
+def test_status_names_a_target_that_refuses_and_a_good_test_brings_its_message(book, hook):
+    hook.refusals = [503]
+    book.reader.targets().add(hook.url)
+    book.defer(broken)
+    book.run_due()
+    look(book, hurry=True)
+    (problem,) = [each for each in problems_of(book.reader.status()) if each.code == "notify"]
+    assert "503" in problem.message and SECRET not in repr(problem)
+    book.reader.targets().test()
+    assert (look(book)[0].waiting, len(hook.messages)) == (0, 2)
 
 
 def test_a_message_whose_sender_died_is_sent_again(book, clock, monkeypatch):

@@ -1,4 +1,5 @@
 import json
+import shlex
 import sys
 from datetime import timedelta
 
@@ -73,6 +74,17 @@ def test_prompts_that_wait_for_a_cold_session_are_a_warning(book):
         (problem,) = problems(book)
     assert (problem.code, problem.level) == ("session_cold", "warning")
     assert "s1 is cold, with 1 prompt" in problem.message
+
+
+@pytest.mark.parametrize("owner", [None, "ann"])
+@pytest.mark.parametrize("remedy", [0, 1], ids=["read", "stop"])
+def test_each_remedy_for_a_cold_session_works(cli, owner, remedy):
+    with duebook.open(cli.store) as book, idle_worker(book) as sweep:
+        book.add(duebook.Prompt("s 1", "Look."), after=0, owner=owner)
+        sweep()
+        (problem,) = problems(book)
+        cli.ok(*shlex.split(problem.remedies[remedy].typed)[1:])
+        assert problems(book) == []
 
 
 def test_fires_that_no_worker_can_take_are_named_by_task_and_queue(book):

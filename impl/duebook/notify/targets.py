@@ -171,7 +171,18 @@ class Targets:
             errors = threads.map(
                 lambda target: send(target.url, "Duebook: a test", body, alarm=False), targets
             )
-            return list(zip(targets, errors, strict=True))
+            tried = list(zip(targets, errors, strict=True))
+        mended = {target.id for target, error in tried if error is None and target.failures}
+
+        def hasten(transaction: Transaction, found: list[Target]) -> None:
+            """A message that was refused need not wait out its pause, now that the target answers."""
+            for target in found:
+                if target.id in mended and target.sender is None:
+                    target.tried = transaction.steady_ms - LONGEST_RETRY_MS
+
+        if mended:
+            change(self._store, hasten)
+        return tried
 
 
 def _named(targets: list[Target], name: str) -> Target:

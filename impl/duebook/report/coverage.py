@@ -10,7 +10,7 @@ from duebook.core.plan import UNREADABLE, Action
 from duebook.core.records import EVERY_QUEUE, Holder, Offer, Schedule
 from duebook.engine.presence import Prober
 from duebook.engine.reading import Reading
-from duebook.report.remedies import START_WORKER, Remedy, in_words
+from duebook.report.remedies import START_WORKER, Remedy, in_words, session_arguments
 from duebook.report.waits import end_of_maintenance, queue_words
 from duebook.store.base import Store
 from duebook.store.transaction import Transaction
@@ -106,7 +106,9 @@ class Coverage:
             return Gap(
                 "session_cold",
                 f"No worker is running for session {name}: it is cold, so its prompts {fate} until its host connects.",
-                Remedy("Open the session, or read it", ("inbox", "--session", name)),
+                Remedy(
+                    "Open the session, or read it", ("inbox", "--session", *session_arguments(action.session))
+                ),
             )
         if action.check is not None and not attended and (gap := self.of_lane(action.lane)):
             return gap

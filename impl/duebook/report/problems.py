@@ -7,7 +7,7 @@ import attrs
 
 from duebook.core.records import Schedule
 from duebook.report.events import last_line
-from duebook.report.remedies import KEEP_WORKER, START_WORKER, Remedy, in_words
+from duebook.report.remedies import KEEP_WORKER, START_WORKER, Remedy, in_words, session_arguments
 from duebook.report.status import CAP, NAMED, Backlog, Failing, Hung, Status, counted
 from duebook.report.waits import end_of_maintenance, queue_words
 from duebook.time.durations import format_duration, format_relative
@@ -317,8 +317,10 @@ def _sessions(status: Status) -> Iterator[Problem]:
             f"Session {session.name} is cold, with {_some(session.waiting, 'prompt', status.cap)} waiting; "
             f"the first was due {_ago(status, since)}.",
             [
-                Remedy("Open the session, or read it", ("inbox", "--session", session.name)),
-                Remedy("Or end it", ("session", "stop", session.name)),
+                Remedy(
+                    "Open the session, or read it", ("inbox", "--session", *session_arguments(session.id))
+                ),
+                Remedy("Or end it", ("session", "stop", *session_arguments(session.id))),
             ],
         )
 

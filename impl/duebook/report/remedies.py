@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from duebook.values import session_name
+
 
 class Remedy(NamedTuple):
     """`words` is a sentence without its full stop, and `command` the arguments of the `duebook` that does it."""
@@ -18,6 +20,12 @@ class Remedy(NamedTuple):
 
 START_WORKER = Remedy("Start one", ("serve",))
 KEEP_WORKER = Remedy("Keep one running", ("service", "--install"))
+
+
+def session_arguments(stored: str) -> tuple[str, ...]:
+    """How a command names a stored session, whose id may have its owner's name after its own."""
+    name = session_name(stored)
+    return (name,) if name == stored else (name, "--owner", stored[len(name) + 1 :])
 
 
 def in_words(remedies: Iterable[Remedy]) -> str:
