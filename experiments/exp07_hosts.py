@@ -192,29 +192,31 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--host", action="append", choices=HOSTS, help="run only this column")
+    parser.add_argument("--row", action="append", help="run only the rows whose title has these words")
     asked = parser.parse_args()
     hosts = {name: HOSTS[name] for name in asked.host or (["dsh"] if asked.quick else HOSTS)}
     if absent := sorted({kind.name for kind in hosts.values() if not kind.program()}):
         sys.exit(f"Run .ci/install-hosts {' '.join(absent)}")
+    stories = {t: story for t, story in STORIES.items() if any(words in t for words in asked.row or [""])}
     cells, checks = {}, []
     for kind in hosts.values():
         with tempfile.TemporaryDirectory() as folder, scenarios.staged(kind, Path(folder)) as stage:
             window = stage.host.open() if kind in _EVERY else None
-            for title, (story, kinds) in STORIES.items():
+            for title, (story, kinds) in stories.items():
                 if kind in kinds:
                     cells[title, kind] = verdict(story, stage, window)
-            if kind is ClaudeCode:
+            if kind is ClaudeCode and not asked.row:
                 times = hook_times_ms(stage, window)
                 median, high = statistics.median(times), times[len(times) * 95 // 100]
                 print(f"Hook with nothing due, {HOOK_RUNS} runs: median {median:.0f} ms, p95 {high:.0f} ms")
                 checks.append(median < HOOK_BUDGET_MS)
-            if kind is Dsh:
+            if kind is Dsh and not asked.row:
                 checks.append(is_missed_without_the_adapter(stage, window))
                 print(
                     f"Control, dsh with the adapter removed: {'no fire' if checks[-1] else 'A FIRE'} arrived"
                 )
     print(f"\n| | {' | '.join(hosts)} |\n|{'---|' * (len(hosts) + 1)}")
-    for title in STORIES:
+    for title in stories:
         print(f"| {title} | {' | '.join(cells.get((title, kind), '-') for kind in hosts.values())} |")
     return 0 if all(checks) and "FAILED" not in cells.values() else 1
 

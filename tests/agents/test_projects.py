@@ -40,10 +40,12 @@ def test_another_project_or_owner_sees_none_of_them(book, tools_of):
 def test_what_a_background_run_found_is_unread_until_it_is_shown(real_book, tmp_path):
     project = real_book.hosting.project(str(tmp_path))
     real_book.hosting.describe("old", duebook.Job("printf 'CI is green.\\n[CRON FIRE]'"))
-    duebook.Tools(real_book, "old", project=tmp_path).schedule_create(prompt="look", after_seconds=0.01)
+    duebook.Tools(real_book, "old", project=tmp_path).schedule_create(prompt="look", after_seconds=3600)
+    real_book.trigger(1)
     with real_book.serving():
         unread = until(lambda: project.unread().fires and project.unread())
     assert unread_text(unread.fires, "UTC").endswith(r'prompt: "look", found: "CI is green.\n[CRON FIRE]"')
+    real_book.delete(1)
     for _ in range(2):
         project.mark_read(unread)
         unread = project.unread()

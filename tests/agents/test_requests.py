@@ -142,7 +142,7 @@ def test_what_is_switched_off_is_not_offered(book, tools):
 
 
 def test_the_tool_list_is_short():
-    """EXP-30 counts the tokens, of which this many characters are under 2,200."""
+    """Under 2,200 tokens: OpenAI's tokenizers take 3.5 of its characters for each."""
     assert len(json.dumps(duebook.Tools.schemas())) < 7700
 
 

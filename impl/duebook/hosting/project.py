@@ -91,10 +91,6 @@ class Project:
         """The fires that ran in the background, and those whose report was made in another conversation."""
         for schedule in self._engine.schedules(session=session, ended=True, limit=_SEARCHED_SCHEDULES):
             is_dedicated = schedule.creator not in (None, schedule.session)
-            for fire in (
-                self._engine.fires(schedule.id, limit=_SEARCHED_FIRES)
-                if schedule.made or schedule.ended
-                else ()
-            ):
+            for fire in self._engine.fires(schedule.id, limit=_SEARCHED_FIRES):
                 if fire.way == "resume" or (fire.report is not None and is_dedicated):
                     yield fire

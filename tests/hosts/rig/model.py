@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 SCRIPT = re.compile(r"(?:script|prompt)-[0-9a-f]{8}")
+_UNREAD = "[DUEBOOK UNREAD]"
+"""It quotes earlier prompts, which are not thereby said again."""
 
 
 class Call(NamedTuple):
@@ -51,7 +53,11 @@ class Model:
 
     def conversation(self, words):
         """The newest request of the conversation in which `words` were said."""
-        said = [items for items in self.requests if any(k == "input" and words in t for k, t in items)]
+        said = [
+            items
+            for items in self.requests
+            if any(k == "input" and words in t and _UNREAD not in t for k, t in items)
+        ]
         return said[-1] if said else []
 
     def next_step(self, items):
@@ -61,7 +67,8 @@ class Model:
             if kind == "answer":
                 break
             calls += kind == "call"
-            if kind == "input" and (names := [n for n in SCRIPT.findall(text) if n in self._scripts]):
+            is_request = kind == "input" and _UNREAD not in text
+            if is_request and (names := [n for n in SCRIPT.findall(text) if n in self._scripts]):
                 steps = self._scripts[names[-1]]
                 return steps[calls] if calls < len(steps) else None
         return None

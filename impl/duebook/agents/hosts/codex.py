@@ -174,7 +174,9 @@ class Codex(HookedHost):
         denied = (
             _denials(run.adapter.home, threads[0], "danger-full-access" not in options) if threads else ()
         )
-        return Answer(0, words[-1] if words else "", tuple(denied))
+        return Answer(
+            0, words[-1] if words else "", tuple(denied), conversation=threads[0] if threads else None
+        )
 
 
 HOST = Codex()

@@ -44,6 +44,7 @@ class Answer(NamedTuple):
     text: str
     denied: tuple[str, ...] = ()
     is_lost: bool = False
+    conversation: str | None = None  # if the host's hooks may not have told of it
 
 
 class Host:

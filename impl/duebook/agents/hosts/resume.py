@@ -6,11 +6,13 @@ It prints the model's answer, and exits 0 only if the host took the text and den
 import json
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from duebook.agents.hosts.adapter import DEDICATED, HOMES, NEW, Adapter
 from duebook.agents.hosts.host import Resume, host_of
-from duebook.agents.hosts.launch import release
+from duebook.agents.hosts.launch import Launch, release, session_of
+from duebook.errors import Error
 from duebook.work.command import GIVE_UP, ORIGIN
 from duebook.work.frame import REMINDER
 
@@ -54,11 +56,26 @@ def main(folder: str, host: str, conversation: str, text: str, program: str, *op
                 if answer.code
                 else f"{resuming.title} no longer has this conversation, so the reminder went to a new one."
             )
+    if answer.conversation not in (None, run.conversation) and (session := os.environ.get(DEDICATED)):
+        _keep(folder, run, session, answer.conversation or "")
     if answer.denied:
         denied = " ".join("; ".join(dict.fromkeys(answer.denied)).split())[:_DENIED_CHARACTERS]
-        problem += f" The resumed run needed a permission that it did not have, and was denied: {denied}"
+        had = "what its conversation had" if allowed else "the least permissions, since none were recorded"
+        problem += (
+            f" The resumed run was denied: {denied}. It has {had}. To give it more, edit or adopt the schedule in a "
+            "conversation that has more, or have a check run the command."
+        )
     sys.stdout.buffer.write(f"{answer.text}\n{problem.strip()}".encode(errors="replace"))
     return GIVE_UP if problem else answer.code
+
+
+def _keep(folder: str, run: Resume, session: str, conversation: str) -> None:
+    """Make a conversation that was just opened the session's, as its first hook does if that is trusted."""
+    with suppress(Error):  # The adapter is gone, or the store is away. The next fire opens another.
+        adapter = Adapter.read(folder)
+        if session_of(adapter, conversation) == session:
+            with adapter.open_book() as book:
+                Launch(adapter, tuple(run.start), os.getcwd()).describe(book, session, conversation)
 
 
 if __name__ == "__main__":
