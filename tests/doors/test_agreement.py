@@ -197,7 +197,7 @@ class Tools(Python):
     def twin(self, case):
         work, defaults = self.work(case, "sub-agent" if self.recurs(case.add) else "self"), {}
         if self.recurs(case.add):
-            defaults["missed"] = "latest" if case.kind == "watch" else "skip"
+            defaults["missed"] = "skip"
         if case.kind == "watch":
             defaults["pause_after"] = 10
         return work, defaults | case.add
