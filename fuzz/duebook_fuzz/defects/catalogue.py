@@ -179,7 +179,7 @@ _seed("event-outside-transaction", "The events of a user's command are committed
       ("store.transaction:Transaction.save", "self.insert('events', rows.EVENT, event_rows)",
        "if hasattr(change, 'late'): change.late += event_rows\nelse: self.insert('events', rows.EVENT, event_rows)"),
       ("engine.operations:Operations._commit", "self.store.announce(change, holder)",
-       "from duebook.store.rows import EVENT\n"
+       "self.store.announce(change, holder)\nfrom duebook.store.rows import EVENT\n"
        "if getattr(change, 'late', None): self.store.write(lambda t: t.insert('events', EVENT, change.late))"))
 _seed("commit-on-error", "A command that is cut short keeps what it had written so far.",
       ("store.sqlite.store:_use", "'ROLLBACK'", "'COMMIT'"))
@@ -198,9 +198,8 @@ _seed("prefix-by-like", "A key prefix is matched with LIKE, which ignores case a
 _seed("scope-crosses-owners", "A scope deletes the schedules of other owners.",
       ("store.queries:Queries.prefixed", "coalesce(owner, '') = ?1", "?1 IS NOT NULL"))
 _seed("large-batch-drops-row", "A statement of 128 rows, which only a large batch uses, repeats one and loses one.",
-      ("store.sqlite.transaction:SqliteTransaction._in_batches", "flat[done:done + size]",
-       "flat[done:done + size] if rows < 128 or sql is _insert else "
-       "flat[done:done + size - size // rows] + flat[done:done + size // rows]"))
+      ("store.sqlite.transaction:SqliteTransaction._in_batches", "some, rows = rows[:size], rows[size:]",
+       "some, rows = rows[:size], rows[size:]\nif size == 128 and sql is not _insert: some[-1] = some[0]"))
 
 IN_THE_SPECIFICATION = tuple(DEFECTS)
 """The defects above. Those below change no reply or state, so the port kit cannot see them."""

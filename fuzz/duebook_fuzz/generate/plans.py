@@ -156,10 +156,6 @@ class Plans:
         if plan[name]["kind"] == "prompt" and "lock" in parts:
             parts.remove("lock")
         part = self.rng.choice(parts)
-        if name == "action" and plan[name]["check"] and self.rng.random() < 0.4:
-            return {name: plan[name] | {"check": self.rng.choice(("success", "change"))}}
-        if plan[name]["lock"] and self.rng.random() < 0.4:
-            return {name: plan[name] | {"lock": self.rng.choice((None, LOCKS[-1]))}}
         return {name: plan[name] | {part: fresh["action"][part]}}
 
     def _fresh_plan(self, wall: int, session: str | None, creator: str | None) -> Json:
@@ -303,16 +299,18 @@ class Plans:
         queue = rng.choice(self.release.queues) if self.uses("queues", 0.6) else self.release.queues[0]
         if queue != "default":
             action["queue"] = queue
-        if session is None and self.uses("locks", 0.2):
+        if session is None and self.uses("locks", 0.3):
             action["lock"] = rng.choice(LOCKS)
         if self.uses("priorities", 0.4):
             action["priority"] = rng.choice((-1, 1, 10))
         if self.uses("approval", 0.06):
             action["approved"] = False
         backoff_ms = LARGEST_NUMBER if rng.random() < 0.02 else rng.choice((0, 1_000, self.length_ms(3)))
+        if self.uses("long retries", 0.06):  # whose waits stay short for long
+            return action | {"payload": rng.choice(TEXTS), "retries": 80, "backoff_ms": 1}
         return action | {
             "payload": rng.choice(TEXTS),
-            "retries": 80 if self.uses("long retries", 0.03) else rng.choice((0, 0, 1, 3)),
+            "retries": rng.choice((0, 0, 1, 3)),
             "backoff_ms": backoff_ms,
         }
 

@@ -55,7 +55,9 @@ class Process:
 
 def draw_outcome(config: Config, rng: Random, work: Json) -> Json:
     outcome = {"fire": work["fire"], "attempt": work["attempt"], "outcome": "ok"}
-    if rng.random() < config.loss_rate:
+    if work["attempt"] > 2 and "long retries" in config.features and rng.random() < 0.8:
+        outcome["outcome"] = "failed"  # what has gone wrong twice mostly goes on so
+    elif rng.random() < config.loss_rate:
         outcome["outcome"] = "lost"
     elif rng.random() < config.failure_rate:
         outcome["outcome"] = "fatal" if rng.random() < 0.05 else "failed"

@@ -1,6 +1,6 @@
 """The commands of users and operators."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from duebook_fuzz.generate.config import DAY_MS
 from duebook_fuzz.generate.plans import LARGEST_NUMBER, MACHINES, OWNERS, TEXTS, Plans
@@ -25,24 +25,26 @@ class Users:
         return command | {"plans": plans[rng.randrange(2) :], "scope": scope}
 
     def add_many(self, state: State, wall: int) -> Json:
-        """A few hundred plans that are due at once, and that nothing refuses."""
-        now = {"kind": "once", "after_ms": 0}
+        """A few hundred plans that are due at once. A store may write once what rows share, so some are all alike."""
+        rng, usual, variety = self.rng, self.plans.action(None), self.rng.choice((0, 0.01, 1))
         plans = [
             {
-                "rule": now,
-                "action": self.plans.action(None) | {"lock": None},
-                "key": self.rng.choice((None, f"k{n}")),
+                "rule": {"kind": "once", "after_ms": 0},
+                "action": (self.plans.action(None) if rng.random() < variety else usual) | {"lock": None},
+                "key": f"k{number}" if rng.random() < variety / 2 else None,
             }
-            for n in range(self.rng.randint(150, 300))
+            for number in range(rng.randint(150, 300))
         ]
         return {"command": "add", "plans": plans}
 
     def edit(self, state: State, wall: int) -> Json:
-        unapproved = [each for each in state.schedules if not each.ended and not each.plan.action.approved]
-        if unapproved and self.rng.random() < 0.5:
-            schedule = self.rng.choice(unapproved)
-            action = to_json(schedule.plan.action) | {"approved": True}
-            return {"command": "edit", "id": schedule.id, "changes": {"action": action}}
+        if self.rng.random() < 0.4 and (telling := list(_telling_edits(state))):
+            schedule, part = self.rng.choice(telling)
+            return {
+                "command": "edit",
+                "id": schedule.id,
+                "changes": {"action": to_json(schedule.plan.action) | part},
+            }
         id, found = self._schedule(state)
         return {"command": "edit", "id": id, "changes": self.plans.changes(found, wall)}
 
@@ -181,3 +183,19 @@ class Users:
         return [
             self._fire(state, lambda fire: fire.state in states) for _ in range(self.rng.choice((1, 1, 2, 3)))
         ]
+
+
+def _telling_edits(state: State) -> Iterator[tuple[Schedule, Json]]:
+    """Changes to one part of an action, for schedules in which something now hangs on that part."""
+    waiting = [fire for fire in state.fires if fire.state == "waiting" and fire.action.lock is not None]
+    for schedule in state.schedules:
+        action = schedule.plan.action
+        if schedule.ended:
+            continue
+        if not action.approved:
+            yield schedule, {"approved": True}
+        if action.check is not None and schedule.digest is not None:
+            yield schedule, {"check": "change" if action.check == "success" else "success"}
+        in_line = {fire.schedule for fire in waiting if fire.action.lock == action.lock}
+        if schedule.id in in_line and len(in_line) > 1:
+            yield schedule, {"lock": None}

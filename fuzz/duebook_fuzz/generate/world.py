@@ -59,7 +59,7 @@ CLOCK_FAULT_WEIGHTS = {
     "reboot": 0.3,
 }
 WEIGHTS = USER_WEIGHTS | ROUTINE_WEIGHTS | FAULT_WEIGHTS | CLOCK_FAULT_WEIGHTS
-RUSH_RATE = 0.06
+RUSH_RATE = 0.15
 
 
 class World:
@@ -84,6 +84,7 @@ class World:
         self._earlier = (0, 0)  # (now, boot) before the latest move
         self._notes: list[str] = []
         self._retry: Move | None = None
+        self._draining: Process | None = None  # it steps again at once, on the records that it has kept
         self._declarations = 0  # how many commands a deploy may still send
         self._wrong_readings = 0  # how many commands are still to get the wrong time
         self._right_wall_at_start = 0
@@ -92,6 +93,11 @@ class World:
         if retry := self._retry:
             self._retry = None
             return self._move(self._processes[retry.process], retry.command)
+        if (worker := self._draining) and worker.holder:
+            self._draining = None
+            move = self._step(worker, {"sweep": 50})
+            move.crash_at_commit = int(self.rng.random() < 0.15)
+            return move
         if self._declarations and self.rng.random() < 0.6 and self.users.behind_release(self.state):
             self._declarations -= 1
             return self._move(self.user, self.users.declare(self.state, self.time.wall(self.user.skew)))
@@ -104,16 +110,22 @@ class World:
 
         Each move is to be observed before the next is taken.
         """
-        if self.rng.random() > RUSH_RATE:
+        if self.state.limits.batch < 1_000 or self.rng.random() > RUSH_RATE:
             return
         yield self._move(self.user, self.users.add_many(self.state, self.time.wall(self.user.skew)))
         worker = self._start(self.workers[0])
+        alike = self.rng.random() < 0.5
         offer = {"tasks": dict.fromkeys(worker.release.tasks, 1), "machine": "*", "other_room": 1_000}
         for _ in range(3):
             if worker.holder is None:  # it died in its last command
                 return
             self.tick()
-            fields = {"sweep": 1_000, "offer": offer, "outcomes": self._outcomes(worker, 0.97)}
+            outcomes = self._outcomes(worker, 0.97)
+            if alike:
+                outcomes[1:] = [
+                    {"fire": o["fire"], "attempt": o["attempt"], "outcome": "ok"} for o in outcomes[1:]
+                ]
+            fields = {"sweep": 1_000, "offer": offer, "outcomes": outcomes}
             yield self._move(worker, self._as(worker, "step") | fields)
 
     def happen(self, name: str) -> Move | None:
@@ -141,6 +153,8 @@ class World:
             self._attempts.extend(reply.get("started", ()))
             if not self._mishap():  # otherwise the reply is lost on its way
                 process.work += reply.get("started", ())
+            if reply.get("started") and process in self.workers and self.rng.random() < 0.2:
+                self._draining = process
             if move.command.get("leave"):
                 process.holder = None
 
@@ -149,11 +163,13 @@ class World:
     def work(self) -> Move | None:
         if not (worker := self._awake(self.workers)):
             return None
-        sweeps = (
+        sweeps: tuple[int, ...] = (
             (0, 1, 1, 2, 3)
             if {"backlog", "windows", "locks"} & {*self.config.themes}
             else (0, 1, 1, 2, 50, 50, 50, 50)
         )
+        if sum(not each.ended and each.plan.action.lock is not None for each in self.state.schedules) > 1:
+            sweeps = (1, 1, 1, 50)  # so that a fire is made while an earlier one with its lock is not
         return self._step(worker, {"sweep": self.rng.choice(sweeps)})
 
     def host(self) -> Move | None:
