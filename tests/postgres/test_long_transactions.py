@@ -91,3 +91,12 @@ def test_a_holder_that_leaves_settles_what_it_had_put_off(book, application):
     connection.rollback()
     book.settle("worker", LEASE_MS, leave=True)
     assert (book.fire(1).state, book.fire(1).attempt) == ("completed", 1)
+
+
+def test_so_does_the_line_of_a_lock_that_only_the_running_attempt_still_has(book, application):
+    locked = Action("task", "work", lock="sync")
+    schedule = add(book, once(locked))
+    started = step(book)
+    book.edit(schedule.id, {"action": Action("task", "work")})
+    application[0].trigger(add(book, every(10**9, locked)).id)
+    assert another_task_starts(book, settle=started)

@@ -254,7 +254,7 @@ class Operations(Reading):
             me.id,
             outcomes,
             command,
-            lambda _: me.session is None,
+            lambda record: me.session is None and (record is not None or not me.patterns),
             forecast=self._forecast(me, outcomes, begun, sweep),
         )
         self._in_backlog = stepped.more
@@ -285,8 +285,8 @@ class Operations(Reading):
     ) -> tuple[Reply, list[bool]]:
         """Run a command that settles outcomes, and say which were accepted.
 
-        A holder that serves many schedules never waits long for one. An outcome that it has to put off counts as
-        accepted, since nothing more is needed of the caller.
+        A holder that serves many schedules never waits long for one, except that a host waits to join. An outcome
+        that has to be put off counts as accepted, since nothing more is needed of the caller.
         """
         detours = self._detours
         earlier: list[Outcome] = detours.take(holder)

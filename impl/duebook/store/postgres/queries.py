@@ -67,7 +67,7 @@ class WriteQueries(ReadQueries):
     keyed = f"{Queries.keyed} {_IN_ORDER}"
     schedules_of_fires = f"""{BARE_SCHEDULES}
         WHERE id = ANY(ARRAY(SELECT schedule_id FROM fires WHERE id = ANY(?1))) {_IN_ORDER}"""
-    schedule_ids_of_fires = """SELECT id, schedule_id FROM fires
+    what_fires_need = """SELECT id, schedule_id, lock FROM fires
         WHERE id = ANY(?1) AND (SELECT id FROM schedules WHERE id = schedule_id) IS NOT NULL"""
     # Whoever changes a schedule after us takes its event ids after us.
     unchanged = f"""SELECT count(*) FROM (

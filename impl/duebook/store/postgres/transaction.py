@@ -249,20 +249,22 @@ class WriteTransaction(ReadTransaction):
 
     def _busy_fires(self, ids: Collection[int]) -> set[int]:
         """Those that cannot be changed without waiting. What the others need is then locked."""
-        schedule_of: dict[int, int] = dict(self.query(self.sql.schedule_ids_of_fires, self.id_list(ids)))
-        locked = self.query(self.sql.free_schedules, self.id_list(set(schedule_of.values())))
+        found = self.query(self.sql.what_fires_need, self.id_list(ids))
+        locked = self.query(self.sql.free_schedules, self.id_list({schedule for _, schedule, _ in found}))
         free = {schedule.id for schedule in rows.schedules_from(locked) if self._is_free(schedule)}
-        return {fire for fire, schedule in schedule_of.items() if schedule not in free}
+        return {
+            fire for fire, schedule, lock in found if schedule not in free or not self._is_lock_free(lock)
+        }
 
     def _is_free(self, schedule: Schedule) -> bool:
         """Lock what a change of this locked schedule may spread to, if nobody else has any of it."""
-        prompts_creator = schedule.asides or schedule.terms.on_failure is not None
-        sessions = (schedule.session, schedule.creator if prompts_creator else None)
-        if (lock := schedule.terms.action.lock) is not None and not self.query(
-            "SELECT pg_try_advisory_xact_lock(?1)", self._guard(lock)
-        )[0][0]:
-            return False
-        return all(map(self._is_session_free, filter(None, sessions)))
+        alarm = schedule.terms.on_failure
+        locks = (schedule.terms.action.lock, None if alarm is None else alarm.lock)
+        sessions = (schedule.session, schedule.creator if schedule.asides or alarm is not None else None)
+        return all(map(self._is_lock_free, locks)) and all(map(self._is_session_free, filter(None, sessions)))
+
+    def _is_lock_free(self, lock: str | None) -> bool:
+        return lock is None or self.query("SELECT pg_try_advisory_xact_lock(?1)", self._guard(lock))[0][0]
 
     def guard_locks(self, names: Collection[str]) -> None:
         self.wire.send(self.sql.guard_locks, self.id_list(sorted(set(map(self._guard, names)))))
