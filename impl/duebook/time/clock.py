@@ -1,7 +1,7 @@
 """The one seam through which Duebook reads the time."""
 
 import time
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 
 class Clock(Protocol):
@@ -14,13 +14,3 @@ class SystemClock:
 
     def read(self) -> tuple[int, int]:
         return time.time_ns() // 1_000_000, time.monotonic_ns() // 1_000_000
-
-
-class StoppedClock(NamedTuple):
-    """Stands in for a clock that lives in another process, as a test's manual clock does for a job's runner."""
-
-    wall_ms: int
-    steady_ms: int
-
-    def read(self) -> tuple[int, int]:
-        return self.wall_ms, self.steady_ms
