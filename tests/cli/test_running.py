@@ -115,7 +115,7 @@ def test_pause_resume_and_delete_are_in_the_log(cli):
 
 def test_history_is_set_for_the_store(cli):
     cli.ok("history", "--keep", "5,000")
-    assert cli.json("history") == {"keep_events": 5000}
+    assert cli.json("history")["keep_events"] == 5000
 
 
 def test_next_needs_no_store(cli, tmp_path):

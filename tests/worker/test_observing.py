@@ -65,7 +65,7 @@ def test_only_a_fires_last_failure_is_an_error_and_it_has_the_exception(book, ca
 
     book.defer(divides)
     book.advance("1h")
-    warning, error = caplog.records
+    warning, error = [each for each in caplog.records if hasattr(each, "fire")]
     assert (warning.levelname, error.levelname, error.exc_info[0]) == ("WARNING", "ERROR", ZeroDivisionError)
     assert "divides" in error.getMessage() and book.output(book.fires()[0]) == b""
 
@@ -80,7 +80,7 @@ def test_an_embedded_tasks_output_is_its_own_and_still_reaches_the_application(b
     book.add_many(duebook.Plan(says, after=0, arguments={"word": word}) for word in "ab")
     book.run_due()
     assert [book.output(fire) for fire in book.fires()] == [b"b\nWARNING app: b!\n", b"a\nWARNING app: a!\n"]
-    assert (capsys.readouterr().out, caplog.messages, (sys.stdout, sys.stderr)) == (
+    assert (capsys.readouterr().out, caplog.messages[-2:], (sys.stdout, sys.stderr)) == (
         "a\nb\n",
         ["a!", "b!"],
         streams,

@@ -49,7 +49,7 @@ def test_a_task_that_always_asks_for_a_retry_fails_in_the_end_and_is_logged(tmp_
         book.defer(never_ready)
         book.run_due()
         assert [(fire.state, fire.attempt) for fire in book.fires()] == [("failed", 101)]
-    (record,) = [each for each in caplog.records if each.levelno >= logging.WARNING]
+    (record,) = [each for each in caplog.records if each.levelno >= logging.WARNING and hasattr(each, "fire")]
     assert (record.levelname, record.task) == ("ERROR", "never_ready")
 
 

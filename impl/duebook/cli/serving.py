@@ -120,7 +120,8 @@ def serve(
     )
     set_up_log()
     book = open_book(create=True)
-    serving = book.serving(heartbeat=heartbeat if heartbeat and heartbeat.strip() else None, **options)
+    options["heartbeat"] = heartbeat if heartbeat and heartbeat.strip() else None
+    serving = book.serving(**options)
     folder = folder and os.path.abspath(folder)
     application = _Application(store_option(), folder, modules, _split(flags["--around"]), set_up_log)
     serving.load_apart(application.load if folder or modules else None, application.import_again)

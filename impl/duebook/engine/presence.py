@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from duebook.core.records import Holder
+from duebook.core.words import HolderKind
 from duebook.engine.reading import Reading
 from duebook.errors import StoreError, StoreUnavailable
 from duebook.process import locks
@@ -36,7 +37,7 @@ class Presence:
     """A new holder's record and its OS lock. Close it after leaving the store."""
 
     def __init__(
-        self, store: Store, kind: str, session: str | None = None, port: int = 0, **about: Any
+        self, store: Store, kind: HolderKind, session: str | None = None, port: int = 0, **about: Any
     ) -> None:
         described = json.dumps({"pid": os.getpid(), **about})
         self.holder = Holder(os.urandom(6).hex(), kind, session, machine_name(), port, described)
@@ -53,7 +54,7 @@ class Presence:
 
     @property
     def descriptor(self) -> int | None:
-        return self._lock and self._lock.descriptor
+        return None if self._lock is None else self._lock.descriptor
 
     def close(self) -> None:
         if self._lock is not None:

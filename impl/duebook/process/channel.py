@@ -83,7 +83,8 @@ class Channel:
 
     def send_descriptor(self, message: tuple[Any, ...], descriptor: int, patience_s: float | None) -> None:
         """The message must be short. The reader calls `take_descriptor` when it gets it. Not on Windows."""
-        assert sys.platform != "win32"
+        if sys.platform == "win32":
+            raise NotImplementedError
         while True:
             try:
                 socket.send_fds(self.end, [_framed(message)], [descriptor])

@@ -2,12 +2,10 @@
 
 import ctypes
 import os
-import signal
 import sys
 
-assert sys.platform != "win32"
-
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_SIGKILL = 9
 
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 ADOPTS_ORPHANS = _prctl is not None
@@ -21,7 +19,7 @@ def adopt_orphans() -> None:
 
 def die_with_parent(whether: bool = True) -> None:
     if _prctl:
-        _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL if whether else 0))
+        _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(_SIGKILL if whether else 0))
 
 
 def own_children() -> list[int]:

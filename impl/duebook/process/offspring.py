@@ -134,7 +134,8 @@ def exit_code(pid: int) -> int | None:
         if code is not None:
             del _spawned[pid]
         return code
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        return 0
     try:
         ended, status = os.waitpid(pid, os.WNOHANG)
     except ChildProcessError:  # the application has reaped it

@@ -20,12 +20,13 @@ from typing import Any, NamedTuple
 from duebook import errors
 from duebook.process import offspring
 from duebook.process.channel import Channel, ring
+from duebook.process.kinship import adopt_orphans, die_with_parent
 from duebook.process.start import KILL_AFTER_S
 
 if sys.platform == "win32":
-    from duebook.process.strays_windows import Strays, adopt_orphans, die_with_parent, kill_family
+    from duebook.process.strays_windows import Strays, kill_family
 else:
-    from duebook.process.strays_posix import Strays, adopt_orphans, die_with_parent, kill_family
+    from duebook.process.strays_posix import Strays, kill_family
 
 _LOOK_AGAIN_S = 0.02
 

@@ -9,8 +9,6 @@ from collections.abc import Collection
 
 from duebook.process import offspring
 from duebook.process.kinship import ADOPTS_ORPHANS, own_children
-from duebook.process.kinship import adopt_orphans as adopt_orphans
-from duebook.process.kinship import die_with_parent as die_with_parent
 from duebook.process.start import KILL_AFTER_S
 
 assert sys.platform != "win32"

@@ -8,20 +8,13 @@ import os
 import signal
 import sys
 from collections.abc import Collection
+from typing import Any
 
 from duebook.process import offspring
 
 assert sys.platform == "win32"
 
-_jobs = []
-
-
-def adopt_orphans() -> None:
-    """Windows has no such thing."""
-
-
-def die_with_parent(whether: bool) -> None:
-    """A child ends itself when its channel closes."""
+_jobs: list[Any] = []
 
 
 def kill_family(pid: int) -> None:
@@ -35,14 +28,14 @@ class Strays:
         import win32api
         import win32job
 
-        job = win32job.CreateJobObject(None, "")
-        assert job is not None
-        limits = win32job.QueryInformationJobObject(job, win32job.JobObjectExtendedLimitInformation)
+        calls: Any = win32job  # its stubs leave these untyped
+        job = calls.CreateJobObject(None, "")
+        limits = calls.QueryInformationJobObject(job, win32job.JobObjectExtendedLimitInformation)
         limits["BasicLimitInformation"]["LimitFlags"] |= (
             win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | win32job.JOB_OBJECT_LIMIT_BREAKAWAY_OK
         )
-        win32job.SetInformationJobObject(job, win32job.JobObjectExtendedLimitInformation, limits)
-        win32job.AssignProcessToJobObject(job, win32api.GetCurrentProcess())
+        calls.SetInformationJobObject(job, win32job.JobObjectExtendedLimitInformation, limits)
+        calls.AssignProcessToJobObject(job, win32api.GetCurrentProcess())
         _jobs.append(job)
 
     def reap(self, children: Collection[int]) -> dict[int, int]:

@@ -331,6 +331,7 @@ def _traceback(problem: BaseException) -> str:
     frames = problem.__traceback__
     while frames is not None and frames.tb_frame.f_code.co_filename in _OUR_FILES:
         frames = frames.tb_next
+    BaseException.with_traceback(problem, frames)  # for the log too
     try:
         return "".join(traceback.format_exception(type(problem), problem, frames))
     except Exception:  # some exceptions raise when they are asked for an attribute that they lack

@@ -103,12 +103,15 @@ class TaskSet:
         """The task that a stored action calls, if this process has it."""
         return self.by_name().get(action.address) if action.kind == "task" else None
 
-    def clashes(self) -> list[str]:
-        """A message for each name that calls nothing here, because it could mean more than one function."""
+    def clashes(self) -> list[tuple[str, bool]]:
+        """A message for each name that could mean more than one function, and whether one is then not served at all."""
         served = self.by_name()
         in_folders = {task.name for tasks in self.folders.values() for task in tasks}
         return [
-            clash(name, list(by_place))
+            (
+                clash(name, list(by_place)),
+                any(each.action.address not in served for each in by_place.values()),
+            )
             for name, by_place in list(_defined.items())
             if name not in served and name not in in_folders and name == next(iter(by_place.values())).name
         ]

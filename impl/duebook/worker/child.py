@@ -69,7 +69,7 @@ class Child:
         self._to_interrupt: dict[Attempt, float] = {}  # each with the time from which to do so
         self._blocker: str | None = None
         self._rang_at, self._long_at, self._has_long_turns = 0.0, inf, False
-        self._is_spent = False
+        self._is_spent = self._is_judging = False
         self._pid = os.getpid()
 
     def serve(self) -> None:
@@ -189,13 +189,18 @@ class Child:
 
     def _on_sigterm(self, number: int, frame: FrameType | None) -> None:
         """One from anybody else is ignored: the worker has had it too, and gives running tasks their time."""
-        if (attempt := current_attempt.get()) is None or not self._to_interrupt:
+        if (attempt := current_attempt.get()) is None or not self._to_interrupt or self._is_judging:
             return
         if attempt not in self._to_interrupt:
             self._blocker = attempt.task.name if self._offshoots is not None else None
-        elif attempt.cancelled and not is_cleaning_up(frame):
-            self._to_interrupt.pop(attempt, None)
-            raise Stopped("The task was here when it was stopped.")
+            return
+        self._is_judging = True  # reading the source can take longer than it is until the next signal
+        try:
+            if attempt.cancelled and not is_cleaning_up(frame):
+                self._to_interrupt.pop(attempt, None)
+                raise Stopped("The task was here when it was stopped.")
+        finally:
+            self._is_judging = False
 
     def _in_fork(self) -> None:
         """A process that a task forks is an ordinary one, with no way to the worker."""

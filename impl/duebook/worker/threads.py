@@ -35,8 +35,10 @@ def describe(tasks: Mapping[str, Task[..., Any]]) -> dict[str, Served]:
 
 
 def log_clashes(tasks: TaskSet) -> None:
-    for clash in tasks.clashes():
-        log.error("%s Neither answers to that name alone.", clash)
+    for clash, is_unserved in tasks.clashes():
+        log.log(
+            logging.ERROR if is_unserved else logging.INFO, "%s Neither answers to that name alone.", clash
+        )
 
 
 class Threads:
