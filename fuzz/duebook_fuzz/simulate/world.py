@@ -181,6 +181,7 @@ class World:
                 machine.stall(each["seconds"], each["late"])
             case "outage":
                 machine.lose_store(each["seconds"])
+                machine.replies_to_lose += each["late"]  # the first commit after it goes unanswered too
             case "lose_reply":
                 machine.replies_to_lose += 1
             case "no_processes":
