@@ -62,6 +62,12 @@ class Users:
 
     def pause(self, state: State, wall: int) -> Json:
         id, schedule = self._schedule(state, self.rng.choice(("active", "active", "active", "paused")))
+        waiting = {fire.schedule for fire in state.fires if fire.state == "waiting"}
+        perishing = [
+            s for s in state.schedules if s.once and s.id in waiting and s.plan.max_late_ms is not None
+        ]
+        if perishing and self.rng.random() < 0.5:  # it will end while it is paused
+            return {"command": "pause", "id": self.rng.choice(perishing).id}
         until = self.rng.choice((None, self.plans.instant(wall, 12), schedule and schedule.resume_at))
         return {"command": "pause", "id": id, "until": until}
 

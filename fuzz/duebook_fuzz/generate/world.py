@@ -352,7 +352,12 @@ class World:
             each.cursor for each in state.schedules
         ]
         beyond = [at for at in held if LOWEST_WALL < at < threshold]
-        if state.peaks and self.rng.random() < 0.5:  # or forward, to where a correction begins to look false
+        missed = [s.anchor - 2 for s in state.schedules if (s.state, s.before) == ("missed", "paused")]
+        if missed and LOWEST_WALL < missed[-1] < threshold:
+            self._aim = missed[-1]
+        elif (
+            state.peaks and self.rng.random() < 0.5
+        ):  # or forward, to where a correction begins to look false
             leap = state.mark + state.limits.correction_ms
             back = [*state.peaks, *(at for each in state.schedules for at in each.former)]
             self._aim = (

@@ -22,6 +22,8 @@ class Rings:
                 if at is not None and not schedule.ended:
                     times[None, f"the {what} of schedule {schedule.id}"] = at
         for fire in fires:
+            if fire.state == "running" and fire.killed and fire.way != "handover":
+                times[None, f"the kill of fire {fire.id}"] = 0
             if fire.state == "waiting" and fire.lane not in (HELD, IN_LINE):
                 if fire.lane != INBOX:
                     times[None, f"fire {fire.id} in lane {fire.lane}"] = fire.ready
