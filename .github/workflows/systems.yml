@@ -32,8 +32,8 @@ jobs:
       - run: python -m pip install -e ".[dev]"
       - run: python -m mypy
       - name: Check that the sandbox can be applied
-        run: python -c "from duebook.system.sandbox import sandbox_problem; raise SystemExit(sandbox_problem())"
+        run: python -c "from duebook.process.sandbox import sandbox_problem; raise SystemExit(sandbox_problem())"
       - name: Test locks, jobs and the sandbox
-        run: python -m pytest tests/system tests/jobs
+        run: python -m pytest tests/process tests/jobs
       - name: Compare the product with the model
         run: duebook-verify fuzz --seed 1 --seconds 30
