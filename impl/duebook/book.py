@@ -230,7 +230,16 @@ class Book:
         self._serve({plan.work for plan in given} | {plan.alarm for plan in given if plan.alarm})
         if self._owner is None and not any(plan.owner for plan in given):
             return given
-        return [for_owner(plan, owner) if (owner := self._own(plan.owner)) else plan for plan in given]
+        owned = [(plan, self._own(plan.owner)) for plan in given]
+        # A store of format 1 has owners' prompts under bare session ids, and another id would replace them.
+        keys = {
+            (owner, plan.key) for plan, owner in owned if owner and plan.key and plan.terms.action.session
+        }
+        stored = self._engine.store.read(lambda rows: rows.keyed(keys, False)) if keys else []
+        known = {(record.owner, record.key): record.session for record in stored}
+        return [
+            for_owner(plan, owner, known.get((owner, plan.key))) if owner else plan for plan, owner in owned
+        ]
 
     def _serve(self, works: Iterable[object]) -> None:
         for work in works:

@@ -295,11 +295,13 @@ def _succeeding(work: Work, old: Action) -> Action:
     return attrs.evolve(action, **{name: getattr(old, name) for name in kept})
 
 
-def for_owner(plan: Plan, owner: str) -> Plan:
-    """A copy that is this owner's, and so prompts only their sessions."""
+def for_owner(plan: Plan, owner: str, known: str | None = None) -> Plan:
+    """A copy that is this owner's, and so prompts only their sessions. `known` is that of its key's schedule."""
     owned = _copied(plan, plan.work, plan.alarm)
     owned.owner, owned.creator = owner, plan.creator and values.owned_session(plan.creator, owner)
-    if prompts := _addressed({"action": plan.terms.action, "on_failure": plan.terms.on_failure}, owner):
+    if prompts := _addressed(
+        {"action": plan.terms.action, "on_failure": plan.terms.on_failure}, owner, known
+    ):
         owned.terms = attrs.evolve(plan.terms, **prompts)
     return owned
 

@@ -99,6 +99,14 @@ def test_a_prompt_given_beside_other_work_is_used_or_refused(book):
         book.edit(book.add(tuned, every="1h"), action=duebook.Job("true"), prompt="New.")
 
 
+def test_an_owners_keyed_prompt_from_an_earlier_release_is_found_unchanged(book):
+    prompt = duebook.Prompt("s", "Look.")
+    ((old, _),) = book._engine.add([duebook.Plan(prompt, every="1h", key="k", owner="ann")])
+    again = book.for_owner("ann").add(prompt, every="1h", key="k")
+    assert (old.session, again.id, again.change) == ("s", old.id, "unchanged")
+    assert book.for_owner("bob").add(prompt, every="1h", key="k").record.session != "s"
+
+
 def test_backoff_has_a_flag_and_is_shown(cli):
     assert cli.json("add", "--in", "1h", "--backoff", "90s", "--", "true")["backoff_seconds"] == 90
     assert ["Backoff", "1m30s"] in [line.split() for line in cli.ok("show", 1).splitlines()]
