@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from duebook.agents.tools import TOOLS
+from support.docs import run_examples
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -25,6 +26,10 @@ def test_the_ci_monitor_costs_one_turn(sandbox):
     output = output_of("ci_monitor.py")
     assert 'check_output: "build 512: green\\n"' in output
     assert output.endswith("4 checks, 1 model turn; the schedule is done.\n")
+
+
+def test_the_manuals_examples_run(tmp_path):
+    assert run_examples("docs/agents.md", tmp_path) == 2
 
 
 def test_the_manual_names_every_tool_and_parameter():
