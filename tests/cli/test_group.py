@@ -115,7 +115,7 @@ main(sys.argv[1:])
 def test_a_missing_extra_says_what_to_install(cli, extra, line):
     argv = [sys.executable, "-c", WITH_NO_EXTRAS, *line.split()]
     done = subprocess.run(argv, env=os.environ | cli.env, capture_output=True, input="", text=True)
-    assert done.returncode and f"pip install 'duebook[{extra}]'" in done.stderr
+    assert done.returncode and f"pip install '.[{extra}]'" in done.stderr
     assert "Traceback" not in done.stderr
 
 

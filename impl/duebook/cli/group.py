@@ -166,7 +166,7 @@ def _failure(problem: Exception) -> tuple[str, int]:
     if isinstance(problem, Error):
         return problem.message, 2 if isinstance(problem, Refused) else 1
     if isinstance(problem, ImportError) and (extra := _EXTRA_OF.get((problem.name or "").partition(".")[0])):
-        return f"This needs the {extra} extra: pip install 'duebook[{extra}]'", 1
+        return f"This needs the {extra} extra. In Duebook's checkout, run: pip install '.[{extra}]'", 1
     if isinstance(problem, OSError):
         return str(problem), 1
     return f"Unexpected {type(problem).__name__}: {problem}. Set DUEBOOK_DEBUG=1 for the traceback.", 1
