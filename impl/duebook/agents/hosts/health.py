@@ -101,8 +101,6 @@ def _start_failure(adapter: Adapter) -> str | None:
     tried = subprocess.run([adapter.python, "-P", "-c", find], capture_output=True, text=True)
     if tried.returncode:
         return tried.stderr.strip()
-    return (
-        f"{adapter.python} lacks {tried.stdout.strip()}. Install duebook[mcp]."
-        if tried.stdout.strip()
-        else None
-    )
+    if not (missing := tried.stdout.strip()):
+        return None
+    return f"{adapter.python} lacks {missing}. In Duebook's checkout, run: pip install '.[mcp]'"
