@@ -73,7 +73,7 @@ THEMES = {
     "crashes": Theme(("queues",), (("crash", 12), ("work", 2)), crowd=5, loss_rate=0.5),
     "calendars": Theme(("calendars",), (("land", 3), ("edit", 2), ("outage", 3)), crowd=3),
     "lateness": Theme(
-        ("lateness", "alerts"), (("land", 2), ("stall", 4), ("pause", 4), ("land_on_threshold", 2)), crowd=3
+        ("lateness", "alerts"), (("land", 2), ("stall", 4), ("pause", 4), ("take_back_an_end", 5)), crowd=3
     ),
     "locks": Theme(
         ("locks", "priorities", "queues"), (("tick", 1.5), ("work", 1.5), ("edit", 3), ("kill", 3)), crowd=5

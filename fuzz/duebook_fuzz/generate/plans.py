@@ -188,7 +188,7 @@ class Plans:
             plan["pause_after"] = rng.randint(1, 3)
         if self.uses("alarms", 0.5):
             plan["on_failure"] = self.action(rng.choice((None, session, creator)))
-        if self.uses("lateness", 0.25):
+        if self.uses("lateness", 0.5 if plan["rule"]["kind"] == "once" else 0.2):
             plan["max_late_ms"] = rng.choice(
                 (1, self.config.unit_ms // 2, self.length_ms(3), self.length_ms(10))
             )

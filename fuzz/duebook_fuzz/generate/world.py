@@ -53,6 +53,7 @@ CLOCK_FAULT_WEIGHTS = {
     "step_wall": 1.5,
     "skew": 0.5,
     "misread": 0.4,
+    "take_back_an_end": 0.2,
     "land_on_threshold": 0.5,
     "land_on_clock_change": 0.3,
     "suspend": 0.3,
@@ -81,6 +82,7 @@ class World:
         self._born = 0
         self._attempts: deque[Json] = deque(maxlen=8)  # recent ones, to settle again or out of turn
         self._aim: int | None = None  # the wall reading that the next command is to get
+        self._aims: deque[int] = deque()  # and those after it
         self._earlier = (0, 0)  # (now, boot) before the latest move
         self._notes: list[str] = []
         self._retry: Move | None = None
@@ -366,6 +368,21 @@ class World:
         elif state.mark:
             self._aim = self.rng.choice((threshold, self.rng.choice(beyond or [threshold]))) + self._nudge()
 
+    def take_back_an_end(self) -> None:
+        """Leap far enough ahead that a step back to just before a schedule ended is a correction."""
+        ended = [each for each in self.state.schedules if each.state in ("missed", "expired") and each.before]
+        if not ended:
+            return
+        schedule = max(
+            ended, key=lambda each: (each.before == "paused", each.state == "missed", self.rng.random())
+        )
+        before_end = (schedule.anchor if schedule.state == "missed" else schedule.end or 0) - self.rng.choice(
+            (0, 1, 1)
+        )
+        needed = before_end + self.state.limits.correction_ms + 1
+        if before_end > LOWEST_WALL:
+            self._aims.extend((max(needed, self.state.mark), before_end))
+
     def land_on_clock_change(self) -> None:
         before_ms = self.rng.choice((0, 0, 60_000, 1_800_000, 3_600_000, -1_800_000))
         self._aim = self.rng.choice(clock_changes(self.config.zone)) - before_ms + self._nudge()
@@ -439,7 +456,8 @@ class World:
             return None
         elif name == "add" and going > self.config.crowd + 1:
             name = "delete"
-        self._take_aim(self.user)
+        if self._aim is not None:
+            self._take_aim(self.user)
         waiting = [fire.schedule for fire in self.state.fires if fire.state == "waiting"]
         if any(queue.held for queue in self.state.queues) and self.rng.random() < 0.2:
             name = "hold"
@@ -490,6 +508,8 @@ class World:
 
     def _take_aim(self, process: Process) -> None:
         """Bring this process's wall clock to the aim: by waiting if that is short, or else by a step."""
+        if self._aim is None and self._aims:
+            self._aim = self._aims.popleft()
         if self._aim is None:
             return
         gap_ms = self._aim - self.time.wall(process.skew)
