@@ -36,7 +36,9 @@ class Subcommands(click.Group):
 
 def _explained(missing: ModuleNotFoundError) -> Exception:
     if extra := EXTRAS.get((missing.name or "").partition(".")[0]):
-        return CannotRun(f"This needs the {extra} extra: pip install 'duebook[{extra}]'")
+        return CannotRun(
+            f"This needs the {extra} extra. In Duebook's checkout, run: pip install '.[{extra}]'"
+        )
     return missing
 
 

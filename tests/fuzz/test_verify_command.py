@@ -55,4 +55,4 @@ def test_a_missing_extra_is_named():
     without_croniter = "import sys; sys.modules['croniter'] = None; from duebook_fuzz.cli import main; main()"
     result = subprocess.run([sys.executable, "-c", without_croniter, "fuzz"], capture_output=True, text=True)
     assert result.returncode == 2
-    assert "pip install 'duebook[verify]'" in result.stderr
+    assert "pip install '.[verify]'" in result.stderr

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate
 from random import Random
 
+from attrs import evolve
+
 from duebook_fuzz.generate.clocks import HIGHEST_WALL, LOWEST_WALL, SimulatedTime, Skew
 from duebook_fuzz.generate.config import DAY_MS, YEAR_MS, clock_changes, draw_config
 from duebook_fuzz.generate.plans import Plans
@@ -97,9 +99,7 @@ class World:
             return self._move(self._processes[retry.process], retry.command)
         if (worker := self._draining) and worker.holder:
             self._draining = None
-            move = self._step(worker, {"sweep": 50})
-            move.crash_at_commit = int(self.rng.random() < 0.15)
-            return move
+            return evolve(self._step(worker, {"sweep": 50}), crash_at_commit=int(self.rng.random() < 0.15))
         if self._declarations and self.rng.random() < 0.6 and self.users.behind_release(self.state):
             self._declarations -= 1
             return self._move(self.user, self.users.declare(self.state, self.time.wall(self.user.skew)))
@@ -354,12 +354,8 @@ class World:
             each.cursor for each in state.schedules
         ]
         beyond = [at for at in held if LOWEST_WALL < at < threshold]
-        missed = [s.anchor - 2 for s in state.schedules if (s.state, s.before) == ("missed", "paused")]
-        if missed and LOWEST_WALL < missed[-1] < threshold:
-            self._aim = missed[-1]
-        elif (
-            state.peaks and self.rng.random() < 0.5
-        ):  # or forward, to where a correction begins to look false
+        if state.peaks and self.rng.random() < 0.5:
+            # Forward instead, to where a correction begins to look false.
             leap = state.mark + state.limits.correction_ms
             back = [*state.peaks, *(at for each in state.schedules for at in each.former)]
             self._aim = (

@@ -39,8 +39,8 @@ def a_failed_resume_silences_no_later_occurrence(change: Change) -> None:
         if schedule and event.fire and event.count and schedule.plan.overlap == "coalesce":
             first = next((f for f in change.open if f.schedule == schedule.id and f.kind in ORDINARY), None)
             if first and first.state == "waiting" and first.action.kind == "prompt" and not first.checking:
-                # It may have failed once more, later in this very command.
-                failed_now = first.id in change.settled
+                # Later in this very command it may have failed once more, or been edited to fewer retries.
+                failed_now = first.id in change.settled or change.logged("edited")
                 given_up = first.failures > first.action.retries and not failed_now
                 require(
                     not given_up, "P2", "a new occurrence waits behind a resume that nobody will try", first
