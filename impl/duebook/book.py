@@ -41,7 +41,7 @@ from duebook.report.views import Fire, Schedule
 from duebook.store import open_store
 from duebook.time.clock import Clock
 from duebook.time.durations import parse_duration
-from duebook.time.instants import to_datetime
+from duebook.time.instants import format_human, to_datetime
 from duebook.time.manual import ManualClock
 from duebook.work.kinds import Work
 from duebook.work.register import TaskSet
@@ -393,7 +393,12 @@ class Book:
         """Make a fire for each occurrence from `start` up to `until` or now, whether or not it has run before."""
         context = self._context(schedule)
         start_ms = INSTANT.read(start, "start", context)
-        until_ms = self.now_ms() + 1 if values.is_blank(until) else END.read(until, "until", context)
+        now_ms = self.now_ms()
+        until_ms = now_ms + 1 if values.is_blank(until) else END.read(until, "until", context)
+        if start_ms > now_ms or start_ms >= until_ms:
+            where = "in the future" if start_ms > now_ms else "not before the end"
+            message = f"The start, {format_human(start_ms, context.zone or 'UTC')}, is {where}. Give an earlier one."
+            raise Refused("empty_window", message)
         made = self._engine.backfill(self._id(schedule), start_ms, until_ms)
         return [Fire(record, self._engine) for record in made]
 
