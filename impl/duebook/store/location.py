@@ -60,7 +60,7 @@ def _shown_url(url: str) -> str:
     try:
         from duebook.store.postgres.url import parse_url
     except ImportError as missing:
-        advice = "A PostgreSQL store needs the postgres extra: pip install 'duebook[postgres]'"
+        advice = "A PostgreSQL store needs the postgres extra. In Duebook's checkout, run: pip install '.[postgres]'"
         raise StoreError("missing_extra", advice) from missing
     return parse_url(url).shown
 
