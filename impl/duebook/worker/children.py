@@ -97,6 +97,10 @@ class Children:
     def carry_out(self, orders: list[Order]) -> None:
         for order in orders:
             self._carry_out(order)
+            if (
+                isinstance(order, Give) and len(order.calls) > 1
+            ):  # it can begin while the next is being packed
+                self._flush()
         self._flush()
 
     def _carry_out(self, order: Order) -> None:

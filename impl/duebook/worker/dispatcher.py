@@ -33,8 +33,10 @@ BATCH = 500
 BYTES_PER_COST = 2048
 
 QUICK_S = 0.02
-LEAST_RUN_S = 0.003
-"""A run holds no more work than the first. Less than the second is not worth spreading over executors."""
+"""A run holds no more work than this."""
+
+LEAST_RUN_S = {True: 0.0011, False: 0.003}
+"""Less work is not worth spreading over processes, or over threads, which gain only while a task waits."""
 
 BEGIN_WITHIN_S = {False: 0.1, True: 0.5}
 """How long a call may wait in a run behind others, or for its event loop, before it is taken back."""
@@ -309,9 +311,12 @@ class Dispatcher:
         assert claim is not None and claim.task is not None and began is not None
         # A geometric mean, so that a rare slow run of a quick task does not shrink its batches.
         name, took_s = claim.task.name, at - began + 1e-6
-        self._pace_s[name] = self._pace_s.get(name, took_s) ** 0.8 * took_s**0.2
-        executor.blocker = None if word != "stopped" else executor.blocker
-        if word == "stopped" and self.limits.isolated and not executor.is_async:
+        pace_s = self._pace_s.get(name)
+        if pace_s is None or not pace_s < 1.5 * took_s < 2.25 * pace_s:
+            self._pace_s[name] = (pace_s or took_s) ** 0.8 * took_s**0.2
+        if word != "stopped":
+            executor.blocker = None
+        elif self.limits.isolated and not executor.is_async:
             run.stopped_in = error  # what it started may be running still
             self._dismiss(executor, now)
             return
@@ -557,7 +562,7 @@ class Dispatcher:
         """How much work each free slot should get."""
         pace_s = self._pace_s
         total_s = sum([pace_s.get(claim.task.name, QUICK_S) for claim in pending if claim.task is not None])
-        return min(QUICK_S, max(LEAST_RUN_S, total_s / free))
+        return min(QUICK_S, max(LEAST_RUN_S[self.limits.isolated], total_s / free))
 
     def _open_run(self, queue: _Queue, executor: _Executor | None, share_s: float, now: float) -> None:
         first = queue.pending.popleft()
@@ -792,6 +797,12 @@ class Dispatcher:
     def is_idle(self, *, but_for_commands: bool = False) -> bool:
         under_way = len(self._runs) - (len(self._commands) if but_for_commands else 0)
         return not under_way and not self._backlog and not self.outcomes
+
+    def attempts_of_tasks(self) -> list[tuple[int, int]]:
+        """Those that it has in hand and has not dropped. A command is left out, since a runner adopts that."""
+        claims = [claim for queue in self._backlog for claim in queue.pending]
+        claims += [claim for run in self._runs.values() for claim in (*run.rest, run.current) if claim]
+        return [each.call[:2] for each in claims if each.task and each.call.fire_id not in self._dropped]
 
     def has_waiting_tasks(self) -> bool:
         return bool(self._waits)

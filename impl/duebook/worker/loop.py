@@ -243,9 +243,7 @@ class Worker:
             stepped = side_by_side(lambda: settle().accepted, step)
         self._unsure = False
         if stepped.joined and self._joined:
-            log.warning("This worker stalled past its lease. Its running tasks have passed to others.")
-            self._dispatcher.drop_all()
-            self._taken.clear()
+            self._lost_the_lease()
         self._renewed(began, stepped)  # only now, or a slot could begin a stale attempt
         self._joined, self._more = True, stepped.more
         self.probe.forget_released(stepped.released)
@@ -261,6 +259,11 @@ class Worker:
             self._pause_s = 0.0
         self._on_step()
         return stepped.busy
+
+    def _lost_the_lease(self) -> None:
+        log.warning("This worker stalled past its lease. Its running tasks have passed to others.")
+        self._dispatcher.drop_all()
+        self._taken.clear()
 
     def _size_sweep(self, stepped: Stepped, took_s: float) -> None:
         """Neither limit causes a miss, since lateness is judged from the start of the whole sweep (W5)."""
@@ -320,6 +323,9 @@ class Worker:
     def _recover(self) -> None:
         """Take on whatever a step claimed whose reply was lost, or the renewed lease would hold it for ever."""
         claimed = self._engine.held_by(self.holder.id)
+        held = {fire.id: fire.attempt for fire in claimed}
+        if any(held.get(fire_id) != attempt for fire_id, attempt in self._dispatcher.attempts_of_tasks()):
+            self._lost_the_lease()  # and the step that would have said so has joined again
         new = [f for f in claimed if f.way != "handover" and self._taken.get(f.id) != f.attempt]
         self._take(new)
         self._unsure = False
