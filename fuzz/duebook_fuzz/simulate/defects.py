@@ -81,8 +81,8 @@ _seed("lost-reply-reruns-claims", "After a lost reply, what is already running i
       (_LOOP + "_recover", "self._taken.get(f.id) != f.attempt", "True"))
 _seed("outcomes-dropped-with-a-reply", "Outcomes are forgotten before their commit is known.",
       (_LOOP + "_turn", "self._recover()", "self._outcomes = []; self._recover()"))
-_seed("rejoins-beside-itself", "A worker that has lost its lease starts a fire again beside its own old attempt.",
-      (_LOOP + "_step", "self._dispatcher.drop_all()", "pass"))
+_seed("lost-lease-stops-nothing", "A worker that has lost its lease lets its old attempts run on.",
+      (_LOOP + "_lost_the_lease", "self._dispatcher.drop_all()", "pass"))
 _seed("no-poll-for-a-lost-ring", "An idle worker sleeps until it is rung.",
       (_LOOP + "_turn", "min(wait_ms / 1000, POLL_S, min(look_at, self._renew_at) - monotonic())",
        "min(wait_ms / 1000, min(look_at, self._renew_at) - monotonic())"))
