@@ -83,6 +83,8 @@ _seed("outcomes-dropped-with-a-reply", "Outcomes are forgotten before their comm
       (_LOOP + "_turn", "self._recover()", "self._outcomes = []; self._recover()"))
 _seed("lost-lease-stops-nothing", "A worker that has lost its lease lets its old attempts run on.",
       (_LOOP + "_lost_the_lease", "self._dispatcher.drop_all()", "pass"))
+_seed("lost-reply-hides-lost-lease", "A worker never learns that it was released if the reply that says so is lost.",
+      (_LOOP + "_recover", "self._lost_the_lease()", "pass"))
 _seed("no-poll-for-a-lost-ring", "An idle worker sleeps until it is rung.",
       (_LOOP + "_turn", "min(wait_ms / 1000, POLL_S, min(look_at, self._renew_at) - monotonic())",
        "min(wait_ms / 1000, min(look_at, self._renew_at) - monotonic())"))

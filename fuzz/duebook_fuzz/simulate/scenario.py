@@ -57,6 +57,8 @@ def draw(seed: int) -> Scenario:
         if happening["do"] in _TROUBLES and rng.random() < 0.6:  # trouble does most harm to work in hand
             work = _happening(rng, rng.choice(["add", "burst"]), [*acts, "slow"], "")
             happenings.append({"at": round(at, 3), **work})
+            if happening["do"] in ("stall", "outage") and rng.random() < 0.5:  # and to work that outlasts it
+                happenings[-1] |= {"acts": [["work", 8], ["work", 0.0002]], "timeout": 3600}
             at += rng.choice([0, 0, 0.05, 0.5])
         happenings.append({"at": round(at, 3), **happening})
         if happening["do"] in ("stop", "crash") and rng.random() < 0.7:
