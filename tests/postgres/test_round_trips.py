@@ -107,3 +107,12 @@ def test_a_look_takes_one_and_a_step_three(book, trips):
     count, stepped = step(*started)  # one is kept from the last step, and the other must be loaded
     assert (count, stepped.accepted) == (3, [True, True])
     assert book.check() == []
+
+
+def test_a_read_that_asks_for_more_than_it_did_is_run_again_on_one_snapshot(book):
+    def read(more):
+        isolation = "SELECT current_setting('transaction_isolation')"
+        return book._engine.store.read(lambda t: (t.first_wake(), more and t.query(isolation)))
+
+    wake = book.schedule(1).next_ms
+    assert [read(False), read(False), read(True)] == [(wake, False)] * 2 + [(wake, [("repeatable read",)])]

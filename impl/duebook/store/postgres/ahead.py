@@ -39,6 +39,10 @@ def of_a_step(forecast: Forecast, latest_ms: int) -> list[Statement]:
     return [*expected, (with_arrays(sql.lanes), ())]
 
 
+class Unforeseen(Exception):
+    """A read that was ended in advance has asked for more. It must be run again."""
+
+
 class _Waiting(NamedTuple):
     sql: str
     values: tuple[Any, ...]
@@ -56,16 +60,23 @@ class Foreseeing:
     """Stands in for a transaction's wire, and sends what is expected behind the reading of its header.
 
     `usual_reads` are the cheap statements without parameters that it then made: what to expect of it next time.
+    If they were all that it made, the next one can be `whole`: its ROLLBACK goes with them, and it may ask no more.
     """
 
-    def __init__(self, wire: Wire, expected: Sequence[Statement]) -> None:
-        self._wire, self._expected = wire, expected
+    def __init__(self, wire: Wire, expected: Sequence[Statement], whole: bool = False) -> None:
+        self._wire, self._whole = wire, whole
+        self._expected = [*expected, ("ROLLBACK", ())] if whole else expected
+        self.only_usual = True
         self._waiting: deque[_Waiting] = deque()
         self._answers: list[list[Row]] = []  # to the latest statements, which the server has not been sent
         self._sent = 0  # statements since the last replies
         self._has_header = False
         self.usual_reads: list[Statement] = []
-        self.shown, self.push, self.replan_if_grown = wire.shown, wire.push, wire.replan_if_grown
+        self.shown, self.push = wire.shown, wire.push
+
+    def replan_if_grown(self, table_sizes: list[int]) -> None:
+        if not self._whole:
+            self._wire.replan_if_grown(table_sizes)
 
     def send(self, sql: str, *values: Any) -> None:
         if not self._has_header:
@@ -73,10 +84,14 @@ class Foreseeing:
             return
         if sql in _CHEAP and (sql, ()) not in self.usual_reads:
             self.usual_reads.append((sql, ()))
+        else:
+            self.only_usual = False
         while self._waiting:
             if (answer := self._waiting.popleft().answer(sql, values)) is not None:
                 self._answers.append(answer)
                 return
+        if self._whole:
+            raise Unforeseen
         self._wire.send(sql, *values)
         self._sent += 1
 

@@ -14,7 +14,7 @@ from duebook.errors import Refused, StoreError, StoreUnavailable
 from duebook.store import rows
 from duebook.store.base import Forecast
 from duebook.store.doorbell import Doorbell
-from duebook.store.postgres.ahead import Foreseeing, Statement, of_a_step
+from duebook.store.postgres.ahead import Foreseeing, Statement, Unforeseen, of_a_step
 from duebook.store.postgres.connections import Connections
 from duebook.store.postgres.hints import Listener, hint_for
 from duebook.store.postgres.lone_add import LATE_MS, SYNCHRONOUS, LoneAdd, NeedsServer, Rehearsal
@@ -77,7 +77,7 @@ class PostgresStore:
         self.lock_folder = _lock_folder()
         self._clock_offset_ms = 0.0  # from our monotonic clock to the server's, as a request arrives
         self._settings = "{}", rows.limits_from("{}")  # as a lone add last found them
-        self._first_reads: dict[object, list[Statement]] = {}  # by the code of a read's work
+        self._first_reads: dict[object, tuple[list[Statement], bool]] = {}  # by the code of a read's work
         self._up_ms = (0, 0)  # when this run of the server was first used, and its latest reading
         try:
             self.read(lambda transaction: None)  # refuse a bad store now
@@ -94,9 +94,12 @@ class PostgresStore:
                     wire.send("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
                     wire.send(_BEGIN_READ, self.address.search_path)
                     code, sent_ms = getattr(work, "__code__", None), _monotonic_ms()
-                    ahead = Foreseeing(wire, self._first_reads.get(code, ()))
+                    expected, whole = self._first_reads.get(code, ([], False))
+                    ahead = Foreseeing(wire, expected, whole)
                     result = work(self._noted(ReadTransaction(cast(Wire, ahead), self.clock), sent_ms))
-                    self._first_reads[code] = ahead.usual_reads
+                    self._first_reads[code] = ahead.usual_reads, ahead.only_usual and bool(ahead.usual_reads)
+                except Unforeseen:
+                    self._first_reads[code] = expected, False
                 except BaseException as problem:
                     reconnections -= 1
                     again = isinstance(problem, StoreUnavailable) and wire.lost and reconnections >= 0
@@ -104,7 +107,8 @@ class PostgresStore:
                     if not again:
                         raise
                 else:
-                    wire.send_last("ROLLBACK")
+                    if not whole:
+                        wire.send_last("ROLLBACK")
                     return result
 
     def write(
