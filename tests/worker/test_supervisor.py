@@ -305,3 +305,8 @@ def test_a_child_is_ready_before_a_task_falls_due(serve):
             "SC_CLK_TCK"
         )
     assert time.time() - age_s < schedule.next_fire.timestamp() - 0.02
+
+
+def test_a_task_leaves_no_folder_alarm_or_closed_stream_to_the_next_in_its_child(served):
+    first, second = (served.defer("litters").result(PATIENCE_S) for _ in range(2))
+    assert second == [first[0], str(Path(__file__).parent), 0]

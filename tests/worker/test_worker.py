@@ -294,3 +294,23 @@ def test_a_backlog_larger_than_a_batch_causes_no_miss(tmp_path):
         book.run_due()
         assert steps >= 5
         assert states(book) == {"waiting": 5 * dispatcher.BATCH}
+
+
+@pytest.mark.parametrize("on_the_applications_loop", [False, True])
+def test_no_retry_starts_beside_the_thread_of_an_async_task_that_timed_out(
+    tmp_path, on_the_applications_loop
+):
+    steps = []
+
+    @duebook.task(timeout=0.1, max_retries=1, backoff=0)
+    async def in_a_thread():
+        await asyncio.to_thread(lambda: (steps.append("in"), time.sleep(0.4), steps.append("out")))
+
+    async def application():
+        async with book.serving():
+            await asyncio.to_thread(eventually, lambda: not book.schedules())
+
+    with duebook.open(tmp_path / "a.db") as book:
+        book.defer(in_a_thread)
+        asyncio.run(application()) if on_the_applications_loop else book.run_due()
+    assert steps == ["in", "out"] * 2

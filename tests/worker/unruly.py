@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -136,6 +137,15 @@ def waits_for_another(depth):
 def grows(megabytes):
     globals().setdefault("kept", []).append(b"x" * (megabytes << 20))
     return os.getpid()
+
+
+@duebook.task
+def litters():
+    with sys.stdout as out:
+        print("said", file=out)
+    found = os.getpid(), os.getcwd(), signal.alarm(600)
+    os.chdir(os.sep)
+    return found
 
 
 @duebook.task

@@ -133,6 +133,7 @@ class Attempt:
 
     cancelled = False
     starved = False  # it waits for other work, for which its worker has no room
+    threads: set[object] | None = None  # the calls that an async one has running in threads
     awaited: dict[object, str] | None = None
 
     def __init__(self, call: Call, task: Task[..., Any], port: Port | None = None) -> None:
@@ -229,8 +230,9 @@ class Attempt:
 
     def _success(self, result: object) -> Finish:
         """The work is done, so a result that cannot be kept does not fail the fire and run it again."""
-        if isinstance(result, GeneratorType | AsyncGeneratorType):
-            raise Fail(f"Task {self.task.name} returned a generator, whose body did not run. Return a list.")
+        if isinstance(result, GeneratorType | AsyncGeneratorType | map | filter):
+            kind = type(result).__name__
+            raise Fail(f"Task {self.task.name} returned a {kind}, whose body did not run. Return a list.")
         try:
             return Finish("ok", self.task.annotations.result_text(result))
         except Exception as problem:

@@ -45,6 +45,17 @@ class _Overheard:
         _keep(text)
         return written
 
+    def close(self) -> None:
+        """A task must not close it for those that come after, as a command's `with sys.stdout:` would."""
+        if current_attempt.get() is None:
+            self._stream.close()
+
+    def __enter__(self) -> "_Overheard":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
     def writelines(self, lines: Iterable[str | bytes]) -> None:
         for line in lines:
             self.write(line)

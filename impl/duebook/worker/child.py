@@ -28,7 +28,7 @@ from duebook.work.attempt import Attempt, Call, current_attempt, log_failure
 from duebook.work.register import TaskSet
 from duebook.worker import messages
 from duebook.worker.cleaning_up import is_cleaning_up
-from duebook.worker.executor import Executor, run_loop
+from duebook.worker.executor import Executor, run_loop, track_threads
 from duebook.worker.messages import Report
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ RING_EVERY_S = 0.2
 """Output wakes the worker at most this often. The worker looks again a little later than that."""
 
 _ASK_AGAIN_S = 0.02
+_ONLY_TO_ENTER = getattr(os, "O_PATH", os.O_RDONLY)
 
 this_child: Child | None = None
 
@@ -71,6 +72,9 @@ class Child:
         self._rang_at, self._long_at, self._has_long_turns = 0.0, inf, False
         self._is_spent = self._is_judging = False
         self._pid = os.getpid()
+        self._folder: int | str = (
+            os.getcwd() if sys.platform == "win32" else os.open(os.curdir, _ONLY_TO_ENTER)
+        )
 
     def serve(self) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -99,6 +103,7 @@ class Child:
     def _run(self, run: int, begin_by: float, calls: list[Call]) -> None:
         self._executor.run(run, begin_by, calls)
         self._long_at = inf
+        signal.signal(signal.SIGTERM, self._on_sigterm)  # a task may have put its own there
         if self._has_long_turns:
             self._has_long_turns = False
             set_long_turns(self._pid, False)
@@ -109,7 +114,8 @@ class Child:
         from duebook.worker.offshoots import Offshoots
 
         loop, closed = asyncio.new_event_loop(), asyncio.Event()
-        self._offshoots = Offshoots(loop)
+        self._offshoots = Offshoots()
+        track_threads(loop)
 
         def hand_over(order: tuple[Any, ...]) -> None:
             loop.call_soon_threadsafe(
@@ -226,6 +232,15 @@ class Child:
                 self.ring()
 
     def is_spent(self) -> bool:
+        """It also undoes what a sync task may have left that would harm the next: another folder, or an alarm."""
+        if self._offshoots is None:
+            if sys.platform != "win32":
+                signal.alarm(0)
+            try:
+                os.chdir(self._folder)
+            except OSError:  # the task has closed every descriptor
+                self._is_spent = True
+                self.send((messages.SPENT,))
         if self._max_memory_mb is not None and not self._is_spent:
             import psutil
 

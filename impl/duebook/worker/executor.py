@@ -8,7 +8,7 @@ from contextvars import Context
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
 
-from duebook.work.attempt import Attempt, Call, Finish
+from duebook.work.attempt import Attempt, Call, Finish, current_attempt
 from duebook.work.register import TaskSet
 from duebook.worker.messages import BEGAN, ENDED, SKIPPED, WAITS, Report
 
@@ -28,7 +28,8 @@ class Link(Protocol):
 
     def write(self, attempt: Attempt, data: bytes) -> None: ...
 
-    def is_spent(self) -> bool: ...
+    def is_spent(self) -> bool:
+        """Called after each attempt: whether this executor is fit for no more."""
 
     def is_stopping(self) -> bool:
         """Whether the worker is, as far as is known here."""
@@ -153,6 +154,31 @@ class Executor:
             if each is attempt:
                 self._link.send((WAITS, run, queues))
                 self._link.ring()
+
+
+def track_threads(loop: asyncio.AbstractEventLoop) -> None:
+    """Note each attempt's calls to `asyncio.to_thread` and the like, which go on when it is cancelled."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    run_in_executor = loop.run_in_executor
+
+    def tracked(pool: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+        attempt = current_attempt.get()
+        if attempt is None or not isinstance(pool, ThreadPoolExecutor | None):
+            return run_in_executor(pool, function, *arguments)
+        threads = attempt.threads = attempt.threads if attempt.threads is not None else set()
+
+        def call() -> Any:
+            threads.add(call)
+            try:
+                return function(*arguments)
+            finally:
+                threads.remove(call)
+
+        return run_in_executor(pool, call)
+
+    if "run_in_executor" not in vars(loop):
+        loop.run_in_executor = tracked  # type: ignore[method-assign, assignment]
 
 
 def run_loop(loop: asyncio.AbstractEventLoop, closed: asyncio.Event) -> None:

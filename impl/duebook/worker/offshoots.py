@@ -1,12 +1,11 @@
-"""The threads and processes that each async attempt in a child has started.
+"""The processes that each async attempt in a child has started.
 
-Cancelling a coroutine stops neither, and the child cannot be killed for them while it runs other attempts.
+Cancelling a coroutine does not stop them, and the child cannot be killed for them while it runs other attempts.
 """
 
 import asyncio
 import contextlib
 import subprocess
-from concurrent.futures import Future, ThreadPoolExecutor
 from time import monotonic
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -18,27 +17,16 @@ _LOOK_AGAIN_S = 0.02
 
 
 class Offshoots:
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._futures: WeakKeyDictionary[Attempt, set[Future[Any]]] = WeakKeyDictionary()
+    def __init__(self) -> None:
         self._started: WeakKeyDictionary[Attempt, list[subprocess.Popen[Any]]] = WeakKeyDictionary()
         self._ending: WeakKeyDictionary[Attempt, list[Any]] = WeakKeyDictionary()
-        futures, started, start = self._futures, self._started, subprocess.Popen.__init__
-
-        class Threads(ThreadPoolExecutor):
-            def submit(self, *arguments: Any, **options: Any) -> Future[Any]:
-                future = super().submit(*arguments, **options)
-                if (attempt := current_attempt.get()) is not None:
-                    own = futures.setdefault(attempt, set())
-                    own.add(future)
-                    future.add_done_callback(own.discard)
-                return future
+        started, start = self._started, subprocess.Popen.__init__
 
         def start_and_note(process: subprocess.Popen[Any], *arguments: Any, **options: Any) -> None:
             start(process, *arguments, **options)
             if (attempt := current_attempt.get()) is not None:
                 started[attempt] = [*(p for p in started.get(attempt, ()) if p.returncode is None), process]
 
-        loop.set_default_executor(Threads(thread_name_prefix="asyncio"))
         subprocess.Popen.__init__ = start_and_note  # type: ignore[method-assign, assignment]
 
     def terminate(self, attempt: Attempt) -> None:
@@ -53,12 +41,11 @@ class Offshoots:
                     _signal_each(family, "terminate")
 
     async def gone(self, attempt: Attempt) -> None:
-        """A thread that never returns keeps this waiting until the child is killed."""
         kill_at = monotonic() + KILL_AFTER_S / 2
         while True:
             self.terminate(attempt)
             alive = [process for process in self._ending.get(attempt, ()) if _is_alive(process)]
-            if not alive and not self._futures.get(attempt):
+            if not alive and not attempt.threads:
                 return
             if monotonic() >= kill_at:
                 _signal_each(alive, "kill")

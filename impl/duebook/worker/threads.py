@@ -18,7 +18,7 @@ from duebook.work.attempt import Attempt, log_failure
 from duebook.work.register import TaskSet
 from duebook.worker import messages
 from duebook.worker.dispatcher import Served
-from duebook.worker.executor import Executor, run_loop
+from duebook.worker.executor import Executor, run_loop, track_threads
 from duebook.worker.executors import Failure, Hookup
 from duebook.worker.messages import Cancel, Dismiss, Give, Order, Report, Start, Starve
 
@@ -118,6 +118,7 @@ class Threads:
                 loop.close()
                 raise
             self._loop, self._loop_closed = loop, closed
+        track_threads(self._loop)
         return self._loop
 
     def send(self, executor: int, *reports: Report) -> None:
@@ -184,4 +185,9 @@ class _Thread:
         return self._threads.hookup.is_stopping()
 
     async def clear_up(self, attempt: Attempt) -> None:
-        """What it has started cannot be told from the application's own."""
+        """A thread cannot be stopped, so the attempt lasts as long as those that it was waiting for."""
+        import asyncio
+
+        with suppress(asyncio.CancelledError):  # the loop is ending
+            while attempt.threads:
+                await asyncio.sleep(0.02)
