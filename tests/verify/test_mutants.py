@@ -67,7 +67,9 @@ def test_a_predicate_is_moved_and_forced_both_ways():
 def test_probes_change_nothing_and_see_most_mutants(mutants):
     found = survey([mutant for mutant in mutants.values() if mutant.part != "model"], Product, range(2))
     assert len(found.hits) > 600
-    assert not found.hits["core clocks:rezone: schedule.next = due => pass"]
+    assert not found.hits[
+        mutants["core transitions:_set_aside: restage(change, schedule) => pass"].name
+    ]  # only a damaged store gets there
 
 
 @forks
