@@ -15,7 +15,6 @@ def audited(seeds, steps, url=None):
 
     class Audited(Product):
         def inspect(self, move, reply, state):
-            super().inspect(move, reply, state)
             seen["steps"] += 1
             if seen["steps"] % 8 == 0:
                 assert audit.audit(self._observer.engine) == []

@@ -425,7 +425,8 @@ class Change:
         lines = self.left_locks.union(
             [fire.action.lock for fire in fires if fire.action.lock is not None and fire.state != "running"]
         )
-        self.news_for.update({s.creator for s in schedules}, {s.terms.action.session for s in schedules})
+        attended = [s for s in schedules if s.creator is not None or s.terms.action.session is not None]
+        self.news_for.update({s.creator for s in attended}, {s.session for s in attended})
         for host in self.holders.values():
             if host.patterns and any(map(host.serves, self.news_for)):
                 self.news |= host.session is None

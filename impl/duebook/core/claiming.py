@@ -2,8 +2,9 @@
 
 import heapq
 from collections.abc import Collection, Iterator
+from operator import attrgetter
 
-from duebook.core.change import Change
+from duebook.core.change import Change, by_id
 from duebook.core.lanes import HELD, read_lane
 from duebook.core.payloads import NAME_MARK, length_of
 from duebook.core.plan import UNREADABLE
@@ -90,6 +91,16 @@ class Capacity:
         _, queue, cost, suspect = self.served[lane]
         return 1 if suspect else min(self.most, -(-self.rooms[queue] // cost), self._places.get(queue, NEVER))
 
+    def takes_all(self, lane: str, fires: list[Fire]) -> bool:
+        """A shortcut for the usual batch: whether it is plain that `admits` would say yes to each of these."""
+        _, queue, cost, suspect = self.served[lane]
+        return (
+            not (suspect or self._suspicion or queue in self._queues)
+            and len(fires) <= self.most
+            and len(fires) * cost <= self.rooms[queue]
+            and not [f for f in fires if len(f.brief) >= self._cost_chars or f.brief[:1] == NAME_MARK]
+        )
+
     def take(self, lane: str, brief: str) -> None:
         _, queue, cost, suspect = self.served[lane]
         self.most -= 1
@@ -112,14 +123,9 @@ def suspicion(change: Change, losses: int) -> int:
 def claim(change: Change, holder: Holder, offer: Offer) -> list[Fire]:
     """W8: start the fires that are chosen, but for those that turn out to be too late."""
     chosen = _choose(change, holder, Capacity(change, holder, offer))
-    if not chosen:
-        return []
-    change.load_fires([candidate[2] for candidate in chosen])
-    fires, own_lane, queues = change.fires, "@" + holder.id, change.queues
+    own_lane, queues = "@" + holder.id, change.queues
     started: list[Fire] = []
-    for missing in [candidate[2] for candidate in chosen if candidate[2] not in fires]:
-        change.rows.shelve_orphan(missing)
-    for fire, lane in [(fires[fire_id], lane) for _, _, fire_id, lane, _ in chosen if fire_id in fires]:
+    for fire, lane in zip(chosen, [fire.lane for fire in chosen], strict=True):
         schedule, kind = fire.schedule, fire.action.kind
         may_be_over = schedule.end is not None or schedule.state != "active" or schedule.terms.perishable
         if (may_be_over and not _may_start(change, fire)) or fire.lane != lane or fire.ready > change.wall:
@@ -158,7 +164,7 @@ def _may_start(change: Change, fire: Fire) -> bool:
     return fire.state == "waiting" and fire.ready <= change.wall
 
 
-def _choose(change: Change, holder: Holder, capacity: Capacity) -> list[Candidate]:
+def _choose(change: Change, holder: Holder, capacity: Capacity) -> list[Fire]:
     """W7: the ready fires in order, for as long as each fits."""
     wall = change.wall
     if change.holds_locks():
@@ -176,19 +182,22 @@ def _choose(change: Change, holder: Holder, capacity: Capacity) -> list[Candidat
     served = {
         lane: capacity.served[lane][0] for lane in {f.lane or "" for f in in_memory} if capacity.serves(lane)
     }
-    known = sorted(
-        [
-            (served[lane], fire.ready, fire.id, lane, fire.brief)
-            for fire in _not_locked_out(change, in_memory)
-            if fire.ready <= wall and (lane := fire.lane or "") in served
-        ]
-    )
-    chosen = []
-    for candidate in heapq.merge(known, _stored(change, heads, capacity)) if heads else known:
-        if capacity.admits(candidate[3]):
-            capacity.take(candidate[3], candidate[4])
-            chosen.append(candidate)
-    return chosen
+    ready_now = [f for f in _not_locked_out(change, in_memory) if f.ready <= wall and f.lane in served]
+    if not heads and len(served) == 1 and capacity.takes_all(next(iter(served)), ready_now):
+        return sorted(sorted(ready_now, key=by_id), key=attrgetter("ready"))
+    known = sorted([(served[lane := f.lane or ""], f.ready, f.id, lane, f.brief) for f in ready_now])
+    lanes: dict[int, str] = {}
+    for _, _, fire_id, lane, brief in (
+        heapq.merge(known, _stored(change, heads, capacity)) if heads else known
+    ):
+        if capacity.admits(lane):
+            capacity.take(lane, brief)
+            lanes[fire_id] = lane
+    change.load_fires(lanes)
+    for missing in lanes.keys() - change.fires.keys():
+        change.rows.shelve_orphan(missing)
+    # On a store with many writers, one may have left its lane between being listed and being loaded.
+    return [fire for fire in map(change.fires.get, lanes) if fire is not None and fire.lane == lanes[fire.id]]
 
 
 def _not_locked_out(change: Change, fires: list[Fire]) -> list[Fire]:

@@ -73,7 +73,7 @@ def step(
     started = claim(change, holder, offer) if offer is not None else []
     if me.is_host and boundary is not None:
         started += hand_over(change, holder, boundary, busy)
-    left = sum(fire.attempt == 0 for fire in change.new_fires)
+    left = [fire.attempt for fire in change.new_fires].count(0)
     return Stepped(
         accepted, started, joined, more, left, change.released, bool(change.logged), killed(change, me.id)
     )

@@ -65,6 +65,9 @@ class Action:
     text: str = attrs.field(init=False, eq=False, repr=False)
     session: str | None = attrs.field(init=False, eq=False, repr=False)
     lane: str = attrs.field(init=False, eq=False, repr=False)
+    goes_straight: bool = attrs.field(
+        init=False, eq=False, repr=False
+    )  # to `lane`, unless its schedule holds it
     line: str = attrs.field(init=False, eq=False, repr=False)
     """Due schedules are swept by line: the queue, and then the priority in a form that sorts the highest first."""
 
@@ -74,6 +77,9 @@ class Action:
         object.__setattr__(self, "text", _encode(_given(self)))
         object.__setattr__(self, "session", self.target if self.kind == "prompt" else None)
         object.__setattr__(self, "lane", self.lane_after(0))
+        object.__setattr__(
+            self, "goes_straight", self.approved and self.lock is None and self.kind != "prompt"
+        )
         object.__setattr__(self, "line", f"{self.queue}/{MAX_PRIORITY - self.priority:04}")
 
     def lane_after(self, losses: int) -> str:
@@ -115,6 +121,9 @@ class Terms:
     recurrence: Recurrence | None = attrs.field(init=False, eq=False, repr=False, default=None)
     perishable: bool = attrs.field(init=False, eq=False, repr=False, default=False)
     """Whether its waiting fires can turn stale (A2)."""
+    sound: bool = attrs.field(
+        init=False, eq=False, repr=False, default=False
+    )  # any plan that has them passes V1
     stored: str = attrs.field(init=False, eq=False, repr=False, default="")
 
     def __attrs_post_init__(self) -> None:

@@ -238,6 +238,8 @@ def _exclusions(terms: Terms) -> object:
 
 def _validate(plan: Plan) -> None:
     """V1: refuse a plan that makes no sense. An invalid rule is refused when its terms are made."""
+    if plan.terms.sound:
+        return
     terms, action, alarm = plan.terms, plan.terms.action, plan.terms.on_failure
     if terms.kind == "every" and terms.every_ms < MIN_INTERVAL_MS:
         raise Refused("frequency_too_high", f"every is {terms.every_ms} ms. The shortest interval is 1s.")
@@ -275,6 +277,7 @@ def _validate(plan: Plan) -> None:
             raise Refused("invalid_action", "on_failure cannot have a check.")
         if alarm.session not in (None, action.session, plan.creator):
             raise Refused("invalid_action", "on_failure can only prompt the schedule's own session.")
+    terms.sound = terms.for_ms is None and alarm is None
 
 
 def _anchor(plan: Plan, wall: int, old: Schedule | None) -> int:

@@ -126,7 +126,7 @@ def _catch_up(change: Change, schedule: Schedule, first: int, offset: int) -> No
     else:
         lapsed_through = missed_through if terms.missed == "skip" else -1
     may_repeat = first <= schedule.rewound
-    following = first_after(schedule, first)
+    following = None if terms.recurrence is None else first_after(schedule, first)
     if (following is None or following > through) and first > lapsed_through:
         owed = [(first, first, 1)]  # what A4 and A5 come to for one occurrence that has not lapsed
         schedule.cursor = first
@@ -253,7 +253,10 @@ def make_fire(
     schedule.fires.append(fire)
     change.new_fires.append(fire)
     change.fires[fire_id] = fire
-    place(change, fire, schedule.open > 1)
+    if span is not None and schedule.open == 1 and action.goes_straight:
+        fire.lane = action.lane  # what `place` comes to for most fires
+    else:
+        place(change, fire, schedule.open > 1)
     return fire
 
 
@@ -337,10 +340,13 @@ def end_fire(change: Change, fire: Fire, state: FireEnd, reason: str | None = No
     """F6: end a fire, with all that follows for its schedule."""
     schedule = fire.schedule
     was_resuming = fire.way == "resume" and fire.state == "running"
-    ordinary = _conclude(change, fire, state, reason)
+    if state == "failed" or fire.result is not None or fire.way != "task":
+        _keep(change, fire, state)
+    ordinary = _close(change, fire, state, reason)
     if was_resuming and state == "delivered":
         change.notify()  # nobody was there to see what the session did
     if ordinary:
+        schedule.outcome = state
         if state == "completed" or state == "delivered":
             schedule.streak = 0
             schedule.succeeded = change.wall
@@ -361,15 +367,12 @@ def end_fire(change: Change, fire: Fire, state: FireEnd, reason: str | None = No
         _count_resume(change, fire, -1)
 
 
-def _conclude(change: Change, fire: Fire, state: FireEnd, reason: str | None) -> bool:
-    """The start of F6, which is all of it for a fire that did not run. Returns whether the fire is ordinary."""
+def _keep(change: Change, fire: Fire, state: FireEnd) -> None:
+    """F6: a failure, or anything that left a result or output, outlasts the log for a while."""
     if state == "failed":
         fire.keep = change.rows.age_ms + change.limits.keep_failures_ms
-    elif fire.result is not None or (fire.way != "task" and fire.way is not None):
+    elif fire.result is not None or fire.way not in ("task", None):
         fire.keep = change.rows.age_ms + change.limits.keep_results_ms
-    if ordinary := _close(change, fire, state, reason):
-        fire.schedule.outcome = state
-    return ordinary
 
 
 def end_waiting(
@@ -381,7 +384,9 @@ def end_waiting(
     """F6 for the waiting fires that `ending` gives a state and a reason, in order, at a fixed cost for each."""
     endings = ((fire, ending(fire)) for fire in change.each_open(schedule) if fire.state == "waiting")
     for fire, how in islice(((fire, how) for fire, how in endings if how is not None), most):
-        if _conclude(change, fire, *how):
+        _keep(change, fire, how[0])
+        if _close(change, fire, *how):
+            schedule.outcome = how[0]
             finish(change, schedule)
     move_up(change, schedule)
     restage(change, schedule)

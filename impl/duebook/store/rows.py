@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from functools import cached_property, lru_cache
+from itertools import starmap
 from typing import Any
 
 from duebook.core.plan import read_action, read_terms
@@ -21,6 +22,7 @@ _FIELD = {
     "former": "former_text",
     "wakes": "wakes_text",
     "patterns": "patterns_text",
+    "lock_due": "lock_due if r.terms.action.lock is not None else None",  # which spares most a call
 }
 
 
@@ -79,6 +81,9 @@ FIRE = Columns(f"{_MAKING} {_ATTEMPT} {_ENDING} {_REVISED} unlogged")
 WHOLE_FIRE = Columns(f"{_MAKING} {_ATTEMPT} {_ENDING} {_REVISED} unlogged lock", lock="action.lock")
 NEW_FIRE = Columns(f"{_MAKING} {_ATTEMPT} lock", lock="action.lock")
 FIRE_PROGRESS = Columns(f"id due ready checking {_ATTEMPT} {_ENDING}")
+FIRE_SUCCESS = Columns(
+    "id state lane metered ended result error exit_code keep"
+)  # all that a completion changes
 FIRE_REVISION = Columns(f"id action payload occurrence last count lane {_REVISED} lock", lock="action.lock")
 
 HOLDER = Columns("id kind session machine port about granted until sweep_since sweep_seen suspect patterns")
@@ -91,7 +96,10 @@ EVENT = Columns("id at kind schedule_id fire_id previous attempt last reason rar
 
 
 def schedules_from(rows: list[Row]) -> list[Schedule]:
-    return [Schedule(read_terms(row[0]), *row[1:]) for row in rows]
+    schedules = list(starmap(Schedule, rows))
+    for schedule, row in zip(schedules, rows, strict=True):
+        schedule.terms = read_terms(row[0])
+    return schedules
 
 
 def fires_from(rows: list[Row], schedules: dict[int, Schedule]) -> list[Fire]:

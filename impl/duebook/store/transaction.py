@@ -357,7 +357,12 @@ class Transaction(ABC):
         if change.revised_fires:
             self._write(self.update, "fires", rows.FIRE_REVISION, change.revised_fires)
         if change.changed_fires:
-            self._write(self.update, "fires", rows.FIRE_PROGRESS, change.changed_fires)
+            completed = [fire for fire in change.changed_fires if fire.state == "completed"]
+            if completed:
+                self._write(self.update, "fires", rows.FIRE_SUCCESS, completed)
+            if len(completed) < len(change.changed_fires):
+                others = [fire for fire in change.changed_fires if fire.state != "completed"]
+                self._write(self.update, "fires", rows.FIRE_PROGRESS, others)
         if change.new_fires:
             self._write(self.insert, "fires", rows.NEW_FIRE, change.new_fires)
             # The few that have changed in more than what an insert holds.

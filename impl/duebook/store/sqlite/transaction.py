@@ -16,10 +16,10 @@ from duebook.store.rows import Columns, Row, limits_from
 from duebook.store.transaction import Transaction
 from duebook.time.clock import Clock
 
-_ROWS_AT_ONCE = (128, 16, 4, 1)
+_ROWS_AT_ONCE = (125, 25, 5, 1)
 """Many rows to a statement is faster, and gives up the interpreter's lock less often: beside a task that computes,
 getting that lock back takes 5 ms each time. A few fixed sizes keep the statements prepared."""
-_SHARE_FROM = 16
+_SHARE_FROM = 25
 
 _HEADER = Columns("mark steady_mark age peaks retried last_schedule last_fire last_event")
 _READ_HEADER = f"""SELECT settings, EXISTS (SELECT 1 FROM queues),
@@ -53,6 +53,8 @@ def _update(table: str, columns: Columns, varying: tuple[bool, ...], rows: int) 
     if rows == 1:
         return columns.update(table)
     updates = ", ".join(map("{} = {}".format, columns.names[1:], _sources(columns, varying)[1:]))
+    if sum(varying) == 1:  # only the id, so SQLite need not build a table of the new values first
+        return f"UPDATE OR FAIL {table} SET {updates} WHERE id IN ({','.join('?' * rows)})"
     return f"UPDATE OR FAIL {table} SET {updates} FROM ({_values(sum(varying), rows)}) WHERE id = column1"
 
 
