@@ -197,9 +197,9 @@ _seed("prefix-by-like", "A key prefix is matched with LIKE, which ignores case a
       ("store.queries:Queries.prefixed", "key >= ?2 AND key < ?3", "key LIKE ?2 || '%' AND ?3 IS NOT NULL"))
 _seed("scope-crosses-owners", "A scope deletes the schedules of other owners.",
       ("store.queries:Queries.prefixed", "coalesce(owner, '') = ?1", "?1 IS NOT NULL"))
-_seed("large-batch-drops-row", "A statement of 128 rows, which only a large batch uses, repeats one and loses one.",
+_seed("large-batch-drops-row", "The largest statement, which only a large batch uses, repeats one and loses one.",
       ("store.sqlite.transaction:SqliteTransaction._in_batches", "some, rows = rows[:size], rows[size:]",
-       "some, rows = rows[:size], rows[size:]\nif size == 128 and sql is not _insert: some[-1] = some[0]"))
+       "some, rows = rows[:size], rows[size:]\nif size > 100 and sql is not _insert: some[-1] = some[0]"))
 
 IN_THE_SPECIFICATION = tuple(DEFECTS)
 """The defects above. Those below change no reply or state, so the port kit cannot see them."""
