@@ -241,6 +241,7 @@ def where():
 
 if __name__ == "__main__":
     multiprocessing.set_start_method({method!r})
+    duebook.task(name="hidden")(lambda: None)
     with duebook.open("s.db") as book, book.serving(processes=2):
         pid, module = book.defer(where).result(60)
         print(pid != os.getpid(), module)
@@ -248,7 +249,8 @@ if __name__ == "__main__":
     done = subprocess.run(
         [sys.executable, "app.py"], cwd=tmp_path, capture_output=True, text=True, timeout=90
     )
-    assert (done.stdout, done.stderr) == (f"True {'__main__' if method == 'fork' else '__mp_main__'}\n", "")
+    assert done.stdout == f"True {'__main__' if method == 'fork' else '__mp_main__'}\n"
+    assert "are not served: hidden." in done.stderr if method == "spawn" else not done.stderr
 
 
 def test_an_embedded_worker_held_up_by_the_interpreters_lock_is_not_run_again(tmp_path):

@@ -15,6 +15,7 @@ from duebook.process.channel import Channel
 from duebook.process.preloader import Preloader
 from duebook.work.attempt import log_failure
 from duebook.work.register import TaskSet
+from duebook.work.task import Task
 from duebook.worker import messages
 from duebook.worker.code import Recipe, default_start_method, preload
 from duebook.worker.dispatcher import Served
@@ -40,7 +41,7 @@ class Children:
         self._current: Preloader | None = None
         self._loading: Preloader | None = None
         self._preloaders: list[Preloader] = []  # these two, and earlier ones that still have children
-        self._loaded_from: object = None
+        self._loaded_from: Mapping[str, Task[..., Any]] | None = None
         self._load_after, self._pause_s = 0.0, 0.5
         self._problem: Error | None = None
         self._served: Mapping[str, Served] = {}
@@ -162,6 +163,7 @@ class Children:
             if event == "loaded":
                 earlier, self._current, self._loading, self._pause_s = self._current, preloader, None, 0.5
                 self._served = {address: Served(*each) for address, each in details[0].items()}
+                self._tell_of_the_missing()
                 if earlier is not None and not earlier.children:
                     self._close(earlier)
             elif event == "failed":
@@ -177,6 +179,21 @@ class Children:
             elif preloader is self._current:
                 self._current, self._served = None, {}
                 self._not_loaded(Error("cannot_start", f"The parent of the tasks' processes {how}."))
+
+    def _tell_of_the_missing(self) -> None:
+        loaded_from = self._loaded_from or {}
+        if missing := sorted(
+            {
+                task.name
+                for at, task in loaded_from.items()
+                if at == task.action.address and at not in self._served
+            }
+        ):
+            log.error(
+                "A spawned process cannot import these tasks, so they are not served: %s. Define each at the top "
+                "level of a module.",
+                ", ".join(missing),
+            )
 
     def _child_gone(self, event: str, number: int, detail: Any) -> None:
         self._read(number)
