@@ -1,37 +1,59 @@
-"""Many rows in one statement, a column to a parameter."""
+"""Many rows in one statement, a column to a parameter.
 
-from collections.abc import Iterable
+In most columns of a batch every row has the same value, which is sent once. A small batch uses one statement whatever
+those columns are. A large one gets a statement of its own *shape*, in which the server does no work for them by row.
+"""
+
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from duebook.store.postgres.connections import ColumnTypes
 from duebook.store.postgres.values import BYTEA, INT8, TEXT, Parameter, array, scalar
 from duebook.store.rows import Columns, Row
 
+SHAPED_FROM = 50
+MOST_SHAPES = 100
+"""So that they leave room for a connection's other prepared statements."""
 
-def parameters(types: ColumnTypes, table: str, columns: Columns, rows: Iterable[Row]) -> list[Parameter]:
-    """Two for each column: its values; or none of them, and the one value that every row shares.
+Shape = tuple[bool, ...]
+"""Whether each column's values differ. The first is always listed, to give the rows' number."""
+Statement = Callable[[str, Columns, Shape | None], str]
 
-    Most columns of a batch are of the second kind. The first column is always listed, to give the rows' number.
-    """
+_shapes: set[tuple[Columns, Shape]] = set()
+
+
+def batch(
+    statement: Statement, types: ColumnTypes, table: str, columns: Columns, rows: Sequence[Row]
+) -> tuple[str, list[Parameter]]:
+    """The SQL and its parameters."""
+    by_column = list(zip(*rows, strict=True))
+    shape = (True, *[each[0] != each[-1] or each.count(each[0]) < len(rows) for each in by_column[1:]])
+    shaped = len(rows) >= SHAPED_FROM and ((columns, shape) in _shapes or len(_shapes) < MOST_SHAPES)
+    if shaped:
+        _shapes.add((columns, shape))
     given: list[Parameter] = []
-    for name, values in zip(columns.names, zip(*rows, strict=True), strict=True):
+    for name, values, varies in zip(columns.names, by_column, shape, strict=True):
         oid = types[table, name] if types[table, name] in (TEXT, BYTEA) else INT8
-        if given and values[0] == values[-1] and values.count(values[0]) == len(values):
-            given += _no_values(oid), scalar(oid, values[0])
-        else:
+        if shaped:
+            given.append(array(oid, values) if varies else scalar(oid, values[0]))
+        elif varies:
             given += array(oid, values), scalar(oid, None)
-    return given
+        else:
+            given += _no_values(oid), scalar(oid, values[0])
+    return statement(table, columns, shape if shaped else None), given
 
 
 @cache
-def insert_sql(table: str, columns: Columns) -> str:
-    return f"INSERT INTO {table} ({columns.listed}) {_rows_sql(columns)}"
+def insert_sql(table: str, columns: Columns, shape: Shape | None) -> str:
+    return f"INSERT INTO {table} ({columns.listed}) {_rows_sql(columns, shape)}"
 
 
 @cache
-def update_sql(table: str, columns: Columns) -> str:
+def update_sql(table: str, columns: Columns, shape: Shape | None) -> str:
     updates = ", ".join(f"{name} = batch.{name}" for name in columns.names[1:])
-    return f"UPDATE {table} SET {updates} FROM ({_rows_sql(columns)}) batch WHERE {table}.id = batch.id"
+    return (
+        f"UPDATE {table} SET {updates} FROM ({_rows_sql(columns, shape)}) batch WHERE {table}.id = batch.id"
+    )
 
 
 @cache
@@ -39,9 +61,13 @@ def _no_values(oid: int) -> Parameter:
     return array(oid, ())
 
 
-def _rows_sql(columns: Columns) -> str:
-    """Lists that are unnested side by side are padded with nulls, which the shared value then replaces."""
+def _rows_sql(columns: Columns, shape: Shape | None) -> str:
     numbered = list(enumerate(columns.names))
-    listed = ", ".join(f"unnest(?{2 * n + 1}) AS {name}" for n, name in numbered)
-    filled = ", ".join(f"coalesce({name}, ?{2 * n + 2}) AS {name}" for n, name in numbered)
-    return f"SELECT {filled} FROM (SELECT {listed}) listed"
+    if shape is None:
+        # Each column has a list and a shared value. An empty list is padded with nulls, which that value replaces.
+        listed = [f"unnest(?{2 * n + 1}) AS {name}" for n, name in numbered]
+        filled = [f"coalesce({name}, ?{2 * n + 2}) AS {name}" for n, name in numbered]
+    else:
+        listed = [f"unnest(?{n + 1}) AS {name}" for n, name in numbered if shape[n]]
+        filled = [name if shape[n] else f"?{n + 1} AS {name}" for n, name in numbered]
+    return f"SELECT {', '.join(filled)} FROM (SELECT {', '.join(listed)}) listed"

@@ -155,15 +155,16 @@ class WriteTransaction(ReadTransaction):
         values = list(values)
         if table == "events":
             self.newest_event = values[-1][:2]
-        self._batch(batches.insert_sql(table, columns), table, columns, values)
+        self._batch(batches.insert_sql, table, columns, values)
 
     def update(self, table: str, columns: Columns, values: Iterable[Row]) -> None:
         remaining = iter(values)
         while some := list(islice(remaining, UPDATED_AT_ONCE)):
-            self._batch(batches.update_sql(table, columns), table, columns, some)
+            self._batch(batches.update_sql, table, columns, some)
 
-    def _batch(self, sql: str, table: str, columns: Columns, values: Iterable[Row]) -> None:
-        self.wire.send(sql, *batches.parameters(self._types, table, columns, values))
+    def _batch(self, statement: batches.Statement, table: str, columns: Columns, values: list[Row]) -> None:
+        sql, parameters = batches.batch(statement, self._types, table, columns, values)
+        self.wire.send(sql, *parameters)
         self.wire.push()
 
     def take_ids(self, schedules: int, fires: int, events: int) -> tuple[Sequence[int], ...]:
