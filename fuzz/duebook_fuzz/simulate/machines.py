@@ -22,8 +22,9 @@ from duebook.worker import loop, stepping
 from duebook_fuzz.simulate.scenario import Json
 from duebook_fuzz.simulate.turns import Actor, Bell, Turns
 
-_OVERLAP_WAIT_S = 0.25
-"""In real time: how long one of two overlapping transactions stays open for the other, which may be waiting for it."""
+_OVERLAP_WAIT_S = 0.05
+"""In real time: how long one of two overlapping transactions stays open for the other, which may be waiting for it.
+It is well below the time for which a worker waits for a lock."""
 
 
 class Network:
@@ -116,7 +117,12 @@ class Machine:
         return reply
 
     def _commit(self, work: Any, holder: str | None, beside: bool, *hints: Any) -> Any:
-        reply = self._write(work, holder, beside, *hints)
+        try:
+            reply = self._write(work, holder, beside, *hints)
+        except duebook.StoreUnavailable as problem:
+            if self._sibling is not None and problem.code == "store_busy":  # the other was held open too long
+                self.troubles.append((self.turns.now, self.turns.now + loop.POLL_S))
+            raise
         if holder is not None:
             self.renewals.append(self.turns.now)
         if self.replies_to_lose:
@@ -164,7 +170,6 @@ class Sibling:
     def start(self) -> None:
         self._machine._reach()
         self._machine._sibling = self
-        self._machine.network.overlaps += 1
         self._thread.start()
 
     def write(
@@ -178,7 +183,7 @@ class Sibling:
 
         if beside == self._outer_is_beside:
             return commit(staying_open, holder, beside, *hints)
-        self._outer_is_open.wait(_OVERLAP_WAIT_S)
+        self._machine.network.overlaps += self._outer_is_open.wait(_OVERLAP_WAIT_S)
         try:
             return commit(work, holder, beside, *hints)
         finally:

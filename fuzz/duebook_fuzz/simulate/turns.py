@@ -80,7 +80,11 @@ class Turns:
         if not me.is_killed:
             self._wake_at(me, self.now + max(seconds, TICK_S))
             self._pass_on()
-            me.baton.acquire()
+            try:
+                me.baton.acquire()
+            except KeyboardInterrupt:  # the others can be ended only from its own turn
+                me.baton.acquire()
+                raise
         if me.is_killed:
             raise Ended
 
