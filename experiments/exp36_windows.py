@@ -39,6 +39,8 @@ FOR_TESTS += [
 FOLDERS = ("windows", "api", "cli", "worker", "jobs", "process", "store", "folder", "notify", "time")
 # Wine enforces no access list, so it cannot show the sandbox. Nor is there a PostgreSQL server for it.
 BEYOND_WINE = "not postgres and not (test_only_the_sandbox and True)"
+# pydantic's compiled part does not load under Wine 8, and mypy is not installed there.
+LEFT_OUT = ("test_typed_tasks.py", "test_typing.py")
 POSIX_ONLY = tomllib.loads((ROOT / "tests/windows/posix_only.toml").read_text())
 FILE_TIMEOUT_S = 300
 CONTROL = """
@@ -161,7 +163,7 @@ def main() -> int:
         control, _ = run(home, env, home / "test_control.py", [])
         total = Counter[str]()
         for path in (file for given in options.paths for file in sorted(given.rglob("test_*.py")) or [given]):
-            if any(path.name in names for names in POSIX_ONLY.values()):
+            if any(path.name in names for names in (LEFT_OUT, *POSIX_ONLY.values())):
                 continue
             counts, failures = run(
                 home, env, path, ["-k", f"{BEYOND_WINE} and ({options.k})" if options.k else BEYOND_WINE]
