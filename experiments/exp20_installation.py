@@ -44,7 +44,7 @@ def try_one(python, url, folder):
             time.sleep(0.2)
         worker.terminate()
     ran = run("duebook", "logs", "1").stdout == "installed\n"
-    told = all(f"duebook[{extra}]" in run(*argv, check=False).stderr for extra, argv in NEEDS.items())
+    told = all(f"'.[{extra}]'" in run(*argv, check=False).stderr for extra, argv in NEEDS.items())
     typed = any(tools.parent.glob("lib/*/site-packages/duebook/py.typed"))
     run("pip", "install", "--quiet", f"duebook[verify] @ {url}")
     fuzzed = run("duebook-verify", "fuzz", "--seconds", "3").stdout.splitlines()[-1]
