@@ -10,8 +10,12 @@ from duebook.work import register
 @pytest.fixture(autouse=True)
 def fresh_imports(monkeypatch, tmp_path):
     """Each test starts as a new process would, with no folder imported."""
-    for owner, name in ((sys, "path"), (sys, "meta_path")):
-        monkeypatch.setattr(owner, name, list(getattr(owner, name)))
+    scratch = str(tmp_path.parent)  # where other tests of this process have served folders
+    monkeypatch.setattr(sys, "path", [each for each in sys.path if not each.startswith(scratch)])
+    finders = [each for each in sys.meta_path if not isinstance(each, folder_imports.Importer)]
+    monkeypatch.setattr(sys, "meta_path", finders)
+    for name in [name for name in sys.modules if name.partition(".")[0] in folder_imports.PARTS]:
+        del sys.modules[name]
     for owner, name in ((register, "_defined"), (register, "_chosen"), (folder_imports, "_importers")):
         monkeypatch.setattr(owner, name, {})
     before = set(sys.modules)

@@ -42,7 +42,8 @@ class Path:
 
     def __init__(self, choices: list[int], later: list[list[int]]) -> None:
         self._choices, self._later, self._taken = choices, later, 0
-        self._facts: list[Any] = []
+        self._facts = z3.SimpleSolver()
+        self._facts.set("timeout", PATIENCE_MS)
         self._named: dict[str, Any] = {}
         self.claims = 0
 
@@ -59,7 +60,7 @@ class Path:
         return values[self._choose(lambda: list(range(len(values))))]
 
     def assume(self, condition: Any) -> None:
-        self._facts.append(_formula(condition))
+        self._facts.add(_formula(condition))
         if self._taken >= len(self._choices) and self._witness() is None:
             raise _EndOfPath
 
@@ -84,7 +85,7 @@ class Path:
             return [0] if self._witness(sides[1]) is None else [0, 1]
 
         side = self._choose(possible)
-        self._facts.append(sides[side])
+        self._facts.add(sides[side])
         return bool(side)
 
     def _choose(self, possible: Callable[[], list[int]]) -> int:
@@ -97,12 +98,9 @@ class Path:
 
     def _witness(self, *more: Any) -> Any:
         """Values that fit the path so far and `more`, or None if there are none."""
-        solver = z3.SimpleSolver()
-        solver.set("timeout", PATIENCE_MS)
-        solver.add(*self._facts, *more)
-        if (answer := solver.check()) == z3.unknown:
-            raise UndecidedError(solver.reason_unknown())
-        return solver.model() if answer == z3.sat else None
+        if (answer := self._facts.check(*more)) == z3.unknown:
+            raise UndecidedError(self._facts.reason_unknown())
+        return self._facts.model() if answer == z3.sat else None
 
 
 def _formula(value: Any) -> Any:
