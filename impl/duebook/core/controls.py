@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from duebook.core import transitions
-from duebook.core.change import Change
+from duebook.core.change import Change, no_fire
 from duebook.core.occurrences import newest
 from duebook.core.plan import UNREADABLE
 from duebook.core.records import Fire, Schedule
@@ -129,9 +129,12 @@ def _replay(change: Change, schedule: Schedule, kind: FireKind, due: int, count:
 def retry(change: Change, fire_ids: Sequence[int]) -> list[Fire | Refused]:
     """U14: for each fire that did not succeed, a new one in its place, or why there can be none."""
     change.load_fires(fire_ids)
+    existing = change.fires.keys() & set(fire_ids)  # a rerun may get one of the other ids meanwhile
     replies: list[Fire | Refused] = []
     for fire_id in fire_ids:
         try:
+            if fire_id not in existing:
+                raise no_fire(fire_id)
             replies.append(_rerun(change, change.fire(fire_id)))
         except Refused as refusal:
             replies.append(refusal)
