@@ -119,9 +119,10 @@ def _fire_rows(
         where.add("action >= ?", start)
         where.add("action < ?", start + "~")
     elif named:
+        where.add("action LIKE ?", f"%{queue}%")  # quick, but loose: it has wildcards, and may ignore case
         where.add("replace(action, ?, '') <> action", named)
     if queue == "default":
-        where.add("replace(action, ?, '') = action", ',"queue":')
+        where.add("action NOT LIKE ?", '%,"queue":%')
     if handled is not None:
         where.conditions.append(f"handled IS {'NOT NULL' if handled else 'NULL'}")
     order = "id DESC"
