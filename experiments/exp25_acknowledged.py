@@ -17,7 +17,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from peers.released import versions
+from released import versions
 
 
 def read_with_sqlite3(store: Path) -> None:

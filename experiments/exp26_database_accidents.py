@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from peers.released import versions
+from released import versions
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 

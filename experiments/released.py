@@ -16,3 +16,8 @@ def released(folder: Path) -> dict[str, str]:
     with tarfile.open(fileobj=io.BytesIO(subprocess.check_output(command))) as archive:
         archive.extractall(folder, filter="data")
     return {**os.environ, "PYTHONPATH": os.pathsep.join(str(folder / part) for part in _PARTS)}
+
+
+def versions(folder: Path) -> dict[str, dict[str, str]]:
+    """For "now" and "0.1.0", an environment in which `import duebook` gives that version."""
+    return {"now": dict(os.environ), "0.1.0": released(folder)}
