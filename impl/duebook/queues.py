@@ -74,11 +74,10 @@ def set_limits(engine: Operations, name: str, limits: QueueLimits) -> Queue:
     refuse_unknown(limits, ("rate", "concurrency"))
     if not limits:
         raise Refused("nothing_to_change", "Give a rate or a concurrency. None removes either.")
-    old = next((queue for queue in listed(engine) if queue.name == name), Queue(name))
-    rate, most = limits.get("rate", old.rate), limits.get("concurrency", old.concurrency)
+    rate, most = limits.get("rate"), limits.get("concurrency")
     starts, per_ms = (None, 1000) if values.is_blank(rate) else parse_rate(rate)
     most = None if values.is_blank(most) else values.count(most, "concurrency", 1)
-    return _view(engine.set_queue(name, most, starts, per_ms))
+    return _view(engine.set_queue(name, most, starts, per_ms, keep={"rate", "concurrency"} - limits.keys()))
 
 
 def hold(engine: Operations, name: str | None, held: bool) -> None:

@@ -196,10 +196,25 @@ class Operations(Reading):
         self._command(lambda change: queues.hold(change, queue or EVERY_QUEUE, held))
 
     def set_queue(
-        self, name: str, concurrency: int | None = None, rate: int | None = None, per_ms: int = 1000
+        self,
+        name: str,
+        concurrency: int | None = None,
+        rate: int | None = None,
+        per_ms: int = 1000,
+        keep: Collection[str] = (),
     ) -> Queue:
-        """The specification's `limit`. It sets both limits, and None is no limit."""
-        return self._command(lambda change: queues.limit(change, name, concurrency, rate, per_ms))
+        """The specification's `limit`. It sets both limits, and None is no limit.
+
+        One that `keep` names is given as it stands under the queue's lock, so no other caller's change is lost.
+        """
+
+        def command(change: Change) -> Queue:
+            old = change.rows.queue_to_change(name)
+            most = old.concurrency if "concurrency" in keep else concurrency
+            pace = (old.rate, old.per_ms or per_ms) if "rate" in keep else (rate, per_ms)
+            return queues.limit(change, name, most, *pace)
+
+        return self._command(command)
 
     def restore(self, floor: int) -> None:
         """U18: give out ids from `floor` on. A store does this by itself when it finds that it has been restored."""
