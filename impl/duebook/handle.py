@@ -10,10 +10,10 @@ from duebook.errors import Error, Refused
 from duebook.options import Duration
 from duebook.report.views import Fire, Schedule
 from duebook.time.durations import parse_duration
-from duebook.work.waiting import Waiting
 
 if TYPE_CHECKING:
     from duebook.book import Book
+    from duebook.work.waiting import Waiting
 
 _FEW = 10
 
@@ -56,6 +56,8 @@ class Handle:
 
     def result(self, timeout: Duration | None = None) -> Any:
         """Wait for the task to end, and return what it returned."""
+        from duebook.work.waiting import Waiting  # which imports logging
+
         with Waiting() as waiting:
             watch = self._watch(timeout, waiting)
             while True:
@@ -67,6 +69,8 @@ class Handle:
     async def result_async(self, timeout: Duration | None = None) -> Any:
         """`result` for an event loop, which may itself have to run the task."""
         import asyncio
+
+        from duebook.work.waiting import Waiting
 
         with Waiting() as waiting:
             watch = self._watch(timeout, waiting)

@@ -19,10 +19,8 @@ from duebook.core.planning import MAX_JITTER_MS
 from duebook.core.records import Schedule
 from duebook.core.words import Delivery, MissedPolicy, OverlapPolicy
 from duebook.errors import Refused, quoted
-from duebook.time.dates import format_exclusions, parse_exclusions
 from duebook.time.durations import format_duration, parse_duration
 from duebook.time.instants import format_human, format_instant, from_datetime, parse_end, parse_instant
-from duebook.time.written import WrittenRule, parse_every, parse_rule
 from duebook.time.zones import parse_zone
 from duebook.work.kinds import Work
 from duebook.work.prompt import DELIVERIES, MODES, Mode, prompt_text
@@ -74,8 +72,29 @@ def _end(value: object, field: str, context: Context) -> int:
     return parse_end(value, context.zone, field, context.typed_at_ms, context.start_ms)
 
 
-def _cron(value: object, field: str, context: Context) -> WrittenRule:
+# The readers of recurring rules are imported on first use, since a program that only defers needs none.
+
+
+def _every(value: object, field: str, context: Context) -> object:
+    from duebook.time.written import parse_every
+
+    return parse_every(value, field)
+
+
+def _cron(value: object, field: str, context: Context) -> object:
+    from duebook.time.written import parse_rule
+
     return parse_rule(value, field, context.zone if context.zone_is_given else None)
+
+
+def _dates(value: object, field: str, context: Context) -> object:
+    from duebook.time.dates import parse_exclusions
+
+    return parse_exclusions(value, field)
+
+
+def _dates_in_json(exclude: Any) -> list[str]:
+    return [first if first == last else f"{first}..{last}" for first, last in exclude]
 
 
 def _jitter(value: object, field: str) -> int:
@@ -223,7 +242,7 @@ class Policies(TypedDict, total=False):
 
 class CronOptions(Policies, total=False):
     exclude: Annotated[Dates | None, Option(
-        Kind("DATES", _plain(parse_exclusions), format_exclusions, _dates_in_words),
+        Kind("DATES", _dates, _dates_in_json, _dates_in_words),
         "Leave out these local dates, such as 2030-12-25 or 2030-12-24..2030-12-26. May be repeated.",
         "terms.exclude", heading="Except")]
 
@@ -245,7 +264,7 @@ class _OnceOptions(Policies, total=False):
 
 class _RecurringOptions(CronOptions, total=False):
     every: Annotated[Duration | None, _rule(
-        Kind("D", _plain(parse_every)), "At this interval. Days, weeks and months keep local time.", "")]
+        Kind("D", _every), "At this interval. Days, weeks and months keep local time.", "")]
     cron: Annotated[str | None, _rule(
         Kind("EXPR", _cron), "By a cron rule such as '0 9 * * 1-5'.", "")]
 

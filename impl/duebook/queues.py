@@ -1,7 +1,6 @@
 """A queue's limits across all workers: as people write them, and as they are shown."""
 
 import re
-from fractions import Fraction
 from typing import Any, NamedTuple, TypedDict
 
 from duebook import values
@@ -36,6 +35,8 @@ class Queue(NamedTuple):
 
 def parse_rate(value: object, field: str = "rate") -> tuple[int, int]:
     """How many fires may start, and in how many milliseconds. A bare number is for a second."""
+    from fractions import Fraction
+
     is_number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= MAX_RATE
     text = " ".join(str(value).lower().split()) if is_number or isinstance(value, str) else ""
     refusal = Refused(

@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta, timezone
@@ -97,3 +99,12 @@ def test_a_task_typed_again_in_a_later_cell_replaces_the_first(book):
         handles.append(book.defer(names["in_a_cell"]))
         book.run_due()
     assert [handle.result(0) for handle in handles] == [1, 2]
+
+
+def test_a_program_that_only_defers_imports_no_reader_of_times_or_rules(tmp_path):
+    script = "import sys, duebook; duebook.open(sys.argv[1]).defer('tidy'); print(*sys.modules)"
+    loaded = set(
+        subprocess.check_output([sys.executable, "-c", script, tmp_path / "s.db"], text=True).split()
+    )
+    slow = {"duebook.time.spelling", "duebook.time.written", "duebook.time.dates", "fractions", "logging"}
+    assert "apsw" in loaded and not loaded & slow

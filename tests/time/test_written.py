@@ -6,7 +6,8 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from duebook.errors import Refused
-from duebook.time.dates import format_exclusions, parse_exclusions
+from duebook.options import OPTIONS
+from duebook.time.dates import parse_exclusions
 from duebook.time.describe import describe_exclusions, describe_rule
 from duebook.time.durations import HOUR_MS, format_interval
 from duebook.time.instants import format_instant, parse_end, parse_instant
@@ -132,7 +133,7 @@ def test_any_other_dialect_is_named_with_the_rule_to_write(text, advice):
 def test_exclusions_are_sorted_and_merged_however_they_are_written(value):
     exclude = parse_exclusions(value)
     assert exclude == (("2030-12-24", "2030-12-26"), ("2031-01-01", "2031-01-01"))
-    assert parse_exclusions(format_exclusions(exclude)) == parse_exclusions(exclude) == exclude
+    assert parse_exclusions(OPTIONS["exclude"].kind.to_json(exclude)) == parse_exclusions(exclude) == exclude
     assert describe_exclusions(exclude) == "2030-12-24 to 2030-12-26 and 2031-01-01"
 
 

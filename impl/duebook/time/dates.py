@@ -9,7 +9,8 @@ from itertools import islice
 from duebook.errors import Refused, quoted
 from duebook.time.exclusions import MAX_EXCLUSIONS, Exclusions
 from duebook.time.misspelled import Misspelled
-from duebook.time.spelling import WEEKDAYS, take_apart
+from duebook.time.spelling import take_apart
+from duebook.time.years import WEEKDAYS
 
 _MAX_GIVEN = 10 * MAX_EXCLUSIONS
 _MAX_CHARS = 100
@@ -40,11 +41,6 @@ def parse_exclusions(value: object, field: str = "exclude") -> Exclusions:
         )
         raise Refused("invalid_rule", message)
     return tuple((first.isoformat(), last.isoformat()) for first, last in merged)
-
-
-def format_exclusions(exclude: Iterable[Iterable[str]]) -> list[str]:
-    """Each date or range as `parse_exclusions` reads it back."""
-    return [first if first == last else f"{first}..{last}" for first, last in exclude]
 
 
 def _ranges(item: object, field: str) -> Iterator[tuple[date, date]]:

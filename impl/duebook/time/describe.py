@@ -8,8 +8,7 @@ from duebook.time.cron.rule import CronRule, parse_cron
 from duebook.time.cron.syntax import COLUMNS, DAY, HOUR, MINUTE, MONTH, Column, MovingDay, field_values
 from duebook.time.durations import format_interval
 from duebook.time.instants import to_datetime
-from duebook.time.spelling import MONTHS, WEEKDAYS
-from duebook.time.years import MONTH_DAYS
+from duebook.time.years import MONTH_DAYS, MONTHS, WEEKDAYS
 
 _MOST_TIMES_LISTED = 6
 _NTH_WORDS = {1: "first", 2: "second", 3: "third", 4: "fourth", 5: "fifth", -1: "last"}

@@ -1,12 +1,17 @@
 """Lengths of time, as people write them and read them."""
 
+from __future__ import annotations
+
 import math
 import re
 from datetime import timedelta
-from fractions import Fraction
+from typing import TYPE_CHECKING
 
 from duebook.errors import Refused, quoted
 from duebook.time.misspelled import Misspelled
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 SECOND_MS = 1000
 MINUTE_MS = 60 * SECOND_MS
@@ -38,12 +43,12 @@ _ADVICE = "Write a number of seconds, or a number with a unit: 90s, 10m, 1h30m, 
 def parse_duration(value: object, field: str) -> int:
     """Milliseconds, rounded up. A bare number is seconds, and a day is 24 hours."""
     if isinstance(value, timedelta):
-        exact_ms: Fraction | int = Fraction(value // timedelta(microseconds=1), 1000)
+        exact_ms: Fraction | float = value / timedelta(milliseconds=1)
     elif isinstance(value, int) and not isinstance(value, bool):
         exact_ms = value * SECOND_MS
     elif isinstance(value, float) and math.isfinite(value):
         # To the microsecond first, as timedelta does, or 0.1 + 0.2 would round up to 301 ms.
-        exact_ms = Fraction(round(Fraction(value) * 1_000_000), 1000) or Fraction(value)
+        exact_ms = round(value * SECOND_MS, 3) or value
     elif isinstance(value, str) and len(value) <= _MAX_CHARS:
         exact_ms = _read(value, field)
     else:
@@ -95,11 +100,13 @@ def format_relative(delta_ms: int) -> str:
 
 def duration_parts(value: str) -> tuple[Fraction, Fraction, bool]:
     """The months and the milliseconds that a text adds up to, and whether no unit in it is shorter than a day."""
+    from fractions import Fraction
+
     if len(value) > _MAX_CHARS:
         raise Misspelled(f"is not a duration. {_ADVICE}")
     text = " ".join(value.lower().split())
     sign = -1 if text.startswith("-") else 1
-    text = re.sub(r"^([+-] ?|in |every )", "", text)
+    text = re.sub(r"^an? ", "1 ", re.sub(r"^([+-] ?|in |every )", "", text))
     if re.fullmatch(_NUMBER, text):
         return Fraction(0), sign * Fraction(text) * SECOND_MS, False
     if minutes_or_months := re.fullmatch(rf"\s*({_NUMBER})\s*M\s*", value):

@@ -1,14 +1,20 @@
 """Instants: integer milliseconds since the epoch, to and from text and datetimes."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from typing import TYPE_CHECKING
 
 from duebook.errors import Refused, quoted
 from duebook.time.durations import DAY_MS
-from duebook.time.misspelled import Misspelled
-from duebook.time.spelling import EXAMPLE, WEEKDAYS, Spelling, take_apart
+from duebook.time.misspelled import EXAMPLE, Misspelled
+from duebook.time.years import WEEKDAYS
 from duebook.time.zones import parse_zone, zone_info
+
+if TYPE_CHECKING:
+    from duebook.time.spelling import Spelling
 
 # The end of 9998, which leaves datetime a year for offsets and look-ahead.
 MAX_INSTANT_MS = 253_370_764_799_999
@@ -28,6 +34,8 @@ def parse_instant(text: object, zone: str | None, field: str, now_ms: int | None
 
     Given `now_ms`, a time without a full date is the next such time.
     """
+    from duebook.time.spelling import take_apart  # its patterns are slow to compile
+
     label = f"{field} {quoted(text)}"
     if not isinstance(text, str) or len(text) > _MAX_CHARS:
         raise Refused("invalid_time", f"{label} is not a date and time. Write it like {EXAMPLE}.")
@@ -51,6 +59,8 @@ def parse_end(
     A day with no time is included, so the answer is the midnight that ends it (in UTC, if there is no zone).
     An end that names no day of its own, as in `09:00` to `17:00`, is the next such time after the start.
     """
+    from duebook.time.spelling import take_apart
+
     if isinstance(value, datetime):
         return from_datetime(value, field)
     text = value.isoformat() if isinstance(value, date) else value

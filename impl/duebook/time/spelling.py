@@ -4,14 +4,8 @@ import re
 from typing import NamedTuple
 
 from duebook.time.durations import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
-from duebook.time.misspelled import Misspelled
-
-MONTHS = (
-    *("January", "February", "March", "April", "May", "June"),
-    *("July", "August", "September", "October", "November", "December"),
-)
-WEEKDAYS = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
-EXAMPLE = "2027-03-01T09:00:00+08:00"
+from duebook.time.misspelled import EXAMPLE, Misspelled
+from duebook.time.years import MONTHS, WEEKDAYS
 
 _MONTH = r"(?P<month>(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?(?![\d:]| ?[ap]\.?m\b)"

@@ -4,6 +4,12 @@ from datetime import date
 
 from duebook.time.durations import DAY_MS
 
+MONTHS = (
+    *("January", "February", "March", "April", "May", "June"),
+    *("July", "August", "September", "October", "November", "December"),
+)
+WEEKDAYS = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
+
 _EPOCH_ORDINAL = date(1970, 1, 1).toordinal()
 
 # Zone data lists single clock changes up to 2087. After that every zone follows one yearly rule.

@@ -2,7 +2,6 @@
 
 import io
 import os
-import pkgutil
 import re
 import time
 from datetime import tzinfo
@@ -147,6 +146,8 @@ def _machine_zone() -> str:
 
 
 def _packaged(path: str) -> bytes:
+    import pkgutil
+
     return pkgutil.get_data("tzdata", path) or b""
 
 

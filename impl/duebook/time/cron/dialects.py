@@ -13,7 +13,7 @@ from duebook.time.cron.phrases import phrase_as_rule
 from duebook.time.cron.syntax import COLUMNS, FORM, WEEKDAY, Column, five_fields, forward, value_of
 from duebook.time.durations import HOUR_MS, MINUTE_MS, format_interval
 from duebook.time.misspelled import Misspelled
-from duebook.time.spelling import WEEKDAYS
+from duebook.time.years import WEEKDAYS
 
 _AWS = re.compile(r"cron ?\((.*)\)", re.IGNORECASE)
 _YEARS = re.compile(r"[*?]|(\*/\d+|(19|20|21)\d\d([-,/]\d+)*)", re.ASCII)

@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 
 from duebook.errors import quoted
 from duebook.time.misspelled import Misspelled
-from duebook.time.spelling import MONTHS, WEEKDAYS, name_index
+from duebook.time.spelling import name_index
+from duebook.time.years import MONTHS, WEEKDAYS
 
 MACROS = {
     "@hourly": "0 * * * *",
