@@ -22,11 +22,8 @@ from duebook.errors import Refused, StoreError, quoted
 from duebook.failures import FireFilters, Progress, Retried
 from duebook.handle import Handle
 from duebook.options import (
-    END,
-    INSTANT,
     RULES,
     AddOptions,
-    Context,
     DeferOptions,
     Duration,
     EditOptions,
@@ -35,13 +32,12 @@ from duebook.options import (
 )
 from duebook.plans import PYTHON, Door, Plan, for_owner
 from duebook.queues import Queue, QueueLimits
-from duebook.report.filters import Filters
-from duebook.report.reader import Reader
+from duebook.report.filters import Filters, Since
 from duebook.report.views import Fire, Schedule
 from duebook.store import open_store
 from duebook.time.clock import Clock
 from duebook.time.durations import parse_duration
-from duebook.time.instants import format_human, to_datetime
+from duebook.time.instants import format_human, parse_end, to_datetime
 from duebook.time.manual import ManualClock
 from duebook.work.kinds import Work
 from duebook.work.register import TaskSet
@@ -50,6 +46,7 @@ from duebook.work.task import Task, refuse_unknown
 if TYPE_CHECKING:
     from duebook.hosting import Hosting
     from duebook.report.audit.whole import Breach
+    from duebook.report.reader import Reader
     from duebook.work.output import Transcript
     from duebook.worker.serving import Serving
     from duebook.worker.settings import ServeOptions
@@ -157,6 +154,8 @@ class Book:
     @property
     def reader(self) -> Reader:
         """Status, searches and explanations, as the command line and the page give them."""
+        from duebook.report.reader import Reader
+
         return Reader(self._engine, self._owner)
 
     @property
@@ -330,7 +329,7 @@ class Book:
 
     def pause(self, schedule: ScheduleId, until: Instant | None = None) -> Schedule:
         """With `until`, it resumes by itself. A local time is read in the schedule's zone, and a date is included."""
-        until_ms = None if values.is_blank(until) else END.read(until, "until", self._context(schedule))
+        until_ms = None if values.is_blank(until) else parse_end(until, self.schedule(schedule).zone, "until")
         return self._view(self._engine.pause(self._id(schedule), until_ms))
 
     def resume(self, schedule: ScheduleId) -> Schedule:
@@ -389,21 +388,19 @@ class Book:
         ]
         return sorted({self.fire(fire).id for fires in lists for fire in fires})
 
-    def backfill(self, schedule: ScheduleId, *, start: Instant, until: Instant | None = None) -> list[Fire]:
+    def backfill(self, schedule: ScheduleId, *, start: Since, until: Since | None = None) -> list[Fire]:
         """Make a fire for each occurrence from `start` up to `until` or now, whether or not it has run before."""
-        context = self._context(schedule)
-        start_ms = INSTANT.read(start, "start", context)
-        now_ms = self.now_ms()
-        until_ms = now_ms + 1 if values.is_blank(until) else END.read(until, "until", context)
+        from duebook.time.past import parse_since, parse_until
+
+        zone, now_ms = self.schedule(schedule).zone, self.now_ms()
+        start_ms = parse_since(start, zone, "start", now_ms)
+        until_ms = now_ms + 1 if values.is_blank(until) else parse_until(until, zone, "until", now_ms)
         if start_ms > now_ms or start_ms >= until_ms:
             where = "in the future" if start_ms > now_ms else "not before the end"
-            message = f"The start, {format_human(start_ms, context.zone or 'UTC')}, is {where}. Give an earlier one."
+            message = f"The start, {format_human(start_ms, zone)}, is {where}. Give an earlier one."
             raise Refused("empty_window", message)
         made = self._engine.backfill(self._id(schedule), start_ms, until_ms)
         return [Fire(record, self._engine) for record in made]
-
-    def _context(self, schedule: ScheduleId) -> Context:
-        return Context(self.schedule(schedule).zone)
 
     # The whole store
 

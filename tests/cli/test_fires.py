@@ -50,3 +50,35 @@ def test_each_fire_names_its_work_and_what_it_waits_for(cli, book):
 def test_a_bad_filter_is_refused_by_its_flag(cli, book):
     assert "--state 'broken'" in cli.refused("fires", "--state", "broken")
     assert "--since 'teatime'" in cli.refused("fires", "--since", "teatime")
+    assert "neither a length" in cli.refused("fires", "--since", "2020")
+
+
+def test_a_slip_in_a_name_is_pointed_out(cli, book):
+    for command, meant in [
+        (["fires", "--task", "Watched_Broken"], "watched_broken"),
+        (["retry", "--task", "shop.tasks.watched_broken"], "watched_broken"),
+        (["dismiss", "--queue", "biling"], "billing"),
+        (["pause", "--queue", "Billing"], "billing"),
+    ]:
+        assert f"Did you mean {meant}?" in cli.run(*command).err
+    assert cli.run("fires", "--queue", "billing", "--state", "running").err == ""
+    assert cli.run("pause", "--queue", "reports").err == ""
+
+
+def test_a_filter_that_is_given_twice_is_refused_and_not_half_obeyed(cli, book):
+    assert "both 'billing' and 'default'" in cli.refused("retry", "--queue", "billing", "--queue", "default")
+    assert len(cli.json("fires", "--state", "failed", "--state", "failed", "--state", "")) == 2
+
+
+def test_fires_may_be_listed_with_commas(cli, book):
+    assert "no fire '1,002'" in cli.refused("dismiss", "1,002")
+    assert cli.json("dismiss", "1,", "#2") == {"dismissed": 2}
+    assert len(cli.json("retry", "1,2")) == 2
+
+
+def test_a_key_stands_for_its_schedule(cli, book):
+    nightly = book.add(broken, every="1d", key="nightly")
+    assert cli.json("pause", "nightly")["id"] == cli.json("show", " nightly")["id"] == nightly.id
+    assert cli.json("fires", "nightly") == cli.json("fires", nightly.id)
+    assert cli.json("retry", "--schedule", "nightly") == []
+    assert "no schedule 'weekly'" in cli.refused("delete", "weekly")

@@ -1,6 +1,7 @@
 """Commands against real workers."""
 
 import json
+import sys
 
 import apsw
 
@@ -66,7 +67,9 @@ def test_a_task_that_kills_its_process_ends_failed_and_the_worker_goes_on(cli, t
     write_tasks(tmp_path)
     cli.ok("add", "--in", "0", "--task", "suicidal", "--retries", "0")
     worker = cli.serve(".")
-    assert "was ended by SIGKILL" in ended(cli, 1)["error"] and worker.poll() is None
+    assert ("exited with code 9" if sys.platform == "win32" else "was ended by SIGKILL") in ended(cli, 1)[
+        "error"
+    ] and worker.poll() is None
 
 
 def test_an_unreadable_row_is_reported_and_the_rest_fire(cli):

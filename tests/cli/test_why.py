@@ -7,8 +7,8 @@ import pytest
 import duebook
 from duebook.core.records import Event
 from duebook.report.events import explain_event
-from duebook.report.explain import parse_past_instant
 from duebook.time.instants import format_instant, parse_instant
+from duebook.time.past import parse_past_instant
 from support.docs import ROOT
 
 

@@ -92,6 +92,24 @@ def test_a_backfill_runs_each_occurrence_in_order_through_its_last_day(book):
     assert len(book.backfill(daily, start=date(2030, 3, 3))) == 2
 
 
+@pytest.mark.parametrize(
+    ("start", "until", "days"),
+    [
+        ("Mar 1", "Mar 2", [1, 2]),
+        ("Friday", "saturday", [1, 2]),
+        ("yesterday", "Yesterday", [3]),
+        ("-2d", "an hour ago", [3, 4]),
+        ("last 3 days", "Sun 08:00", [2]),
+        (timedelta(days=1), "today", [4]),
+        (date(2030, 3, 3), "", [3, 4]),
+    ],
+)
+def test_a_stretch_of_the_past_is_read_as_people_write_it(book, start, until, days):
+    daily = book.add(send, cron="0 9 * * *")  # it is noon on Monday the 4th
+    assert [fire.due_at.day for fire in book.backfill(daily, start=start, until=until)] == days
+    assert len(book.fires(since=start)) == len(days)
+
+
 def test_a_pause_ends_by_itself_after_its_last_day(book):
     broken.clear()
     daily = book.add(send, every="1d", start="2030-03-05 09:00", tz="Europe/London")

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from duebook.cli.options import complete_schedule, open_book, wants_json
+from duebook.cli.options import open_book, optional_schedule_argument, wants_json
 from duebook.cli.printing import one_line, print_json, print_json_list, print_table, say
 from duebook.errors import Refused
 from duebook.report.views import Schedule
@@ -12,7 +12,7 @@ from duebook.work.command import typed
 
 
 @click.command()
-@click.argument("schedule_id", metavar="[ID]", required=False, shell_complete=complete_schedule)
+@optional_schedule_argument
 @click.option("--yes", "-y", is_flag=True, help="Do not ask, even in a terminal.")
 def approve(schedule_id: str | None, yes: bool) -> None:
     """Let the check or the job of a schedule run. With no ID, list those that wait for this.

@@ -6,7 +6,7 @@ import click
 
 from duebook import values
 from duebook.book import Book
-from duebook.cli.options import complete_schedule, open_book, schedule_argument, wants_json
+from duebook.cli.options import open_book, optional_schedule_argument, schedule_argument, wants_json
 from duebook.cli.printing import print_json, print_json_list, say, warn, when
 from duebook.cli.replies import reply
 from duebook.errors import Refused
@@ -19,9 +19,7 @@ def _one_or_many(command: Callable[..., None]) -> Callable[..., None]:
         "--queue", "queues", metavar="Q", multiple=True, help="This queue. May be repeated."
     )(command)
     command = click.option("--all", "everything", is_flag=True, help="Every queue.")(command)
-    return click.argument("schedule_id", metavar="[ID]", required=False, shell_complete=complete_schedule)(
-        command
-    )
+    return optional_schedule_argument(command)
 
 
 def _queues(schedule_id: str | None, everything: bool, queues: tuple[str, ...]) -> list[str | None]:
@@ -56,6 +54,7 @@ def pause(
     if schedule_id is None:
         for queue in chosen:
             book.pause_all(queue)
+            warn(book.reader.likely_meant(queue=queue))
         flags = "--all" if everything else " ".join(f"--queue {queue}" for queue in chosen)
         return _say_of_queues(book, f"Paused {_named(chosen)}. Fires will wait until: duebook resume {flags}")
     zone, now_ms, end_ms = book.schedule(schedule_id).zone, book.now_ms(), None

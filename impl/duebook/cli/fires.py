@@ -1,11 +1,10 @@
 """The commands that act on fires: cancel, kill, retry, dismiss and backfill."""
 
+import re
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import timedelta
 from typing import Any
 
 import click
@@ -13,13 +12,13 @@ import click
 from duebook import values
 from duebook.book import Book
 from duebook.cli.listing import filter_options
-from duebook.cli.options import chosen_zone, open_book, schedule_argument, wants_json
+from duebook.cli.options import chosen_zone, id_of_key, open_book, schedule_argument, wants_json
 from duebook.cli.printing import complain, local_zone, print_json, print_json_list, say, warn
 from duebook.errors import Refused
 from duebook.failures import PAGE
-from duebook.report.filters import parse_since
 from duebook.report.views import absences
-from duebook.time.instants import format_human, parse_end, to_datetime
+from duebook.time.instants import format_human, to_datetime
+from duebook.time.past import parse_since, parse_until
 
 KILL_WAIT_S = 10
 
@@ -56,8 +55,15 @@ def kill(fire_id: str) -> None:
 
 
 def _choosing(command: Callable[..., None]) -> Callable[..., None]:
-    command = click.option("--schedule", metavar="ID", help="Only this schedule's.")(filter_options(command))
-    return click.argument("fires", metavar="[FIRE...]", nargs=-1)(command)
+    command = click.option("--schedule", metavar="ID", callback=id_of_key, help="Only this schedule's.")(
+        filter_options(command)
+    )
+    return click.argument("fires", metavar="[FIRE...]", nargs=-1, callback=_ids)(command)
+
+
+def _ids(context: click.Context, _: click.Parameter, typed: tuple[str, ...]) -> tuple[str, ...]:
+    """`1,234` may be one id or two, and is left whole to be refused."""
+    return tuple(each for each in re.split(r"\s+|,(?!\d{3}\b)", " ".join(typed)) if each)
 
 
 def _chosen(
@@ -99,6 +105,8 @@ def retry(fires: tuple[str, ...], **filters: Any) -> None:
         say(f"Follow it with: duebook logs {made[0].id} --follow")
     else:
         say(f"Retried {len(made):,} fires." if made or made.refused else "No such fire is left to retry.")
+    if not made:
+        warn(book.reader.likely_meant(filters["task"], filters["queue"]))
     alike = Counter(refusal.code for refusal in made.refused.values())
     for old, refusal in made.refused.items():
         if number := alike.pop(refusal.code, 0):
@@ -122,6 +130,8 @@ def dismiss(fires: tuple[str, ...], **filters: Any) -> None:
             if number
             else "No such failure is left to dismiss."
         )
+    if not number:
+        warn(book.reader.likely_meant(filters["task"], filters["queue"]))
 
 
 @click.command()
@@ -130,7 +140,10 @@ def dismiss(fires: tuple[str, ...], **filters: Any) -> None:
     "--from", "start", metavar="T", required=True, help="A time, or a length before now such as 7d."
 )
 @click.option(
-    "--until", metavar="T", help="The end, which is left out. A date alone includes that day. Default: now."
+    "--until",
+    "--to",
+    metavar="T",
+    help="The end, which is left out. A date alone includes that day. Default: now.",
 )
 @click.option("--tz", metavar="ZONE", help="The zone of those times. Default: the schedule's.")
 def backfill(schedule_id: str, start: str, until: str | None, tz: str | None) -> None:
@@ -142,14 +155,9 @@ def backfill(schedule_id: str, start: str, until: str | None, tz: str | None) ->
     book = open_book()
     schedule, now_ms = book.schedule(schedule_id), book.now_ms()
     zone = chosen_zone(tz or schedule.zone)
-    start_ms, end_ms = parse_since(start, zone, now_ms, "--from"), _past_end(until, zone, now_ms)
-    if start_ms is None:
-        raise Refused(
-            "invalid_time", "--from is blank. Give a time such as 2030-03-01, or a length such as 7d."
-        )
-    made = book.backfill(
-        schedule, start=to_datetime(start_ms), until=None if end_ms is None else to_datetime(end_ms)
-    )
+    start_at = to_datetime(parse_since(start, zone, "--from", now_ms))
+    end_at = None if values.is_blank(until) else to_datetime(parse_until(until, zone, "--until", now_ms))
+    made = book.backfill(schedule, start=start_at, until=end_at)
     if wants_json():
         print_json_list(fire.to_json() for fire in made)
     else:
@@ -161,12 +169,3 @@ def backfill(schedule_id: str, start: str, until: str | None, tz: str | None) ->
         )
         say(f"Follow with: duebook fires {schedule.id}")
     warn(absences([made[0].schedule]))
-
-
-def _past_end(text: str | None, zone: str, now_ms: int) -> int | None:
-    """A day is included. A time with no date is the latest such time that has passed."""
-    if text is not None and (back := {"today": 0, "yesterday": 1}.get(text.strip().lower())) is not None:
-        return parse_end(to_datetime(now_ms, zone).date() - timedelta(days=back), zone, "--until")
-    with suppress(Refused):
-        return parse_end(text, zone, "--until")
-    return parse_since(text, zone, now_ms, "--until")

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from duebook.cli.options import complete_schedule, count, open_book, wants_json
+from duebook.cli.options import count, open_book, optional_schedule_argument, wants_json
 from duebook.cli.printing import (
     brief_time,
     local_zone,
@@ -31,20 +31,21 @@ WARNINGS = 5
 _limit_option = click.option(
     "--limit", "-n", metavar="N", help=f"Show this many. Default: {PAGE}; with --json, all."
 )
-_of_schedule = click.argument("schedule_id", metavar="[ID]", required=False, shell_complete=complete_schedule)
 
 
 def _show_page(
     fetch: Callable[[int], list[T]], limit: int | None, show: Callable[[list[T]], None], none: str
-) -> None:
+) -> bool:
+    """Returns whether there was anything to show."""
     wanted = PAGE if limit is None else limit
     found = fetch(wanted + 1)
     if not found:
         say(none)
-        return
+        return False
     show(found[:wanted])
     if len(found) > wanted:
         note(f"These are the first {wanted}. See more with --limit N, or all with --json.")
+    return True
 
 
 @click.command("list")
@@ -118,7 +119,7 @@ def filter_options(command: Callable[..., T]) -> Callable[..., T]:
 
 
 @click.command()
-@_of_schedule
+@optional_schedule_argument
 @filter_options
 @_limit_option
 def fires(schedule_id: str | None, limit: str | None, **given: Any) -> None:
@@ -138,7 +139,8 @@ def fires(schedule_id: str | None, limit: str | None, **given: Any) -> None:
         print_json_list(each.to_json() for each in islice(book.reader.each_fire(number, filters), most))
     else:
         none = "No fires." if filters == NO_FILTERS else "No fires match."
-        _show_page(lambda n: book.reader.fires(number, filters, limit=n), most, show, none)
+        if not _show_page(lambda n: book.reader.fires(number, filters, limit=n), most, show, none):
+            warn(book.reader.likely_meant(filters.task, filters.queue))
 
 
 def _took(fire: Fire) -> str:
@@ -161,7 +163,7 @@ def _detail(fire: Fire) -> str:
 
 
 @click.command()
-@_of_schedule
+@optional_schedule_argument
 @_limit_option
 def events(schedule_id: str | None, limit: str | None) -> None:
     """List the events of one schedule or of the whole store, newest first."""

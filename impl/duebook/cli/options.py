@@ -28,8 +28,25 @@ def _remember(context: click.Context, option: click.Parameter, value: Any) -> No
         context.meta[f"duebook.{option.name}"] = value  # a command's context shares `meta` with its group's
 
 
+def _take_once(option: click.Option) -> None:
+    """Click would silently keep the last of two values, so collect them all. A blank one stands for unused."""
+    then, default = option.callback, option.default if isinstance(option.default, str) else None
+
+    def single(context: click.Context, option: click.Parameter, typed: tuple[str, ...]) -> Any:
+        distinct = list(dict.fromkeys(each for each in typed if each.strip()))
+        if len(distinct) > 1 and not context.resilient_parsing:
+            both = " and ".join(map(quoted, distinct[:2]))
+            raise Refused("repeated_option", f"{option.opts[0]} was given as both {both}. Give it once.")
+        if option.required and not distinct:
+            raise click.MissingParameter(ctx=context, param=option)
+        value = distinct[0] if distinct else default
+        return value if then is None else then(context, option, value)
+
+    option.multiple, option.default, option.callback = True, (), single
+
+
 def add_shared_options(command: C) -> C:
-    """Give a command, and those under it, the options that it does not declare itself."""
+    """Give a command, and those under it, the options that it does not declare itself, and one rule for repeats."""
     declared = {name for parameter in command.params for name in parameter.opts}
     shared: dict[str, dict[str, Any]] = {
         "--store": {
@@ -44,6 +61,9 @@ def add_shared_options(command: C) -> C:
             command.params.append(
                 click.Option([name], expose_value=False, is_eager=True, callback=_remember, **settings)
             )
+    for option in command.params:
+        if isinstance(option, click.Option) and not (option.is_flag or option.multiple or option.envvar):
+            _take_once(option)
     for child in getattr(command, "commands", {}).values():
         add_shared_options(child)
     return command
@@ -92,7 +112,20 @@ def complete_schedule(context: click.Context, _: click.Parameter, typed: str) ->
     ]
 
 
-schedule_argument = click.argument("schedule_id", metavar="ID", shell_complete=complete_schedule)
+def id_of_key(context: click.Context, _: click.Parameter, typed: str | None) -> str | None:
+    """A schedule's key stands for its id."""
+    if typed is None or context.resilient_parsing or not typed.strip(" #0123456789"):
+        return typed
+    if found := open_book().schedules(all=True, key=typed.strip()):
+        return str(found[0].id)
+    raise Refused(
+        "schedule_not_found", f"There is no schedule {quoted(typed)}. Give an id, such as 12, or a key."
+    )
+
+
+_SCHEDULE: dict[str, Any] = {"shell_complete": complete_schedule, "callback": id_of_key}
+schedule_argument = click.argument("schedule_id", metavar="ID", **_SCHEDULE)
+optional_schedule_argument = click.argument("schedule_id", metavar="[ID]", required=False, **_SCHEDULE)
 
 
 def json_object(text: str, field: str) -> dict[str, Any]:

@@ -60,8 +60,9 @@ def _plan_options(hidden: tuple[str, ...] = ()) -> Callable[[click.Command], cli
     def declare(command: click.Command) -> click.Command:
         rows = [(name, flag, OPTIONS[name].kind.metavar, OPTIONS[name].help) for name, flag in _FLAGS.items()]
         for name, flag, metavar, text in (*rows, *WORK_FLAGS):
-            # A value is collected each time that it is given, since click would silently keep only the last.
-            kind: dict[str, Any] = {"metavar": metavar, "multiple": True} if metavar else {"default": None}
+            kind: dict[str, Any] = (
+                {"metavar": metavar, "multiple": name in _REPEATABLE} if metavar else {"default": None}
+            )
             command.params.append(click.Option([flag, name], help=text, hidden=name in hidden, **kind))
         return command
 
@@ -70,17 +71,8 @@ def _plan_options(hidden: tuple[str, ...] = ()) -> Callable[[click.Command], cli
 
 def _used(typed: Mapping[str, Any]) -> dict[str, Any]:
     """The options that were given. Blank stands for unused."""
-    given = {}
-    for name, value in typed.items():
-        if isinstance(value, tuple) and name != "command":
-            texts = [each for each in value if each.strip()]
-            if name not in _REPEATABLE and len(distinct := list(dict.fromkeys(texts))) > 1:
-                both = " and ".join(map(quoted, distinct[:2]))
-                raise Refused("repeated_option", f"{_flag(name)} was given as both {both}. Give it once.")
-            value = tuple(texts) if name in _REPEATABLE else next(iter(texts), None)
-        if value not in (None, ()):
-            given[name] = value
-    return given
+    lists = {name: tuple(each for each in typed[name] if each.strip()) for name in _REPEATABLE}
+    return {name: value for name, value in {**typed, **lists}.items() if value not in (None, ())}
 
 
 def _of_table(given: Mapping[str, Any]) -> dict[str, Any]:

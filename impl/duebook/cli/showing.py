@@ -5,8 +5,8 @@ import click
 from duebook.cli.options import chosen_zone, open_book, schedule_argument, wants_json
 from duebook.cli.printing import print_fields, print_json, print_table, say, warn
 from duebook.cli.replies import particulars, reply, summary
-from duebook.report.explain import parse_past_instant
 from duebook.time.instants import format_instant, to_datetime
+from duebook.time.past import parse_past_instant
 
 TRAIL, WAITING = 12, 3
 

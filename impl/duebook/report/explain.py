@@ -3,7 +3,6 @@
 The sentences hold users' text, so escape them where they are shown.
 """
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,21 +10,18 @@ import attrs
 
 from duebook.core.occurrences import first_after
 from duebook.core.records import Event, Fire, Schedule
-from duebook.errors import Refused
 from duebook.report.events import explain_event, last_line
 from duebook.report.waits import waits_for
 from duebook.store import browsing, lookups
 from duebook.store.transaction import Transaction
 from duebook.time.describe import describe_exclusions
-from duebook.time.durations import DAY_MS, MINUTE_MS, SECOND_MS, format_duration
-from duebook.time.instants import format_human, parse_instant, to_datetime
-from duebook.time.spelling import take_apart
+from duebook.time.durations import MINUTE_MS, SECOND_MS, format_duration
+from duebook.time.instants import format_human, to_datetime
 
 _PAGE = 500
 _MOST_STEPS = 20
 _DOWNTIME = "no worker was running, or the machine slept"
 _HELD_UP = {"resumed": "the schedule was paused until", "created": "the schedule was not created until"}
-_RELATIVE = re.compile(r"\((?:in [^()]*|[^()]* ago|now)\)\s*$")
 
 
 class Answer(NamedTuple):
@@ -34,30 +30,6 @@ class Answer(NamedTuple):
     cause: str
     sentences: list[str]
     fire_id: int | None = None
-
-
-def parse_past_instant(text: str, zone: str, field: str, now_ms: int) -> int:
-    """As `parse_instant`, but a time without a full date is the latest such time that has passed.
-
-    A time may be pasted as Duebook shows it, with `(3 h ago)` after it.
-    """
-    text = _RELATIVE.sub("", text) if len(text) < 200 else text
-    try:
-        found = parse_instant(text, zone, field, now_ms)
-    except Refused as refusal:  # such as `Mon 1 Mar`, whose weekday fits the last 1 March and not the next
-        try:
-            return parse_instant(text, zone, field, now_ms - 365 * DAY_MS)
-        except Refused:
-            raise refusal from None
-    if found <= now_ms or (parts := take_apart(text)).year is not None or parts.days_ahead is not None:
-        return found
-    if parts.month is not None and parts.weekday is not None:
-        return found
-    days = 9 * 366 if parts.month is not None else 8 if parts.weekday is not None else 2
-    found = now_ms - days * DAY_MS
-    while (later := parse_instant(text, zone, field, found)) <= now_ms:
-        found = later
-    return found
 
 
 def why(transaction: Transaction, schedule: Schedule, at_ms: int, zone: str) -> Answer:

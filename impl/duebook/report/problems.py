@@ -10,7 +10,7 @@ from duebook.report.events import last_line
 from duebook.report.remedies import KEEP_WORKER, START_WORKER, Remedy, in_words, session_arguments
 from duebook.report.status import CAP, NAMED, Backlog, Failing, Hung, Status, counted
 from duebook.report.waits import end_of_maintenance, queue_words
-from duebook.time.durations import format_duration, format_relative
+from duebook.time.durations import SECOND_MS, format_duration, format_relative
 from duebook.time.instants import format_instant
 from duebook.values import session_name
 
@@ -73,7 +73,7 @@ def _some(count: int, noun: str, cap: int) -> str:
 
 
 def _ago(status: Status, ms: int) -> str:
-    return format_relative(ms - status.now)
+    return "just now" if abs(ms - status.now) < SECOND_MS else format_relative(ms - status.now)
 
 
 def _length(ms: int) -> str:

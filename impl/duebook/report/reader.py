@@ -16,13 +16,14 @@ from duebook.report.filters import (
     Filters,
     Since,
     parse_queue,
-    parse_since,
     parse_state,
     parse_task,
 )
 from duebook.report.views import Event, Fire, Schedule
 from duebook.store import browsing, lookups
 from duebook.store.transaction import Transaction
+from duebook.time.past import parse_since
+from duebook.values import is_blank
 from duebook.work.kinds import job_of, stored_work
 
 if TYPE_CHECKING:
@@ -176,10 +177,30 @@ class Reader:
             parse_state(state, f"{dashes}state"),
             parse_task(task, f"{dashes}task"),
             parse_queue(queue, f"{dashes}queue"),
-            None if since is None else parse_since(since, zone, self._engine.now(), f"{dashes}since"),
+            None if is_blank(since) else parse_since(since, zone, f"{dashes}since", self._engine.now()),
             handled,
             bool(outstanding),
         )
+
+    def likely_meant(self, task: str | None = None, queue: str | None = None) -> list[str]:
+        """A sentence for each name that looks like a slip for one in the newest fires or soonest schedules."""
+        from difflib import get_close_matches
+
+        if not task and not queue:
+            return []
+        actions = {fire.action for fire in self._whole().fires(limit=paging.PAGE)}
+        actions |= {schedule.terms.action for schedule in self._engine.schedules(limit=paging.PAGE)}
+        tasks = {action.target.rpartition("/")[2] for action in actions if action.kind == "task"}
+        found = []
+        for what, given, known in (("task", task, tasks), ("queue", queue, {a.queue for a in actions})):
+            if given and (name := given.strip().rpartition("/")[2]) not in known:
+                by_case = {each.lower(): each for each in sorted(known)}
+                last = name.lower().rpartition(".")[2]
+                for near in [last] if last in by_case else get_close_matches(name.lower(), by_case, 1, 0.8):
+                    found.append(
+                        f"No recent work has the {what} {quoted(given)}. Did you mean {by_case[near]}?"
+                    )
+        return found
 
     def fires(
         self,

@@ -13,13 +13,13 @@ from starlette.types import ASGIApp
 
 from duebook.book import Book
 from duebook.errors import Error, Refused
-from duebook.report.explain import parse_past_instant
 from duebook.report.filters import STATES
 from duebook.report.metrics import CONTENT_TYPE
 from duebook.report.problems import problems_of, verdict
 from duebook.report.reader import VIEWS
 from duebook.report.timeline import SPANS
 from duebook.report.views import Schedule
+from duebook.time.past import parse_past_instant
 from duebook.web.commands import Commands, done, given, given_filters
 from duebook.web.guard import Guard
 from duebook.web.paging import Place

@@ -9,7 +9,6 @@ from starlette.responses import RedirectResponse, Response
 
 from duebook.book import Book
 from duebook.errors import Refused
-from duebook.report.filters import parse_since
 from duebook.time.instants import to_datetime
 
 FILTERS = ("state", "task", "queue", "since", "outstanding")
@@ -65,16 +64,8 @@ class Commands:
                 if not book.delete(schedule):
                     raise Refused("schedule_ended", f"Schedule {schedule.id} had already ended.")
             case "backfill":
-                if (
-                    start_ms := parse_since(given(request, "start"), schedule.zone, book.now_ms(), "From")
-                ) is None:
-                    raise Refused(
-                        "invalid_time",
-                        "From is blank. Give a time such as 2030-03-01, or a length such as 7d.",
-                    )
-                more["count"] = len(
-                    book.backfill(schedule, start=to_datetime(start_ms), until=given(request, "until"))
-                )
+                made = book.backfill(schedule, start=given(request, "start"), until=given(request, "until"))
+                more["count"] = len(made)
             case _:
                 raise HTTPException(404)
         return _go(f"/schedules/{schedule.id}", done=command, **more)
