@@ -16,7 +16,7 @@ from duebook_fuzz.arguments import COUNT, store_option
 from duebook_fuzz.campaign import Tally, fuzz
 from duebook_fuzz.commands.fuzz import report
 from duebook_fuzz.oracles.coverage import expected_marks, unreached
-from duebook_fuzz.subject.product import Product
+from duebook_fuzz.subject.product import mixed_product
 from duebook_model import leases
 
 ENOUGH_FOR_EVERY_MARK = 1_000_000
@@ -54,9 +54,9 @@ def controls_are_caught() -> bool:
         return holder.granted <= steady_ms <= holder.until
 
     with patch.object(Holder, "holds", too_long):
-        alone = fuzz(Product, range(20))
+        alone = fuzz(mixed_product, range(20))
         with patch.object(leases, "holds", too_long):
-            shared = fuzz(Product, range(20))
+            shared = fuzz(mixed_product, range(20))
     for name, tally in (("in the product", alone), ("on both sides", shared)):
         result = f"caught by `{tally.finding.failure.oracle}`" if tally.finding else "NOT caught"
         print(f"Control, a lease 1 ms too long {name}: {result} after {tally.steps:,} steps.")
@@ -65,7 +65,7 @@ def controls_are_caught() -> bool:
 
 def share(store: str | None, first_seed: int, jobs: int, run_steps: int, steps: int) -> tuple[Tally, float]:
     started = time.process_time()
-    tally = fuzz(partial(Product, url=store), count(first_seed, jobs), run_steps=run_steps, steps=steps)
+    tally = fuzz(partial(mixed_product, url=store), count(first_seed, jobs), run_steps=run_steps, steps=steps)
     return tally, time.process_time() - started
 
 
@@ -105,7 +105,7 @@ def main(steps: int, seeds: int | None, first_seed: int, jobs: int, quick: bool,
     )
     findings = [tally.finding for tally in tallies if tally.finding]
     for finding in findings:
-        report(finding, partial(Product, url=store))
+        report(finding, partial(mixed_product, url=store))
     if not findings:
         print("No divergence and no breach.")
     thorough = not missing or steps < ENOUGH_FOR_EVERY_MARK

@@ -13,6 +13,7 @@ from duebook_fuzz.trace import Failure, Json, Trace
 from duebook_model.draft import Marks
 
 RUN_STEPS = 1_000
+LAG = 100
 # Every step reads the whole state, so a run whose limits keep a long history ends at this many events or fires.
 MOST_RECORDS = 250
 
@@ -47,7 +48,7 @@ def fuzz(
     tally, started = Tally(), time.monotonic()
     for seed in seeds:
         world = World(Random(seed), clock_faults)
-        with Run(world.config.limits, opener, tally.marks) as run:
+        with Run(world.config.limits, opener, tally.marks, LAG) as run:
             try:
                 for _ in range(int(min(run_steps, steps - tally.steps))):
                     move = world.next_move()

@@ -1,6 +1,7 @@
 """A trace: the limits of a store and the moves made on it. It holds all that a replay needs."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,16 @@ class Failure(AssertionError):
 def require(holds: object, invariant: str, claim: str, about: object) -> None:
     if not holds:
         raise Failure(invariant, f"{claim}: {shown(about)}")
+
+
+def guarded(who: str, call: Callable[..., Any], *arguments: Any) -> Any:
+    """Any error is a finding, to be shrunk like the others."""
+    try:
+        return call(*arguments)
+    except Failure:
+        raise
+    except Exception as error:
+        raise Failure("error", f"{who} raised {error!r}") from error
 
 
 def shown(value: object) -> str:

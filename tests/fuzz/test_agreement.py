@@ -4,7 +4,7 @@ from hypothesis.stateful import run_state_machine_as_test
 from duebook_fuzz.campaign import fuzz
 from duebook_fuzz.oracles.coverage import expected_marks
 from duebook_fuzz.stateful import state_machine
-from duebook_fuzz.subject.product import Product
+from duebook_fuzz.subject.product import Product, mixed_product
 from duebook_fuzz.timeline import timeline
 
 
@@ -14,7 +14,7 @@ def described(finding):
 
 
 def test_the_product_agrees_with_the_model_and_every_rule_is_reached():
-    tally = fuzz(Product, range(30), run_steps=350)
+    tally = fuzz(mixed_product, range(30), run_steps=350)
     assert tally.finding is None, described(tally.finding)
     rules = {mark.split()[0] for mark in expected_marks()}
     assert rules - {mark.split()[0] for mark in tally.marks} == set()

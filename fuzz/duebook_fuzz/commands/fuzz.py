@@ -13,7 +13,7 @@ from duebook_fuzz.arguments import COUNT, Seconds, store_option
 from duebook_fuzz.campaign import RUN_STEPS, Finding, fuzz
 from duebook_fuzz.run import Opener
 from duebook_fuzz.shrink import shrink
-from duebook_fuzz.subject.product import Product
+from duebook_fuzz.subject.product import mixed_product
 from duebook_fuzz.timeline import timeline
 
 DEFAULT_SECONDS = 10
@@ -41,7 +41,7 @@ def command(
     With no limit, it runs for 10 seconds. A failure is shrunk, printed, and saved for `replay`.
     """
     first = secrets.randbelow(10**9) if seed is None else seed
-    opener = None if model_only else partial(Product, url=store)
+    opener = None if model_only else partial(mixed_product, url=store)
     tally = fuzz(
         opener,
         itertools.islice(itertools.count(first), seeds),

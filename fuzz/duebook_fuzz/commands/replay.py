@@ -8,7 +8,7 @@ import click
 
 from duebook_fuzz.arguments import store_option
 from duebook_fuzz.campaign import replay
-from duebook_fuzz.subject.product import Product
+from duebook_fuzz.subject.product import mixed_product
 from duebook_fuzz.timeline import timeline
 from duebook_fuzz.trace import Trace
 
@@ -19,7 +19,7 @@ from duebook_fuzz.trace import Trace
 def command(file: Path, store: str | None) -> None:
     """Play a saved trace on the product and the model, and print its timeline."""
     trace = load_trace(file)
-    failure, played = replay(trace, partial(Product, url=store))
+    failure, played = replay(trace, partial(mixed_product, url=store))
     click.echo(timeline(played if failure else trace, failure))
     if failure:
         sys.exit(1)

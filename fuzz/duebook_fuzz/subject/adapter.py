@@ -10,6 +10,7 @@ from duebook.errors import Refused
 from duebook.store import open_store
 from duebook_fuzz.subject import translate
 from duebook_fuzz.subject.details import details_of
+from duebook_fuzz.subject.memory import Memory, MemoryStore
 from duebook_fuzz.trace import Json
 
 
@@ -24,9 +25,10 @@ class GivenClock:
 class Adapter:
     """One process's connection to a store."""
 
-    def __init__(self, location: str, clock: GivenClock | None = None) -> None:
-        self.clock = clock or GivenClock()
-        self.engine = Operations(open_store(location, clock=self.clock))
+    def __init__(self, place: str | Memory, clock: GivenClock | None = None) -> None:
+        self.clock = clock = clock or GivenClock()
+        store = open_store(place, clock=clock) if isinstance(place, str) else MemoryStore(place, clock)
+        self.engine = Operations(store)
 
     def close(self) -> None:
         self.engine.close()

@@ -1,5 +1,6 @@
 """The columns that the product derives for its indexes, held against the model's definitions."""
 
+from duebook.core import records
 from duebook.core.lanes import HELD, IN_LINE, INBOX, lane_for
 from duebook.core.payloads import is_name
 from duebook.core.records import NEVER
@@ -8,41 +9,57 @@ from duebook_fuzz.trace import Failure
 from duebook_model import Clocks, State, leases, lifecycle, readiness
 from duebook_model.draft import Draft
 from duebook_model.occurrences import next_occurrence
-from duebook_model.records import Fire
+from duebook_model.records import Fire, Schedule
 
 
-def check_derived(snapshot: Snapshot, state: State) -> None:
-    """The snapshot's state is already known to equal `state`."""
+def check_derived(snapshot: Snapshot, state: State, whole: bool) -> None:
+    """The snapshot's state is already known to equal `state`.
+
+    Unless it is `whole`, a value is not worked out again if neither it nor a record that defines it has changed.
+    """
+    schedules = {each.id for pair in snapshot.schedules.changes for each in pair if each}
+    fires = [each for pair in snapshot.fires.changes for each in pair if each]
+    schedules.update([fire.schedule.id for fire in fires])
+    _check_payloads(snapshot, whole)
+    if not (whole or schedules or snapshot.company_changed):
+        return
     d = Draft(state, Clocks(0, 0))
-    for stored, schedule in zip(snapshot.schedules.records, state.schedules, strict=True):
-        fires = d.open_fires(schedule.id)
-        wake = lifecycle.wake(d, schedule)
-        if wake is None and (fires or not schedule.ended):
-            wake = NEVER
-        ordinary = sum([fire.ordinary for fire in fires])
-        expected = (next_occurrence(schedule), wake, ordinary, len(fires) - ordinary)
-        _same(
-            "(next, wake, open, asides) of schedule",
-            stored.id,
-            (stored.next, stored.wake, stored.open, stored.asides),
-            expected,
-        )
-        if fires and stored.open_from > fires[0].id:
-            raise Failure("derived", f"open_from of schedule {stored.id} hides fire {fires[0].id}")
-    for stored_fire, fire in zip(snapshot.fires.records, state.fires, strict=True):
-        _same("lane of fire", fire.id, stored_fire.lane, _lane(d, fire))
+    if whole:
+        schedules.update(d.schedules)
+    elif snapshot.company_changed:  # who can take a prompt
+        schedules.update([fire.schedule for fire in d.open.values() if fire.action.kind == "prompt"])
+    for id in schedules & d.schedules.keys():
+        _check_schedule(d, snapshot.schedules.records[id], d.schedules[id])
+    # A waiting fire's lane also hangs on its schedule's other fires, and on those with its lock or its session.
+    doubtful = {fire.id for fire in fires} | {
+        fire.id
+        for fire in d.open.values()
+        if fire.schedule in schedules or fire.action.lock is not None or fire.action.kind == "prompt"
+    }
+    for id in d.fires if whole else doubtful & d.fires.keys():
+        _same("lane of fire", id, snapshot.fires.records[id].lane, _lane(d, d.fires[id]))
+    running = d.running_fires()
+    suspects = {fire.holder: fire.id for fire in reversed(running) if leases.suspect(d, fire)}
     for holder in snapshot.holders:
-        suspects = (fire.id for fire in d.running_fires(holder.id) if leases.suspect(d, fire))
-        _same("suspect of holder", holder.id, holder.suspect, next(suspects, None))
-    for session in snapshot.sessions.records:
-        hosts = [holder.session for holder in state.holders].count(session.id)
-        resuming = sum(
-            (fire.way, fire.action.session) == ("resume", session.id) for fire in d.running_fires()
-        )
-        _same(
-            "(hosts, resuming) of session", session.id, (session.hosts, session.resuming), (hosts, resuming)
-        )
-    _check_payloads(snapshot)
+        _same("suspect of holder", holder.id, holder.suspect, suspects.get(holder.id))
+    hosted = [holder.session for holder in state.holders]
+    resumed = [fire.action.session for fire in running if fire.way == "resume"]
+    for id, session in snapshot.sessions.records.items():
+        expected = hosted.count(id), resumed.count(id)
+        _same("(hosts, resuming) of session", id, (session.hosts, session.resuming), expected)
+
+
+def _check_schedule(d: Draft, stored: records.Schedule, schedule: Schedule) -> None:
+    fires = d.open_fires(schedule.id)
+    wake = lifecycle.wake(d, schedule)
+    if wake is None and (fires or not schedule.ended):
+        wake = NEVER
+    ordinary = sum([fire.ordinary for fire in fires])
+    expected = (next_occurrence(schedule), wake, ordinary, len(fires) - ordinary)
+    found = (stored.next, stored.wake, stored.open, stored.asides)
+    _same("(next, wake, open, asides) of schedule", stored.id, found, expected)
+    if fires and stored.open_from > fires[0].id:
+        raise Failure("derived", f"open_from of schedule {stored.id} hides fire {fires[0].id}")
 
 
 def _lane(d: Draft, fire: Fire) -> str | None:
@@ -73,13 +90,13 @@ def _is_behind_for_its_lock(d: Draft, fire: Fire) -> bool:
     return first is not fire
 
 
-def _check_payloads(snapshot: Snapshot) -> None:
+def _check_payloads(snapshot: Snapshot, whole: bool) -> None:
     """A long payload stays while a row names it, and goes with its schedule."""
-    named = {(each.id, each.brief) for each in snapshot.schedules.records}
-    schedules = {id for id, _ in named}
-    named |= {(fire.schedule.id, fire.brief) for fire in snapshot.fires.records}
-    lost = {each for each in named if is_name(each[1])} - snapshot.payloads.keys()
-    left = {each for each in snapshot.payloads if each[0] not in schedules}
+    whole = whole or snapshot.payloads_changed
+    named = {(each.id, each.brief) for each in snapshot.schedules.present(whole) if is_name(each.brief)}
+    named |= {(each.schedule.id, each.brief) for each in snapshot.fires.present(whole) if is_name(each.brief)}
+    lost = named - snapshot.payloads.keys()
+    left = {each for each in snapshot.payloads if each[0] not in snapshot.schedules.records}
     if lost or left:
         raise Failure(
             "derived", f"the store has lost the payloads {lost or ''}, or kept {left or ''} too long"

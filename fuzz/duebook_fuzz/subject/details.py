@@ -2,7 +2,8 @@
 
 from duebook.core.records import Fire
 from duebook.engine.operations import Operations
-from duebook_fuzz.oracles.change import OPEN
+from duebook_fuzz.oracles.change import OPEN, settled_by
+from duebook_fuzz.subject.snapshot import Snapshot
 from duebook_fuzz.trace import Failure, Json, Move
 
 
@@ -18,32 +19,28 @@ def details_of(outcome: Json) -> Json:
 class Details:
     def __init__(self, engine: Operations) -> None:
         self._engine = engine
-        self._fires: dict[int, Fire] = {}
         self._output: dict[int, bytes] = {}
 
-    def check(self, move: Move, reply: Json, fires: list[Fire]) -> None:
-        """`fires` are all that the store holds after the move. A row that has not changed is the same object."""
-        outcomes = zip(move.command.get("outcomes", ()), reply.get("accepted", ()), strict=False)
-        settled = {
-            each["fire"]: each for each, accepted in outcomes if accepted and each["outcome"] != "returned"
-        }
-        for fire in fires:
-            if (old := self._fires.get(fire.id)) is not fire:
-                _check_fire(old, fire, settled.get(fire.id), move.wall)
-        self._fires = {fire.id: fire for fire in fires}
-        self._check_output(fires)
+    def check(self, move: Move, reply: Json, snapshot: Snapshot) -> None:
+        changes = snapshot.fires.changes
+        settled = settled_by(move, reply) if changes else {}
+        self.check_output(snapshot)
+        for old, fire in changes:
+            if fire:
+                outcome = settled.get(fire.id)
+                _check_fire(
+                    old, fire, outcome if outcome and outcome["outcome"] != "returned" else None, move.wall
+                )
+                if fire.way == "job" and fire.state == "running" and fire.id not in self._output:
+                    self._output[fire.id] = b"\0\xff output of %d" % fire.id
+                    self._engine.append_output(fire.id, fire.attempt, 1, self._output[fire.id])
 
-    def _check_output(self, fires: list[Fire]) -> None:
+    def check_output(self, snapshot: Snapshot) -> None:
         """Each job writes some output, which must last just as long as its fire."""
-        for fire in fires:
-            if fire.way == "job" and fire.state == "running" and fire.id not in self._output:
-                self._output[fire.id] = b"\0\xff output of %d" % fire.id
-                self._engine.append_output(fire.id, fire.attempt, 1, self._output[fire.id])
-        if self._output:
-            self._output = {id: data for id, data in self._output.items() if id in self._fires}
-            rows = self._engine.store.read(lambda t: t.query("SELECT fire_id, data FROM output"))
-            if (found := {id: bytes(data) for id, data in rows}) != self._output:
-                raise Failure("details", f"fires wrote {self._output}, and the store has {found}")
+        for id in self._output.keys() - snapshot.fires.records.keys() if self._output else ():
+            del self._output[id]
+        if snapshot.output != self._output:
+            raise Failure("details", f"fires wrote {self._output}, and the store has {snapshot.output}")
 
 
 def _check_fire(old: Fire | None, fire: Fire, outcome: Json | None, wall: int) -> None:

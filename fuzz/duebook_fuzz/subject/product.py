@@ -1,8 +1,10 @@
 """The product as the subject of a run: a fresh store, a connection for each process, and the faults between."""
 
+import json
 import os
 import tempfile
 import uuid
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
@@ -15,17 +17,20 @@ from duebook.core.change import Change
 from duebook.report.audit.whole import audit
 from duebook.store import transaction
 from duebook.store.transaction import Transaction
-from duebook_fuzz.run import Subject
+from duebook_fuzz.comparison import Subject
+from duebook_fuzz.subject import tables
 from duebook_fuzz.subject.adapter import Adapter, GivenClock
 from duebook_fuzz.subject.derived import check_derived
 from duebook_fuzz.subject.details import Details
+from duebook_fuzz.subject.memory import Memory, database
 from duebook_fuzz.subject.outbox import Outbox
-from duebook_fuzz.subject.rings import Rings
+from duebook_fuzz.subject.rings import check_rings
 from duebook_fuzz.subject.snapshot import Snapshot
 from duebook_fuzz.trace import Failure, Json, Move
 from duebook_model import State
 
 SMALL_BATCH = 10
+ONE_FILE_IN = 10
 
 
 class Crash(BaseException):
@@ -47,8 +52,8 @@ class WatchfulClock(GivenClock):
 class Connection(Adapter):
     """An adapter whose process can die inside a transaction, when all but the commit is done."""
 
-    def __init__(self, location: str, clock: WatchfulClock) -> None:
-        super().__init__(location, clock)
+    def __init__(self, place: str | Memory, clock: WatchfulClock) -> None:
+        super().__init__(place, clock)
         self.commits_to_crash = 0
         self.announced: list[Change] = []  # by its latest command
         write, announce = self.engine.store.write, self.engine.store.announce
@@ -72,23 +77,28 @@ class Connection(Adapter):
 
 
 class Product(Subject):
-    def __init__(self, limits: dict[str, int], url: str | None = None) -> None:
-        """With a PostgreSQL URL, the store is a new schema on that server. Otherwise it is a new file."""
+    def __init__(self, limits: dict[str, int], url: str | None = None, in_memory: bool = False) -> None:
+        """With a PostgreSQL URL, the store is a new schema on that server. Otherwise it is a new SQLite database."""
         self._connections: dict[str, Connection] = {}
         self._snapshot = Snapshot()
-        self._rings = Rings()
+        self._outbox = Outbox()
+        self._place: str | Memory
         with ExitStack() as stack:
-            self._location, locked = stack.enter_context(_schema(url) if url else _file())
+            if in_memory:
+                self._place = memory = stack.enter_context(database())
+                locked: Callable[[], bool] = memory.is_locked
+            else:
+                self._place, locked = stack.enter_context(_schema(url) if url else _file())
             if "prune_batch" in limits and limits["prune_batch"] < SMALL_BATCH:
                 # Under small limits the product's pages are small too, so that they turn, and most payloads are long.
                 for module in (change, clocks, planning, transaction):
                     stack.enter_context(patch.object(module, "PAGE", limits["prune_batch"]))
                 stack.enter_context(patch.object(payloads, "LONGEST_IN_ROW", limits["prune_batch"]))
             self._clock = WatchfulClock(locked)
-            self._observer = stack.enter_context(closing(Adapter(self._location)))
+            self._observer = stack.enter_context(closing(Adapter(self._place)))
             self._observer.configure(limits)
             self._details = Details(self._observer.engine)
-            self._outbox = Outbox(self._observer.engine.store)
+            self._observer.engine.store.write(tables.add_target)
             self._cleanup = stack.pop_all()
 
     def close(self) -> None:
@@ -98,7 +108,7 @@ class Product(Subject):
 
     def _connection(self, process: str) -> Connection:
         if process not in self._connections:
-            self._connections[process] = Connection(self._location, self._clock)
+            self._connections[process] = Connection(self._place, self._clock)
         return self._connections[process]
 
     def apply(self, move: Move) -> Json | None:
@@ -118,38 +128,42 @@ class Product(Subject):
         return self._connection(move.process).peek(move.command, move.wall, move.steady)
 
     def state(self) -> Json:
-        return self._observer.engine.store.read(self._snapshot.read)
+        touched = self._place.take_touched() if isinstance(self._place, Memory) else None
+        return self._observer.engine.store.read(lambda transaction: self._snapshot.read(transaction, touched))
 
     def inspect(self, move: Move, reply: Json, state: State) -> None:
-        if self._snapshot.changed:
-            fires = self._snapshot.fires.records
-            check_derived(self._snapshot, state)
-            self._details.check(move, reply, fires)
-            self._outbox.check(state)
-            self._rings.check(
-                self._connection(move.process).announced, self._snapshot.schedules.records, fires
-            )
+        snapshot = self._snapshot
+        if snapshot.changed:
+            check_derived(snapshot, state, whole=not isinstance(self._place, Memory))
+            self._details.check(move, reply, snapshot)
+            self._outbox.check(snapshot, state)
+            check_rings(self._connection(move.process).announced, snapshot)
 
-    def audit(self) -> None:
+    def audit(self, state: State) -> None:
+        """Every row is read afresh, so nothing rests on SQLite's word of which rows were touched."""
         self._observer.clock.readings = self._clock.readings
         if self._observer.state() != self.state():
             raise Failure("audit", "dump() differs from the rows")
+        check_derived(self._snapshot, state, whole=True)
+        self._details.check_output(self._snapshot)
         if breaches := audit(self._observer.engine):
             raise Failure("audit", str(breaches[0]))
 
     def outlive(self, state: State) -> None:
         """Next times that older zone data gave are worked out again, once, when newer data comes."""
         engine = self._observer.engine
-        zoned = [each.id for each in state.schedules if each.plan.rule.zone or each.plan.exclude]
-        if zoned:
+        if zoned := [each.id for each in state.schedules if each.plan.rule.zone or each.plan.exclude]:
             engine.use_zone_data("2000a")
-            an_hour_out = (
-                f"next = next + 3600000, wake = wake + 3600000 WHERE id IN ({', '.join(map(str, zoned))})"
-            )
-            engine.store.write(lambda t: t.query(f"UPDATE schedules SET {an_hour_out} AND next IS NOT NULL"))
+            engine.store.write(lambda transaction: tables.put_an_hour_out(transaction, zoned))
             engine.use_zone_data("2000b")
             self.state()
-            check_derived(self._snapshot, state)
+            check_derived(self._snapshot, state, whole=True)
+
+
+def mixed_product(limits: dict[str, int], url: str | None = None) -> Product:
+    """Most SQLite runs are in memory, which is twice as quick. The limits decide, so a replay is like its run."""
+    on_disk = url or zlib.crc32(json.dumps(limits, sort_keys=True).encode()) % ONE_FILE_IN == 0
+    return Product(limits, url, in_memory=not on_disk)
 
 
 @contextmanager

@@ -1,89 +1,122 @@
 """The whole state of a store, read quickly enough to do so after every move.
 
-Every row of every table is read each time. A row is decoded only if it differs from what was read before.
+Of a store in memory, only the rows that SQLite says were touched are read again. Of any other, every row is. A row
+is decoded only if it differs from what was read before.
 """
 
-from collections.abc import Callable
-from operator import itemgetter
-from types import SimpleNamespace
-from typing import Generic, TypeVar, cast
+from collections.abc import Callable, Iterable
+from operator import attrgetter, itemgetter
+from typing import Any, Generic, TypeVar
 
-from duebook.core.records import Event, Fire, Holder, Schedule, Session
-from duebook.store import lookups, rows
-from duebook.store.rows import Columns, Row
+from duebook.core.records import Fire, Holder, Schedule
+from duebook.store import lookups
+from duebook.store.rows import Row
 from duebook.store.transaction import Transaction
-from duebook_fuzz.subject import translate
+from duebook_fuzz.subject import tables, translate
 from duebook_fuzz.trace import Json
 
 R = TypeVar("R")
+Touched = dict[str, set[int]] | None
+"""The rowids that may have changed in each table, or None if any may have."""
 
 
 class Table(Generic[R]):
-    def __init__(
-        self, name: str, columns: Columns, decode: Callable[[Row], R], as_json: Callable[[R], Json]
-    ) -> None:
-        self._select = f"SELECT {columns.listed} FROM {name} ORDER BY id"
-        self._id_column = columns.names.index("id")
-        self._decode, self._as_json = decode, as_json
-        self._rows: list[Row] = []
-        self._known: dict[object, tuple[Row, R, Json]] = {}
-        self.json: list[Json] = []
+    def __init__(self, layout: tables.Layout[R], as_json: Callable[[R], Any]) -> None:
+        self._layout, self._as_json = layout, as_json
+        self._select = f"SELECT {layout.columns.listed} FROM {layout.name}"
+        self._select_one = f"{self._select} WHERE id = ?1"
+        self._id_of = itemgetter(layout.columns.names.index("id"))
+        self._rows: dict[Any, Row] = {}
+        self._json: dict[Any, Json] = {}
+        self.records: dict[Any, R] = {}  # by id
+        self.json: list[Json] = []  # in the order of their ids
+        self.changes: list[tuple[R | None, R | None]] = []  # each record before the latest reading, and after
 
-    @property
-    def records(self) -> list[R]:
-        return [record for _, record, _ in self._known.values()]
+    def present(self, whole: bool) -> Iterable[R]:
+        """All the records, or those that the latest reading found new or changed."""
+        return self.records.values() if whole else [new for _, new in self.changes if new is not None]
 
-    def read(self, transaction: Transaction) -> bool:
-        """Returns whether anything has changed."""
-        found = transaction.query(self._select)
-        if found == self._rows:
-            return False
-        earlier, known, id_column = self._known.get, {}, self._id_column
-        for row in found:
-            entry = earlier(row[id_column])
-            if entry is None or entry[0] != row:
-                record = self._decode(row)
-                entry = row, record, self._as_json(record)
-            known[row[id_column]] = entry
-        self._rows, self._known, self.json = found, known, [entry[2] for entry in known.values()]
-        return True
+    def read(self, transaction: Transaction, touched: Touched) -> None:
+        self.changes = []
+        if touched is not None and self._layout.name not in touched:
+            return
+        if touched is not None and self._layout.id_is_rowid:
+            for id in sorted(touched[self._layout.name]):
+                found = transaction.query(self._select_one, id)
+                self._take(id, found[0] if found else None)
+        else:
+            found = transaction.query(self._select)
+            rows = dict(zip(map(self._id_of, found), found, strict=True))
+            if rows != self._rows:
+                for id in sorted(rows.keys() | self._rows.keys()):
+                    self._take(id, rows.get(id))
+        if self.changes:
+            self.json = list(map(self._json.__getitem__, sorted(self._json)))
+
+    def _take(self, id: Any, row: Row | None) -> None:
+        if row == self._rows.get(id):
+            return
+        if row is None:
+            del self._rows[id], self._json[id]
+            self.changes.append((self.records.pop(id), None))
+        else:
+            record = self._layout.decode(row)
+            self.changes.append((self.records.get(id), record))
+            self._rows[id], self.records[id], self._json[id] = row, record, self._as_json(record)
 
 
 class Snapshot:
     def __init__(self) -> None:
-        self.schedules = Table("schedules", rows.SCHEDULE, self._schedule, translate.schedule_json)
-        self.fires = Table("fires", rows.FIRE, self._fire, translate.fire_json)
-        self.sessions = Table("sessions", rows.SESSION, lambda row: Session(*row), translate.session_json)
-        self.events: Table[Event] = Table("events", rows.EVENT, rows.event_from, translate.event_json)
+        self.schedules = Table(tables.SCHEDULES, self._schedule_json)
+        self.fires = Table(tables.FIRES, self._fire_json)
+        self.sessions = Table(tables.SESSIONS, translate.session_json)
+        self.events = Table(tables.EVENTS, translate.event_json)
+        self.outbox = Table(tables.OUTBOX, list)
         self.holders: list[Holder] = []
-        self.payloads: dict[tuple[int, str], str] = {}  # the long ones, by schedule and name
-        self.changed = False  # in anything but the clocks, leases, sweeps and rates, since the reading before
+        self.payloads: dict[tuple[int, str], str] = {}
+        self.output: dict[int, bytes] = {}
+        self._queues: list[Json] = []
+        self._company: list[object] = []
+        # What the latest reading found changed:
+        self.changed = False  # anything but the clocks, leases, sweeps and rates
+        self.company_changed = False  # the sessions, or who the holders are and what they suspect
+        self.payloads_changed = False
 
-    def _schedule(self, row: Row) -> Schedule:
-        (schedule,) = rows.schedules_from([row])
+    def _schedule_json(self, schedule: Schedule) -> Json:
         schedule.long_payload = self.payloads.get((schedule.id, schedule.brief))
-        return schedule
+        return translate.schedule_json(schedule)
 
-    def _fire(self, row: Row) -> Fire:
-        (fire,) = rows.fires_from([row], {row[0]: cast(Schedule, SimpleNamespace(id=row[0]))})
+    def _fire_json(self, fire: Fire) -> Json:
         fire.long_payload = self.payloads.get((fire.schedule.id, fire.brief))
-        return fire
+        return translate.fire_json(fire)
 
-    def read(self, t: Transaction) -> Json:
-        holders = sorted(t.holders, key=lambda holder: holder.id)
-        self.payloads = {
-            (id, name): body for id, name, body in t.query(f"SELECT {rows.PAYLOAD.listed} FROM payloads")
-        }
-        changes = [table.read(t) for table in (self.schedules, self.fires, self.sessions, self.events)]
-        self.changed = any(changes) or [h.suspect for h in holders] != [h.suspect for h in self.holders]
-        self.holders = holders
+    def read(self, t: Transaction, touched: Touched) -> Json:
+        payloads, output, company = self.payloads, self.output, self._company
+        if touched is None or tables.PAYLOADS in touched:
+            self.payloads = tables.payloads(t)
+        if touched is None or tables.OUTPUT in touched:
+            self.output = tables.output(t)
+        if touched is None or not tables.QUEUES.isdisjoint(touched):
+            self._queues = sorted(map(translate.queue_json, lookups.queues(t)), key=itemgetter("id"))
+        self.holders = sorted(t.holders, key=_id)
+        self._company = list(map(_standing, self.holders))
+        self.payloads_changed = self.payloads is not payloads and self.payloads != payloads
+        self.changed = self.payloads_changed or self.output != output
+        for table in (self.schedules, self.fires, self.sessions, self.events, self.outbox):
+            table.read(t, touched)
+            self.changed = self.changed or bool(table.changes)
+        self.company_changed = bool(self.sessions.changes) or self._company != company
+        self.changed |= self.company_changed
         clock = t.steady_mark_ms, t.age_ms, t.peaks, t.retried_ms
         return translate.header_json(t.limits, t.mark_ms, clock, t.last_ids()) | {
             "schedules": self.schedules.json,
             "fires": self.fires.json,
-            "holders": [translate.holder_json(holder) for holder in holders],
-            # A server may sort text by its locale.
-            "sessions": sorted(self.sessions.json, key=itemgetter("id")),
-            "queues": sorted(map(translate.queue_json, lookups.queues(t)), key=itemgetter("id")),
+            "holders": list(map(translate.holder_json, self.holders)),
+            "sessions": self.sessions.json,
+            "queues": self._queues,
             "events": self.events.json,
         }
+
+
+_id = attrgetter("id")
+_standing = attrgetter("id", "session", "patterns", "suspect")

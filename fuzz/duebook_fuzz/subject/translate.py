@@ -1,12 +1,11 @@
 """The JSON of SPEC.md as the product's records, and back."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
-from operator import attrgetter
+from functools import lru_cache
 from typing import Any
 
 from duebook.core.plan import Action, Plan, Terms
-from duebook.core.records import Event, Fire, Holder, Offer, Queue, Schedule, Session
+from duebook.core.records import Limits, Offer
 from duebook.engine.reading import Dump
 from duebook_fuzz.trace import Json
 
@@ -25,15 +24,17 @@ EMPTY_OFFER: Json = {
 }
 
 
-@cache
-def _picker(names: str) -> tuple[list[str], Callable[[object], Any]]:
-    return names.split(), attrgetter(*names.split())
+def _picker(names: str, flags: str = "", **others: str) -> Callable[[Any], Json]:
+    """Reads the fields that have the same name on both sides, the flags that the store keeps as numbers, and others.
 
-
-def _pick(record: object, names: str) -> Json:
-    """Two or more fields that have the same name on both sides."""
-    keys, values = _picker(names)
-    return dict(zip(keys, values(record)))  # noqa: B905 (a keyword makes zip much slower)
+    It is written out as one expression of the record `r`, which is four times as quick as a loop.
+    """
+    fields = {name: f"r.{name}" for name in names.split()} | {
+        name: f"bool(r.{name})" for name in flags.split()
+    }
+    listed = ", ".join(f"{name!r}: {value}" for name, value in (fields | others).items())
+    function: Callable[[Any], Json] = eval(f"lambda r: {{{listed}}}")
+    return function
 
 
 def _action(data: Json) -> tuple[Action, str]:
@@ -68,8 +69,9 @@ def offer_from(data: Json | None) -> Offer | None:
     return None if data is None else Offer(**EMPTY_OFFER | data)
 
 
+@lru_cache(maxsize=512)
 def _action_json(action: Action, payload: str) -> Json:
-    return _pick(action, ACTION_FIELDS) | {"payload": payload}
+    return _of_action(action) | {"payload": payload}
 
 
 def _plan_json(plan: Plan) -> Json:
@@ -78,67 +80,49 @@ def _plan_json(plan: Plan) -> Json:
     if terms.kind == "every":
         rule = {"every_ms": terms.every_ms}
     elif terms.kind != "once":
-        rule = {name: value for name, value in _pick(terms, "cron days months zone").items() if value}
+        rule = {name: value for name, value in _of_rule(terms).items() if value}
     return {
         "rule": {"kind": terms.kind, **rule},
         "action": _action_json(terms.action, plan.payload),
         "exclude": {"zone": terms.zone, "dates": list(map(list, terms.exclude))} if terms.exclude else None,
         "on_failure": terms.on_failure and _action_json(terms.on_failure, terms.on_failure_payload),
-        **_pick(terms, POLICY_FIELDS),
-        **_pick(plan, "end key owner creator"),
+        **_of_policy(terms),
+        **_of_plan(plan),
     }
 
 
-def _flags(record: object, names: str) -> Json:
-    """The store keeps these as numbers."""
-    return {name: bool(getattr(record, name)) for name in names.split()}
+_of_action = _picker(ACTION_FIELDS)
+_of_rule = _picker("cron days months zone")
+_of_policy = _picker(POLICY_FIELDS)
+_of_plan = _picker("end key owner creator")
+schedule_json = _picker(
+    "id created state before anchor end cursor began former made streak bad_reports "
+    "outcome succeeded alert_at resume_at digest keep",
+    flags="satisfied",
+    plan="_plan_json(r.plan)",
+)
+fire_json = _picker(
+    "id kind state occurrence first last count due ready attempt failures losses postponements "
+    "holder way cause handled result report keep",
+    flags="checking news metered killed unlogged",
+    schedule="r.schedule.id",
+    action="_action_json(r.action, r.payload)",
+)
+holder_json = _picker(
+    "id kind session granted until",
+    sweep="None if r.sweep_since is None else {'since': r.sweep_since, 'seen': r.sweep_seen}",
+    patterns="[{'prefix': prefix, 'suffix': suffix} for prefix, suffix in r.patterns] if r.patterns else []",
+)
+session_json = _picker("id resume machine wakes keep", flags="child stopped")
+queue_json = _picker("id concurrency rate per_ms starts", flags="held")
+event_json = _picker("id at kind schedule fire attempt first last reason subject", count="r.occurrences")
+_limits_json = lru_cache(maxsize=4)(Limits._asdict)
 
 
-def schedule_json(schedule: Schedule) -> Json:
-    return {
-        **_pick(schedule, "id created state before anchor end cursor began former made streak bad_reports"),
-        **_pick(schedule, "outcome succeeded alert_at resume_at digest keep"),
-        **_flags(schedule, "satisfied"),
-        "plan": _plan_json(schedule.plan),
-    }
-
-
-def fire_json(fire: Fire) -> Json:
-    return {
-        **_pick(
-            fire, "id kind state occurrence first last count due ready attempt failures losses postponements"
-        ),
-        **_pick(fire, "holder way cause handled result report keep"),
-        **_flags(fire, "checking news metered killed unlogged"),
-        "schedule": fire.schedule.id,
-        "action": _action_json(fire.action, fire.payload),
-    }
-
-
-def holder_json(holder: Holder) -> Json:
-    sweep = None if holder.sweep_since is None else {"since": holder.sweep_since, "seen": holder.sweep_seen}
-    patterns = [{"prefix": prefix, "suffix": suffix} for prefix, suffix in holder.patterns]
-    return _pick(holder, "id kind session granted until") | {"sweep": sweep, "patterns": patterns}
-
-
-def session_json(session: Session) -> Json:
-    return _pick(session, "id resume machine wakes keep") | _flags(session, "child stopped")
-
-
-def queue_json(queue: Queue) -> Json:
-    return _pick(queue, "id concurrency rate per_ms starts") | _flags(queue, "held")
-
-
-def event_json(event: Event) -> Json:
-    return _pick(event, "id at kind schedule fire attempt first last reason subject") | {
-        "count": event.occurrences
-    }
-
-
-def header_json(limits: Any, mark: int, clock: Sequence[Any], last_ids: tuple[int, int, int]) -> Json:
+def header_json(limits: Limits, mark: int, clock: Sequence[Any], last_ids: tuple[int, int, int]) -> Json:
     (steady_mark, age, peaks, retried), (schedule, fire, event) = clock, last_ids
     return {
-        "limits": limits._asdict(),
+        "limits": _limits_json(limits),
         "mark": mark,
         "steady_mark": steady_mark,
         "age": age,
