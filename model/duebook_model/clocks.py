@@ -125,19 +125,16 @@ def _take_out_of_future(d: Draft, fire: Fire) -> int:
 
 
 def _lower(d: Draft, fire: Fire) -> None:
-    """C6."""
-    if fire.replay:
-        d.reach("C6 replay")
-        d.change_fire(fire.id, ready=min(fire.ready, d.wall))
-    elif fire.kind == "occurrence" and fire.attempt == 0:
+    """C6: the fire need not wait for a false future. Its `due` stays, since this reading may be the false one."""
+    if fire.kind == "occurrence" and fire.attempt == 0:
         d.reach("C6 untried")
         last = fire.occurrence if fire.last is not None and fire.last > d.wall else fire.last
         d.change_fire(fire.id, ready=min(fire.ready, max(fire.due, d.wall)), last=last)
     else:
-        d.reach("C6")
+        d.reach("C6 replay" if fire.replay else "C6")
         start = d.schedules[fire.schedule].plan.start
-        floor = max(d.wall, start) if fire.ordinary and start is not None else d.wall
-        d.change_fire(fire.id, due=min(fire.due, floor), ready=min(fire.ready, floor))
+        floor = max(d.wall, start) if fire.kind in ("occurrence", "triggered") and start else d.wall
+        d.change_fire(fire.id, ready=min(fire.ready, floor))
 
 
 def _put(d: Draft, instant: int, instants: tuple[int, ...]) -> tuple[int, ...]:

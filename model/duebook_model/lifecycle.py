@@ -4,7 +4,7 @@ from typing import Any
 
 from attrs import evolve
 
-from duebook_model import cron, sessions
+from duebook_model import cron, queues, sessions
 from duebook_model.draft import Draft
 from duebook_model.occurrences import (
     exhausted,
@@ -62,20 +62,19 @@ def expire_if_over(d: Draft, id: int) -> bool:
 
 
 def late_from(d: Draft, fire: Fire) -> int | None:
-    """A2: from when `max_late_ms` forbids the fire to start."""
+    """A2: from when `max_late_ms` forbids the fire to start. A hold of its queue does not count against it."""
     max_late_ms = d.schedules[fire.schedule].plan.max_late_ms
     if fire.kind != "occurrence" or fire.news or max_late_ms is None:
         return None
-    return fire.due + max_late_ms + 1
+    return None if queues.held(d, fire.action.queue) else max(fire.due, fire.freed or 0) + max_late_ms + 1
 
 
 def stale_from(d: Draft, fire: Fire) -> int | None:
     """A2: when a waiting fire turns stale, as things stand."""
-    if (late := late_from(d, fire)) is not None:
-        return late
-    perishable = (
-        fire.kind == "occurrence" and not fire.news and d.schedules[fire.schedule].plan.missed == "skip"
-    )
+    plan = d.schedules[fire.schedule].plan
+    if plan.max_late_ms is not None:
+        return late_from(d, fire)
+    perishable = fire.kind == "occurrence" and not fire.news and plan.missed == "skip"
     if perishable and fire.action.session is not None and not sessions.reachable(d, fire):
         return fire.due + d.limits.grace_ms + 1
     return None
@@ -374,13 +373,16 @@ def shift(d: Draft, fire: Fire, occurrence: int) -> None:
 
 
 def take_present_action(d: Draft, fire: Fire) -> None:
-    """F11."""
+    """F11: a waiting fire runs what its schedule says now, and keeps the try that it was waiting for."""
     plan = d.schedules[fire.schedule].plan
     action = plan.action if fire.ordinary else plan.on_failure if fire.kind == "alarm" else None
     if action is not None and action != fire.action and action.session == fire.action.session:
         d.reach("F11 attempted" if fire.attempt else "F11")
         checking = action.check is not None and (fire.checking or fire.action.check is None)
-        d.change_fire(fire.id, action=action, checking=checking)
+        changed = d.change_fire(fire.id, action=action, checking=checking)
+        if stranded(changed) and not stranded(fire):
+            d.reach("F11 keeps its try")
+            d.change_fire(fire.id, failures=action.retries)
 
 
 def count_failure(d: Draft, fire: Fire) -> None:

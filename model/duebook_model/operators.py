@@ -4,12 +4,12 @@ from itertools import chain, islice
 
 from attrs import evolve
 
-from duebook_model import plans, sessions, users
+from duebook_model import plans, queues, sessions, users
 from duebook_model.commands import Backfill, Cancel, Dismiss, Hold, Kill, Limit, Move, Reply, Restore, Retry
 from duebook_model.draft import Draft
-from duebook_model.lifecycle import make_fire, reopen
+from duebook_model.lifecycle import late_from, make_fire, reopen
 from duebook_model.occurrences import not_excluded
-from duebook_model.records import OPEN, Action, Queue
+from duebook_model.records import OPEN, Action, Fire, Queue
 
 
 def _prepare(d: Draft, id: int) -> str | None:
@@ -95,14 +95,24 @@ def dismiss(d: Draft, c: Dismiss) -> Reply:
 
 
 def hold(d: Draft, c: Hold) -> Reply:
-    """U17."""
+    """U17: let no fire of a queue start, or let them again."""
+    held = [fire for fire in d.open.values() if queues.held(d, fire.action.queue)]
     for name in sorted(d.queues) if c.queue == "*" and not c.held else [c.queue]:
         queue = d.queues.get(name, Queue(name))
         if queue.held != c.held:
             d.reach("U17 held" if c.held else "U17 freed")
             _put_queue(d, evolve(queue, held=c.held))
             d.log("held" if c.held else "freed", subject=name)
+    for fire in sorted(held, key=lambda fire: (fire.schedule, fire.id)):
+        if fire.state == "waiting" and late_from(d, fire) is not None:
+            _spare(d, fire)
     return {}
+
+
+def _spare(d: Draft, fire: Fire) -> None:
+    """U17: its queue is no longer held, so its lateness counts from now."""
+    d.reach("U17 spared")
+    d.log_fire("spared", d.change_fire(fire.id, freed=max(fire.freed or 0, d.wall)))
 
 
 def limit(d: Draft, c: Limit) -> Reply:

@@ -164,6 +164,7 @@ class Fire:
     handled: str | None = None
     keep: int | None = None
     unlogged: bool = False
+    freed: int | None = None
 
     @property
     def ordinary(self) -> bool:

@@ -81,8 +81,8 @@ def _backoff_ms(d: Draft, fire: Fire) -> int:
 
 
 def _next_try(d: Draft, fire: Fire, wait_ms: int) -> int:
-    """T3."""
-    return d.wall + wait_ms if fire.replay else max(fire.due, d.wall + wait_ms)
+    """T3: a small step back of the clock is waited out."""
+    return max(fire.ready, d.wall + wait_ms)
 
 
 def _postpone(d: Draft, fire: Fire, after_ms: int) -> None:

@@ -100,5 +100,6 @@ EVENT_RULES: dict[str, dict[str | None, str]] = {
     "stopped": {None: "U12"},
     "held": {None: "U17"},
     "freed": {None: "U17"},
+    "spared": {None: "U17"},
     "limited": {None: "U17"},
 }

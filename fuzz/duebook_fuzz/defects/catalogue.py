@@ -91,7 +91,7 @@ _seed("month-end-sticks", "A monthly interval from the 31st stays on the 28th on
 _seed("exclusions-edited-late", "An edit of the exclusions makes fires for dates that were excluded till then.",
       ("core.planning:_revise", "begin_afresh(change, schedule, wall - schedule.offset_ms)", "pass"))
 _seed("late-fire-starts", "A fire that has waited beyond `max_late` starts if no sweep has dropped it.",
-      ("core.claiming:_may_start", "change.wall >= late_at(fire)", "False"))
+      ("core.claiming:_may_start", "change.wall >= late_at(change, fire)", "False"))
 _seed("drifting-interval", "An interval counts from when it last fired, so it drifts by each delay.",
       ("core.transitions:_catch_up", "schedule.next = None if following is None or exhausted(schedule) else following",
        "if terms.every_ms: following = first_after(attrs.evolve(schedule, anchor=through), through)\n"
@@ -158,7 +158,7 @@ _seed("rate-counts-from-start", "A fire that has started and not yet begun holds
 _seed("concurrency-of-one-worker", "A queue's concurrency counts only the fires that this step has in memory.",
       ("core.queues:places_left", "change.rows.running()", "()"))
 _seed("hold-spares-prompts", "A queue that is held for maintenance still hands its prompts over.",
-      ("core.claiming:deliverable", "is_held(change, fire.action.queue)", "False"))
+      ("core.claiming:deliverable", "change.is_held(fire.action.queue)", "False"))
 _seed("pattern-overlaps", "A pattern's prefix and suffix may share characters of a session's id.",
       ("core.records:Holder.serves", "session.endswith(suffix, len(prefix))", "session.endswith(suffix)"))
 _seed("one-wake-too-many", "A session is woken once more than its limit allows.",

@@ -43,6 +43,12 @@ _seed("P2", "retry-keeps-action", "A fire that has been attempted keeps its acti
       ("lifecycle:take_present_action", "action != fire.action", "action != fire.action and not fire.attempt"))
 _seed("P2", "one-failed-resume", "After one failed resume, no later occurrence is tried.",
       ("lifecycle:_give_fires", "stranded(head)", "False"), world="cold")
+_seed("P2", "stranded-in-silence", "An edit to fewer retries strands a prompt, with no event and no alarm.",
+      ("lifecycle:take_present_action", "stranded(changed) and not stranded(fire)", "False"))
+_seed("P2", "late-while-held", "A fire is dropped for being late while its queue is held.",
+      ("lifecycle:late_from", "queues.held(d, fire.action.queue)", "False"))
+_seed("P2", "late-once-freed", "The time of a hold counts as lateness, so freeing a queue drops its fires.",
+      ("operators:hold", "_spare(d, fire)", "pass"))
 _seed("P2", "costly-task-starves", "A fire starts only if its whole cost fits the room.",
       ("claiming:_choose", "room <= 0", "room < cost"), world="cold")
 
@@ -50,6 +56,9 @@ _seed("P3", "believes-1970", "After a reading of 1970, all the years since are o
       ("clocks:read_wall", "_take_back_correction(d)", "pass"), world="retry")
 _seed("P3", "1970-drops-waiting", "The fires that a reading of 1970 withdrew are not made again.",
       ("clocks:_rewind_cursor", "max(instant, schedule.began)", "schedule.cursor"))
+_seed("P3", "due-in-1970", "A reading of 1970 makes an open fire due in 1970, and so too late to retry.",
+      ("clocks:_lower", "d.change_fire(fire.id, ready=min(fire.ready, floor))",
+       "d.change_fire(fire.id, due=min(fire.due, floor), ready=min(fire.ready, floor))"))
 _seed("P3", "postponed-runs-twice", "Moving a one-shot leaves the fire of its old time waiting.",
       ("plans:revise", "armed and old.once", "False"), world="job")
 _seed("P3", "correction-drops-past", "A correction withdraws a fire along with the real occurrences in it.",

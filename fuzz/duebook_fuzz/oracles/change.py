@@ -64,6 +64,10 @@ def serves(holder: Holder, session: str | None) -> bool:
     )
 
 
+def is_held(state: State, fire: Fire) -> bool:
+    return any(queue.held and queue.id in (fire.action.queue, "*") for queue in state.queues)
+
+
 def room_of(offer: Json, queue: str) -> int:
     room: int = offer.get("rooms", {}).get(queue, offer.get("other_room", 0))
     return room

@@ -11,7 +11,7 @@ States = tuple[str | None, ...]
 # For each kind of event about a fire: the states that it may find, and the state that it leaves.
 FIRE_EVENTS: dict[str, tuple[States, str]] = {
     "made": ((None,), "waiting"),
-    **dict.fromkeys(("absorbed", "rearmed", "shifted", "throttled"), (("waiting",), "waiting")),
+    **dict.fromkeys(("absorbed", "rearmed", "shifted", "spared", "throttled"), (("waiting",), "waiting")),
     "started": (("waiting",), "running"),
     **dict.fromkeys(("adopted", "killed"), (("running",), "running")),
     **dict.fromkeys(

@@ -8,7 +8,7 @@ from attrs import evolve
 
 from duebook_fuzz.oracles import occurrences
 from duebook_fuzz.oracles.accounts import check_accounts
-from duebook_fuzz.oracles.change import OPEN, ORDINARY, REPLAYS, UNENDED, Change, serves
+from duebook_fuzz.oracles.change import OPEN, ORDINARY, REPLAYS, UNENDED, Change, is_held, serves
 from duebook_fuzz.oracles.history import check_history
 from duebook_fuzz.oracles.promises import check_promises
 from duebook_fuzz.trace import Json, Move, require
@@ -125,7 +125,7 @@ class _Invariants(Change):
                 owed = fire.due
             else:
                 start = self.schedules[fire.schedule].plan.start or 0
-                owed = start if self.corrected or fire.kind in REPLAYS else fire.due
+                owed = start
             require(
                 fire.ready <= max(mark + max(waits), owed), "I10", "a fire sleeps until a false future", fire
             )
@@ -160,7 +160,8 @@ class _Invariants(Change):
             if perishable and fire.schedule in swept and fire.id in self.old_fires:
                 plan = swept[fire.schedule]
                 if plan.max_late_ms is not None:
-                    require(self.wall <= fire.due + plan.max_late_ms, "I9", "a fire is kept too late", fire)
+                    in_time = self.wall <= max(fire.due, fire.freed or 0) + plan.max_late_ms
+                    require(in_time or is_held(self.after, fire), "I9", "a fire is kept too late", fire)
                 elif plan.missed == "skip" and fire.action.kind == "prompt":
                     kept = self.wall <= fire.due + self.limits.grace_ms or self._was_reachable(fire)
                     require(kept, "I9", "a fire is kept for a session that cannot be reached", fire)
@@ -214,19 +215,16 @@ class _Invariants(Change):
                 in_time = due <= self.wall or old is not None
                 require(fire.due == due and in_time, "I2", "a fire was made before it was due", fire)
             elif old and fire.occurrence == old.occurrence:
-                lowered = (
-                    self.corrected
-                    and fire.kind not in REPLAYS
-                    and (old.attempt > 0 or old.occurrence is None)
-                )
-                require(fire.due == old.due or lowered, "I2", "a fire's due time moved", fire)
+                require(fire.due == old.due, "P3", "a fire's due time moved", fire)
+                floor = min(old.ready, self.wall) if self.corrected else old.ready
+                require(fire.ready >= floor, "I2", "a fire's next attempt was brought forward", fire)
         own = [(f.schedule, f.occurrence) for f in self.after.fires if f.occurrence is not None]
         require(len(own) == len(set(own)), "I3", "two fires have one occurrence", own)
 
     def starts(self) -> None:
         for fire in self.started:
             schedule = self.schedules[fire.schedule]
-            due = fire.ready if fire.kind in REPLAYS else max(fire.due, fire.ready)
+            due = max(fire.due, fire.ready) if (fire.kind, fire.attempt) == ("occurrence", 1) else fire.ready
             require(self.wall >= due, "I2", "an attempt started early", fire)
             require(fire.action.approved, "I1", "an action started that nobody has approved", fire)
             if fire.kind in ORDINARY:
@@ -234,9 +232,8 @@ class _Invariants(Change):
                 inside = (schedule.plan.start or 0) <= self.wall < (schedule.end or self.wall + 1)
                 require(inside or not bound, "I7", "an attempt started outside the window", fire)
                 late_ms = schedule.plan.max_late_ms if fire.kind == "occurrence" and bound else None
-                require(
-                    late_ms is None or self.wall <= fire.due + late_ms, "I9", "an attempt started late", fire
-                )
+                in_time = late_ms is None or self.wall <= max(fire.due, fire.freed or 0) + late_ms
+                require(in_time, "I9", "an attempt started late", fire)
                 # Failures earlier in this command can pause a schedule, and nothing later can.
                 going = schedule.state == "active" or (
                     schedule.state == "expired" and schedule.before is not None

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from duebook_fuzz.oracles import occurrences
-from duebook_fuzz.oracles.change import OPEN, ORDINARY, UNENDED, Change, room_of
+from duebook_fuzz.oracles.change import OPEN, ORDINARY, UNENDED, Change, is_held, room_of
 from duebook_fuzz.trace import Json, require
 from duebook_model import from_json
 from duebook_model.records import Fire, Plan
@@ -45,6 +45,31 @@ def a_failed_resume_silences_no_later_occurrence(change: Change) -> None:
                 require(
                     not given_up, "P2", "a new occurrence waits behind a resume that nobody will try", first
                 )
+
+
+def no_prompt_is_given_up_in_silence(change: Change) -> None:
+    for fire in change.changed_fires:
+        old = change.old_fires.get(fire.id)
+        if old and fire.state == "waiting" and _has_no_resume_left(fire) and not _has_no_resume_left(old):
+            told = any((event.kind, event.fire) == ("stranded", fire.id) for event in change.events)
+            require(told or not change.is_logged, "P2", "a prompt is stranded, and nobody is told", fire)
+
+
+def _has_no_resume_left(fire: Fire) -> bool:
+    return fire.action.kind == "prompt" and not fire.checking and fire.failures > fire.action.retries
+
+
+def a_hold_makes_no_fire_late(change: Change) -> None:
+    """While its queue is held it is not dropped for being late, and afterwards it has its whole time again."""
+    for fire in change.open if change.command["command"] == "hold" else ():
+        freed = is_held(change.before, fire) and not is_held(change.after, fire)
+        bounded = change.schedules[fire.schedule].plan.max_late_ms is not None and not fire.news
+        if freed and bounded and (fire.state, fire.kind) == ("waiting", "occurrence"):
+            counts_from = max(fire.due, fire.freed or 0)
+            require(counts_from >= change.wall, "P2", "the time of a hold counts as lateness", fire)
+    for event in change.events:
+        if (event.kind, event.reason) == ("missed", "late") and (late := change.fires.get(event.fire or 0)):
+            require(not is_held(change.after, late), "P2", "a held fire was dropped for being late", late)
 
 
 def a_worker_with_room_takes_what_is_due(change: Change) -> None:
@@ -293,6 +318,8 @@ CHECKS: tuple[Callable[[Change], None], ...] = (
     every_attempt_runs_the_present_action,
     no_fire_waits_for_a_worker_of_the_old_release,
     a_failed_resume_silences_no_later_occurrence,
+    no_prompt_is_given_up_in_silence,
+    a_hold_makes_no_fire_late,
     a_worker_with_room_takes_what_is_due,
     nothing_is_owed_from_before_its_schedule,
     a_postponed_one_shot_does_not_run_at_its_old_time,

@@ -103,7 +103,7 @@ schedule_json = _picker(
 )
 fire_json = _picker(
     "id kind state occurrence first last count due ready attempt failures losses postponements "
-    "holder way cause handled result report keep",
+    "holder way cause handled result report freed keep",
     flags="checking news metered killed unlogged",
     schedule="r.schedule.id",
     action="_action_json(r.action, r.payload)",

@@ -11,7 +11,7 @@ from duebook.core import locks
 from duebook.core.lanes import HELD
 from duebook.core.payloads import brief_of
 from duebook.core.plan import Action
-from duebook.core.records import NEVER, Fire, Holder, Limits, Queue, Schedule, Session
+from duebook.core.records import EVERY_QUEUE, NEVER, Fire, Holder, Limits, Queue, Schedule, Session
 from duebook.core.words import Way
 from duebook.errors import Refused
 
@@ -51,6 +51,7 @@ class Rows(Protocol):
     def due_lines(self) -> list[tuple[str, int, int]]: ...
     def first_wake(self, host: Holder | None = None) -> int | None: ...
     def unarchived_schedules(self, after_id: int, limit: int, revivable_too: bool) -> list[Schedule]: ...
+    def schedules_with_max_late(self, after_id: int, limit: int) -> list[Schedule]: ...
     def keyed(self, keys: Collection[tuple[str | None, str]], lock: bool) -> list[Schedule]: ...
     def prefixed(self, owner: str | None, prefix: str, but: Collection[str | None]) -> list[Schedule]: ...
 
@@ -162,6 +163,11 @@ class Change:
         if self._queues is None:
             self._queues = {queue.id: queue for queue in self.rows.queues()}
         return self._queues
+
+    def is_held(self, queue: str) -> bool:
+        """Q1: whether this queue, or every queue, is held for maintenance."""
+        queues = self.queues
+        return bool(queues) and any(queues[each].held for each in (queue, EVERY_QUEUE) if each in queues)
 
     def log(
         self,

@@ -8,7 +8,7 @@ from duebook.core.change import Change, by_id
 from duebook.core.lanes import HELD, read_lane
 from duebook.core.payloads import NAME_MARK, length_of
 from duebook.core.plan import UNREADABLE
-from duebook.core.queues import free_places, full_for_ms, is_held
+from duebook.core.queues import free_places, full_for_ms
 from duebook.core.records import NEVER, Fire, Holder, Offer
 from duebook.core.sessions import wake_for
 from duebook.core.staging import cut_off, late_at
@@ -48,7 +48,7 @@ class Capacity:
     def serves(self, lane: str) -> bool:
         if lane not in self.served:
             price = self._offer.price(lane)
-            if price is None or is_held(self._change, price[0]):
+            if price is None or self._change.is_held(price[0]):
                 return False
             read = read_lane(lane)
             suspect = suspicion(self._change, read.losses) if read.kind == "task" else None
@@ -154,7 +154,7 @@ def _may_start(change: Change, fire: Fire) -> bool:
         return False
     if (ending := cut_off(fire)) is not None:
         end_fire(change, fire, *ending)
-    elif change.wall >= late_at(fire):
+    elif change.wall >= late_at(change, fire):
         drop(change, fire)
         if (
             fire.state == "waiting" and fire.action.lock is not None
@@ -273,7 +273,7 @@ def deliverable(change: Change, host: Holder, boundary: Boundary, busy: Collecti
         and fire.action.session not in busy
         and not fire.checking
         and fire.action.delivery in DELIVERIES[boundary]
-        and not is_held(change, fire.action.queue)
+        and not change.is_held(fire.action.queue)
     ]
 
 

@@ -91,7 +91,7 @@ def _resumed_early(change: Change, schedule: Schedule) -> bool:
 
 def _rewind_schedule(change: Change, schedule: Schedule, revive: bool) -> None:
     wall, once = change.wall, schedule.terms.kind == "once"
-    schedule.rewound = max(schedule.rewound, schedule.cursor)
+    schedule.rewound = max(schedule.rewound, schedule.cursor, 0)  # from 0 on, it also tells the audit of this
     change.redefined[schedule] = None
     if revive:
         reopen(change, schedule, schedule.before or "active")
@@ -138,11 +138,11 @@ def _rewind_fire(change: Change, fire: Fire) -> int | None:
     """
     schedule, wall = fire.schedule, change.wall
     change.changed_fires[fire] = None
-    if fire.replay:
+    if fire.replay or fire.aside:
         fire.ready = min(fire.ready, wall)
     elif fire.kind != "occurrence" or fire.attempt or fire.occurrence is None or fire.first is None:
-        floor = wall if fire.aside else max(wall, schedule.terms.start or 0)
-        fire.due, fire.ready = min(fire.due, floor), min(fire.ready, floor)
+        # Its `due` stays, since this reading may be the false one.
+        fire.ready = min(fire.ready, max(wall, schedule.terms.start or 0))
     elif fire.occurrence > wall:
         real = span_of(schedule, fire.first - 1, wall, change.limits.count_cap)
         if real is None or not shift(change, fire, real[1]):

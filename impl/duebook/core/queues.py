@@ -1,16 +1,11 @@
 """A queue's hold and its limits, which count across all workers (rules Q and U17)."""
 
-from duebook.core.change import Change
+from duebook.core.change import PAGE, Change
 from duebook.core.records import EVERY_QUEUE, NEVER, Fire, Queue
+from duebook.core.staging import late_at, restage
 from duebook.errors import Refused
 
 MAX_RATE = 10_000
-
-
-def is_held(change: Change, name: str) -> bool:
-    """Q1: whether this queue, or every queue, is held for maintenance."""
-    queues = change.queues
-    return bool(queues) and any(queues[each].held for each in (name, EVERY_QUEUE) if each in queues)
 
 
 def free_places(change: Change, queue: Queue) -> int:
@@ -64,12 +59,31 @@ def unmeter(change: Change, fire: Fire, began: bool = True) -> None:
 
 def hold(change: Change, name: str, held: bool) -> None:
     """U17: let no fire of a queue start, or let them again. Freeing every queue frees each."""
+    were_held = {queue.id for queue in change.queues.values() if queue.held}
     for each in sorted(change.queues) if name == EVERY_QUEUE and not held else [name]:
         queue = change.rows.queue_to_change(each)
         if bool(queue.held) != held:
             queue.held = int(held)
             change.log("held" if held else "freed", subject=each)
         _save(change, queue)
+        change.queues[each] = queue
+    _review_lateness(change, were_held)
+
+
+def _review_lateness(change: Change, were_held: set[str]) -> None:
+    """A2 and U17: a fire cannot turn late while its queue is held, and has its whole max_late again afterwards."""
+    after_id = 0
+    while page := change.rows.schedules_with_max_late(after_id, PAGE):
+        for schedule in change.merge(page):
+            for fire in change.each_open(schedule) if were_held else ():
+                was_held = EVERY_QUEUE in were_held or fire.action.queue in were_held
+                if was_held and fire.state == "waiting" and late_at(change, fire) != NEVER:
+                    fire.freed = max(fire.freed or 0, change.wall)
+                    change.revised_fires[fire] = None
+                    change.log_attempt("spared", fire)
+            restage(change, schedule)
+        after_id = page[-1].id
+        change.flush()
 
 
 def limit(change: Change, name: str, concurrency: int | None, rate: int | None, per_ms: int) -> Queue:

@@ -181,6 +181,7 @@ class Fire:
     killed: int = 0
     handled: Handling | None = None
     outstanding: int = 0  # it is a one-shot's failure that nobody has retried or dismissed
+    freed: int | None = None  # when a hold of its queue last ended, if it has a max_late and waited then
     unlogged: int = 0  # only pruning sets it
     long_payload: str | None = attrs.field(default=None, repr=False)
 

@@ -77,7 +77,7 @@ def _settle(change: Change, holder: Holder, fire: Fire, outcome: Outcome) -> Non
 
 
 def _next_try(change: Change, fire: Fire, wait_ms: int) -> int:
-    return change.wall + wait_ms if fire.replay else max(fire.due, change.wall + wait_ms)
+    return max(fire.ready, change.wall + wait_ms)
 
 
 def _log_with_error(change: Change, kind: str, fire: Fire, error: str | None) -> None:
@@ -94,7 +94,7 @@ def _fail(change: Change, fire: Fire) -> None:
         wait_ms += scatter(fire.id + fire.failures) % (wait_ms // 2 + 1)
     next_try = _next_try(change, fire, wait_ms)
     spent = fire.failures > fire.action.retries
-    if fire.way in ("task", "job", "check") and (spent or cut_off(fire) or next_try >= late_at(fire)):
+    if fire.way in ("task", "job", "check") and (spent or cut_off(fire) or next_try >= late_at(change, fire)):
         end_fire(change, fire, "failed")
         return
     rows.retried_ms, fire.ready = change.wall, next_try

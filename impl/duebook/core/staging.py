@@ -109,12 +109,12 @@ def cut_off(fire: Fire) -> tuple[FireEnd, str] | None:
     return ("cancelled", "deleted") if schedule.sealed else None
 
 
-def late_at(fire: Fire) -> int:
-    """A2: from when it is too late for a fire to start."""
+def late_at(change: Change, fire: Fire) -> int:
+    """A2: from when it is too late for a fire to start. A hold of its queue does not count against it."""
     max_late_ms = fire.schedule.terms.max_late_ms
     if max_late_ms is None or fire.kind != "occurrence" or fire.news:
         return NEVER
-    return fire.due + max_late_ms + 1
+    return NEVER if change.is_held(fire.action.queue) else max(fire.due, fire.freed or 0) + max_late_ms + 1
 
 
 def stale_at(change: Change, fire: Fire) -> int:
@@ -123,7 +123,7 @@ def stale_at(change: Change, fire: Fire) -> int:
     if fire.state != "waiting" or fire.kind != "occurrence" or fire.news:
         return NEVER
     if terms.max_late_ms is not None:
-        return late_at(fire)
+        return late_at(change, fire)
     if terms.missed == "skip" and fire.action.session is not None and not _reachable(change, fire):
         return fire.due + change.limits.grace_ms + 1
     return NEVER

@@ -311,10 +311,13 @@ def take_present_action(change: Change, fire: Fire) -> None:
     else:
         return
     if brief != fire.brief or (action is not fire.action and action != fire.action):
+        was_stranded = fire.stranded
         fire.checking = int(action.check is not None and (bool(fire.checking) or fire.action.check is None))
         if fire.action.lock is not None:
             change.left_locks.add(fire.action.lock)
         fire.action, fire.brief, fire.long_payload, fire.lane = action, brief, None, HELD
+        if fire.stranded and not was_stranded:  # it keeps its try, whose failure will raise the alarm
+            fire.failures = action.retries
         change.revised_fires[fire] = None
 
 

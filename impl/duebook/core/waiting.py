@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from duebook.core.change import Change
 from duebook.core.lanes import HELD, IN_LINE, INBOX
-from duebook.core.queues import full_for_ms, is_held, places_left
+from duebook.core.queues import full_for_ms, places_left
 from duebook.core.records import EVERY_QUEUE, NEVER, Fire
 from duebook.core.staging import first_in_line
 
@@ -47,7 +47,7 @@ def what_it_waits_for(change: Change, fire: Fire) -> Wait | None:
     if fire.ready > change.wall:
         return Wait("time", until=fire.ready)
     queue = change.queues.get(action.queue)
-    if is_held(change, action.queue):
+    if change.is_held(action.queue):
         return Wait("maintenance", action.queue if queue is not None and queue.held else EVERY_QUEUE)
     if fire.lane == INBOX:
         return Wait("session", action.session)

@@ -48,6 +48,7 @@ _WORDS: dict[tuple[str, str | None], str] = {
     ("postponed", None): "Fire {fire} asked in attempt {attempt} to be run again later.",
     ("stranded", None): "Fire {fire} could not resume its session, and waits for the session to open{error}",
     ("rearmed", None): "Fire {fire} gets one more try at resuming its session.",
+    ("spared", None): "Fire {fire} was held for maintenance, so its max-late counts from now.",
     ("throttled", None): "Fire {fire} was put off: its session has been woken as often as the limit allows.",
     ("killed", None): "Fire {fire} was told to stop.",
     ("dismissed", None): "The failure of fire {fire} was dismissed.",

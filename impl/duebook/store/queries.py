@@ -67,6 +67,8 @@ class Queries:
     )
     unarchived_schedules = f"""{BARE_SCHEDULES} WHERE id > ?1
         AND (coalesce(wake, -1) >= 0 OR (?3 = 1 AND state IN ('expired', 'missed'))) ORDER BY id LIMIT ?2"""
+    schedules_with_max_late = f"""{BARE_SCHEDULES} WHERE id > ?1
+        AND open > 0 AND terms LIKE '%"max_late_ms"%' ORDER BY id LIMIT ?2"""
     scope = f"""{BARE_SCHEDULES} WHERE id IN (
         SELECT id FROM schedules WHERE session = ?1 AND wake IS NOT NULL
         UNION SELECT id FROM schedules WHERE creator = ?1 AND wake IS NOT NULL)"""

@@ -76,7 +76,7 @@ SCHEDULE_DEFINITION = Columns(
 _MAKING = "schedule_id action id payload kind occurrence first last count due ready checking cause"
 _ATTEMPT = "state lane attempt holder way started metered"
 _ENDING = "failures losses ended result error exit_code keep"
-_REVISED = "report postponements news killed handled outstanding"
+_REVISED = "report postponements news killed handled outstanding freed"
 FIRE = Columns(f"{_MAKING} {_ATTEMPT} {_ENDING} {_REVISED} unlogged")
 WHOLE_FIRE = Columns(f"{_MAKING} {_ATTEMPT} {_ENDING} {_REVISED} unlogged lock", lock="action.lock")
 NEW_FIRE = Columns(f"{_MAKING} {_ATTEMPT} lock", lock="action.lock")

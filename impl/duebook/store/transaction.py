@@ -147,6 +147,10 @@ class Transaction(ABC):
             self.query(self.sql.unarchived_schedules, after_id, limit, int(revivable_too))
         )
 
+    def schedules_with_max_late(self, after_id: int, limit: int) -> list[Schedule]:
+        """Those that have open ordinary fires too. It reads the whole table, so only a hold asks."""
+        return rows.schedules_from(self.query(self.sql.schedules_with_max_late, after_id, limit))
+
     def sessions_served(self, host: Holder) -> list[str]:
         """Its own session, and those with a record that its patterns match, in order."""
         found = set(filter(None, [host.session]))

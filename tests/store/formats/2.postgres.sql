@@ -65,7 +65,8 @@ CREATE TABLE SCHEMA_NAME.fires (
     outstanding integer DEFAULT 0 NOT NULL,
     unlogged integer DEFAULT 0 NOT NULL,
     handled text COLLATE pg_catalog."C",
-    lock text COLLATE pg_catalog."C"
+    lock text COLLATE pg_catalog."C",
+    freed bigint
 )
 WITH (fillfactor='46', autovacuum_vacuum_scale_factor='0.02');
 CREATE TABLE SCHEMA_NAME.holders (

@@ -44,7 +44,7 @@ _ENDED = frozenset[str](get_args(ScheduleEnd))
 # Each kind of event, with the states that it may start from and the state that it leaves.
 _FIRE_MOVES: dict[str, tuple[frozenset[str], str]] = {
     "made": (frozenset(), "waiting"),
-    **dict.fromkeys(("absorbed", "shifted", "rearmed", "throttled"), (_WAITING, "waiting")),
+    **dict.fromkeys(("absorbed", "shifted", "rearmed", "spared", "throttled"), (_WAITING, "waiting")),
     "started": (_WAITING, "running"),
     **dict.fromkeys(("adopted", "killed"), (_RUNNING, "running")),
     **dict.fromkeys(("retry", "stranded", "postponed", "returned", "checked", "lost"), (_RUNNING, "waiting")),
@@ -79,6 +79,7 @@ class _FireRow(NamedTuple):
     occurrences: int
     due: int
     news: int
+    freed: int | None
 
 
 @attrs.define
@@ -128,7 +129,7 @@ class LogAudit:
         ids = {row[5] for row in found} - {None}
         fires = transaction.query(transaction.sql.fires, transaction.id_list(ids)) if ids else []
         named = (dict(zip(rows.FIRE.names, row, strict=True)) for row in fires)
-        columns = ("schedule_id", "state", "attempt", "kind", "occurrence", "count", "due", "news")
+        columns = ("schedule_id", "state", "attempt", "kind", "occurrence", "count", "due", "news", "freed")
         return trails, {fire["id"]: _FireRow(*(fire[column] for column in columns)) for fire in named}
 
     def finish(self) -> Iterator[Finding]:
@@ -254,11 +255,14 @@ class _Trail:
         if fire.kind in _REPLAYS:
             yield from self._require(_ACTIVE | {"expired"})
             return
-        if event.at < fire.due:
+        # A correction lets any attempt but an occurrence's first go on from the corrected time.
+        may_be_early = self._schedule.rewound >= 0 and (fire.kind, event.attempt) != ("occurrence", 1)
+        if event.at < fire.due and not may_be_early:
             yield "I2", f"fire {event.fire} started {fire.due - event.at} ms before it was due"
         max_late_ms = self._schedule.terms.max_late_ms if self._same_terms and self._same_times else None
-        if fire.kind == "occurrence" and not fire.news and event.at - fire.due > (max_late_ms or NEVER):
-            yield "I9", f"fire {event.fire} started {event.at - fire.due} ms late"
+        late_ms = event.at - max(fire.due, fire.freed or 0)
+        if fire.kind == "occurrence" and not fire.news and late_ms > (max_late_ms or NEVER):
+            yield "I9", f"fire {event.fire} started {late_ms} ms late"
         if fire.kind in ("occurrence", "triggered") and not fire.news:
             yield from self._require(_ACTIVE)
             start, end = self._schedule.terms.start, self._schedule.end

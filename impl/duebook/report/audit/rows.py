@@ -68,7 +68,9 @@ _STRAYS = [
     ("derived", "Fire {} has ended, but is still in a lane.",
      f"SELECT id FROM fires WHERE lane IS NOT NULL AND NOT {_OPEN}"),
     ("I2", "Fire {} is ready, or was started, before it is due.",
-     "SELECT id FROM fires WHERE (ready < due OR started < due) AND kind NOT IN ('rerun', 'backfill')"),
+     """SELECT id FROM fires f WHERE (ready < due OR started < due) AND kind NOT IN ('rerun', 'backfill')
+        AND ((kind = 'occurrence' AND attempt = 0)
+            OR EXISTS (SELECT 1 FROM schedules s WHERE s.id = f.schedule_id AND rewound < 0))"""),
     ("I2", "Fire {} is due before its occurrence.",
      """SELECT id FROM fires f WHERE due < occurrence
         AND (attempt = 0 OR EXISTS (SELECT 1 FROM schedules s WHERE s.id = f.schedule_id AND rewound < 0))"""),

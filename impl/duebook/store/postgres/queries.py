@@ -62,6 +62,7 @@ class WriteQueries(ReadQueries):
     free_schedules = f"{schedules} SKIP LOCKED"
     free, locking = f"AND {_FREE}", " FOR UPDATE SKIP LOCKED"
     unarchived_schedules = f"{Queries.unarchived_schedules} FOR UPDATE"
+    schedules_with_max_late = f"{Queries.schedules_with_max_late} FOR UPDATE"
     scope = f"{ReadQueries.scope} {_IN_ORDER}"
     free_scope = f"{scope} SKIP LOCKED"
     keyed = f"{Queries.keyed} {_IN_ORDER}"

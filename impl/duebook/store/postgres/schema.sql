@@ -128,7 +128,8 @@ CREATE TABLE fires (
     outstanding integer NOT NULL DEFAULT 0,
     unlogged integer NOT NULL DEFAULT 0,
     handled text COLLATE "C",
-    lock text COLLATE "C"
+    lock text COLLATE "C",
+    freed bigint
 ) WITH (fillfactor = 46, autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX fires_by_lane ON fires (lane, ready, id) WHERE lane IS NOT NULL;
 CREATE INDEX fires_by_schedule ON fires (schedule_id, id) WITH (fillfactor = 45) WHERE schedule_id IS NOT NULL;

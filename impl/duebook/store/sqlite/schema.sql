@@ -102,7 +102,8 @@ CREATE TABLE fires (
     outstanding INTEGER NOT NULL DEFAULT 0,
     unlogged INTEGER NOT NULL DEFAULT 0,
     handled TEXT,
-    lock TEXT
+    lock TEXT,
+    freed INTEGER
 ) STRICT;
 CREATE INDEX fires_by_lane ON fires (lane, ready) WHERE lane IS NOT NULL;
 CREATE INDEX fires_by_schedule ON fires (schedule_id);
