@@ -66,13 +66,13 @@ def main() -> int:
         print(f"{once:,} of {tasks:,} tasks ran once; shares {sorted(shares.values())}; check exits {code}")
         with duebook.open(store) as book:
             completed = sum((fire.state, fire.attempt) == ("completed", 1) for fire in book.fires())
-            cut = "DELETE FROM events WHERE id = (SELECT max(id) FROM events WHERE kind = 'started')"
+            cut = """DELETE FROM log WHERE id = (SELECT max(id) FROM log WHERE events LIKE '%"started"%')"""
             book._engine.store.write(lambda transaction: transaction.query(cut))
         print(f"{completed:,} fires completed at the first attempt")
         control_runs, _ = drain(Path(scratch, "apart"), 100, shared=False)
         repeated, control_code = sum(count > 1 for count in control_runs.values()), check(store)
         print(
-            f"control: {repeated} of 100 tasks repeated; with an event taken out, check exits {control_code}"
+            f"control: {repeated} of 100 tasks repeated; with some events taken out, check exits {control_code}"
         )
     passed = once == completed == tasks and code == 0 and len(shares) > 1
     return 0 if passed and repeated and control_code == 1 else 1

@@ -22,6 +22,7 @@ from released import released
 
 import duebook
 from duebook.report.audit.whole import audit
+from duebook.store.log import PACK, unpacked
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
@@ -66,7 +67,6 @@ else:
 KEPT = {
     "schedules": "id, terms, state, cursor, made, key, next",
     "fires": "id, schedule_id, state, occurrence, count, due, ready, attempt, failures, result",
-    "events": "*",
     "sessions": "id, resume, stopped",
     "output": "*",
 }
@@ -74,10 +74,13 @@ KEPT = {
 
 def kept_rows(path: Path) -> list[list[tuple]]:
     with closing(sqlite3.connect(path)) as file:
-        return [
-            file.execute(f"SELECT {names} FROM {table} ORDER BY 1").fetchall()
-            for table, names in KEPT.items()
-        ]
+        if file.execute("PRAGMA user_version").fetchone() == (1,):
+            events = file.execute("SELECT * FROM events ORDER BY id").fetchall()
+        else:
+            packs = file.execute(f"SELECT {PACK.listed} FROM log ORDER BY id")
+            events = [row for pack in packs for row in unpacked(pack)]
+        kept = [file.execute(f"SELECT {names} FROM {table} ORDER BY 1") for table, names in KEPT.items()]
+        return [events, *map(list, kept)]
 
 
 def upgrade_histories(folder: Path, old: dict[str, str], seeds: int) -> bool:

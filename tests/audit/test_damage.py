@@ -1,11 +1,14 @@
 """Each kind of damage to a store with a little of everything is caught."""
 
+import re
+
 import pytest
 
 import duebook
 from duebook.core.records import Holder, Offer
 from duebook.report.audit import whole as audit_module
 from duebook.report.audit.whole import audit
+from support import events
 
 
 @duebook.task
@@ -43,6 +46,8 @@ DAMAGE = [
     ("unreadable", "UPDATE fires SET action = '{}' WHERE state = 'running'"),
     ("unreadable", f"UPDATE events SET rare = '[' WHERE {event('started')}"),
     ("unreadable", f"UPDATE events SET kind = 'x' WHERE {event('started')}"),
+    ("unreadable", "UPDATE log SET events = '[' WHERE id = (SELECT max(id) FROM log)"),
+    ("unreadable", "UPDATE log SET events = '[[7]]' WHERE id = 1"),
     ("derived", "UPDATE schedules SET next = next + 1 WHERE id = 2"),
     ("derived", "UPDATE schedules SET wake = NULL WHERE id = 1"),
     ("derived", "UPDATE schedules SET open = 0 WHERE id = 5"),
@@ -113,6 +118,12 @@ DAMAGE = [
 ]
 
 
+def damage(transaction, statement):
+    (events.alter if re.search(r"(UPDATE|INTO|FROM) events", statement) else type(transaction).query)(
+        transaction, statement
+    )
+
+
 def rules_broken(book):
     return {breach.rule for breach in audit(book._engine, payloads=True)}
 
@@ -122,7 +133,7 @@ def test_damage_is_caught(tmp_path, monkeypatch, rule, statement):
     monkeypatch.setattr(audit_module, "PAGE", 2)
     with fill(tmp_path / "duebook.db") as book:
         assert rules_broken(book) == set()
-        book._engine.store.write(lambda transaction: transaction.query(statement))
+        book._engine.store.write(lambda transaction: damage(transaction, statement))
         assert rule in rules_broken(book)
 
 
@@ -131,7 +142,7 @@ def test_damage_is_caught_on_postgres(postgres_url):
         assert rules_broken(book) == set()
         for rule in ("I6", "I4", "I2", "I11"):
             assert rule not in rules_broken(book)
-            book._engine.store.write(lambda transaction, rule=rule: transaction.query(dict(DAMAGE)[rule]))
+            book._engine.store.write(lambda transaction, rule=rule: damage(transaction, dict(DAMAGE)[rule]))
             assert rule in rules_broken(book)
 
 

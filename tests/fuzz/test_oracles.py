@@ -73,7 +73,7 @@ def test_a_command_split_over_two_transactions_shows(monkeypatch):
     insert = SqliteTransaction.insert
 
     def commit_first(transaction, table, columns, values):
-        if table == "events":
+        if table == "log":
             transaction.query("COMMIT; BEGIN IMMEDIATE")
         insert(transaction, table, columns, values)
 
@@ -97,9 +97,8 @@ def test_the_products_own_audit_is_heard(monkeypatch):
 
     def break_the_trail(transaction, table, columns, values):
         insert(transaction, table, columns, values)
-        transaction.query(
-            "UPDATE events SET previous = NULL"
-        )  # a column that the specification does not have
+        # The event before, which the specification's events do not name.
+        transaction.query("UPDATE log SET events = json_set(events, '$[0][3]', NULL)")
 
     monkeypatch.setattr(SqliteTransaction, "insert", break_the_trail)
     assert failure_of(Product).oracle == "audit"

@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import duebook
 from duebook.core.records import Offer
 from duebook.report.metrics import Meter
-from duebook.store import rows
+from duebook.store.log import PACK, packed
 from support.watching import broken, fine, idle_worker, request
 
 
@@ -114,8 +114,8 @@ def test_an_event_that_commits_after_a_later_one_is_counted(postgres_url, clock)
         meter = Meter(book._engine)
 
         def log(event):
-            row = (event, clock.wall_ms, "lost", *[None] * 7)
-            book._engine.store.write(lambda t: t.insert("events", rows.EVENT, [row]))
+            packs = packed([event], clock.wall_ms, [("lost", *[None] * 7)])
+            book._engine.store.write(lambda t: t.insert("log", PACK, packs))
             return parsed(meter.text())["attempts_lost_total"]
 
         assert [log(1), log(3), log(2), log(5)] == [1, 1, 3, 3]

@@ -36,8 +36,9 @@ def alter(path, sql):
         f"UPDATE fires SET payload = {NOT_UTF8} WHERE id = 1",
         f"UPDATE fires SET due = -{HUGE} WHERE id = 1",
         "DELETE FROM schedules WHERE id = 1",
-        "UPDATE events SET rare = '{' WHERE id = 1",
-        """UPDATE events SET rare = '{"z": 1}' WHERE id = 1""",
+        "UPDATE log SET events = '{' WHERE id = 1",
+        f"UPDATE log SET events = {NOT_UTF8} WHERE id = 1",
+        """UPDATE log SET events = json_set(events, '$[0][7]', '{"z": 1}') WHERE id = 1""",
         "INSERT INTO sessions (id, resume, machine, child, stopped, hosts) VALUES ('s', '{', '', 0, 0, 0)",
         "INSERT INTO holders (id, kind, session, machine, port, granted, until, about)"
         f" VALUES ('h', 'worker', NULL, '', 99999999, 0, {HUGE}, '{{')",
@@ -57,7 +58,7 @@ def test_one_damaged_row_stops_neither_the_other_schedules_nor_the_listings(tmp_
     assert sound.id in [schedule["id"] for schedule in cli.json("list")]
     assert len([fire for fire in cli.json("fires") if fire["schedule_id"] == sound.id]) == 2
     assert cli.json("events")[-1]["id"] == 1
-    for command in (["list"], ["fires"], ["events"], ["session", "list"]):
+    for command in (["list"], ["fires"], ["events"], ["events", sound.id], ["session", "list"]):
         cli.ok(*command)
 
 

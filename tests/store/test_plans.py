@@ -15,7 +15,7 @@ from support.postgres import in_new_schema
 from support.stores import add, once, operations, step
 
 SIZE = 1500
-LARGE = ("schedules", "fires", "events", "output", "sessions")
+LARGE = ("schedules", "fires", "log", "output", "sessions")
 OUTPUT = Columns("fire_id attempt position schedule_id data")
 HOST = Holder("host", "host", patterns=(("ch", "t"),))
 SESSION = Columns("id machine child stopped hosts keep")

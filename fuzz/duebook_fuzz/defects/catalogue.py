@@ -176,11 +176,12 @@ _seed("backfill-includes-end", "A backfill takes the occurrence at its end too."
 _seed("event-outside-transaction", "The events of a user's command are committed after the change itself.",
       ("engine.operations:Operations._command", "change = Change(transaction)",
        "change = Change(transaction)\nif holder is None: change.late = []"),
-      ("store.transaction:Transaction.save", "self.insert('events', rows.EVENT, event_rows)",
-       "if hasattr(change, 'late'): change.late += event_rows\nelse: self.insert('events', rows.EVENT, event_rows)"),
+      ("store.transaction:Transaction.save", "self.insert('log', log.PACK, log.packed(event_ids, change.wall, events))",
+       "packs = log.packed(event_ids, change.wall, events)\n"
+       "if hasattr(change, 'late'): change.late += packs\nelse: self.insert('log', log.PACK, packs)"),
       ("engine.operations:Operations._commit", "self.store.announce(change, holder)",
-       "self.store.announce(change, holder)\nfrom duebook.store.rows import EVENT\n"
-       "if getattr(change, 'late', None): self.store.write(lambda t: t.insert('events', EVENT, change.late))"))
+       "self.store.announce(change, holder)\nfrom duebook.store.log import PACK\n"
+       "if getattr(change, 'late', None): self.store.write(lambda t: t.insert('log', PACK, change.late))"))
 _seed("commit-on-error", "A command that is cut short keeps what it had written so far.",
       ("store.sqlite.store:_use", "'ROLLBACK'", "'COMMIT'"))
 _seed("stale-kept-records", "A worker settles the records that it kept, though another process has changed them.",

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import apsw
 
+from duebook.store import log, rows
+
 Attempt = tuple[int, int]
 
 _ENDS_AN_ATTEMPT = ("lost", "retry", "returned", "completed", "delivered", "failed")
@@ -56,9 +58,9 @@ def gather(store: Path, notes: Path) -> Evidence:
         "SELECT f.id, s.id, occurrence, f.state, attempt, way, result, session"
         " FROM fires f JOIN schedules s ON s.id = schedule_id"
     ).fetchall()
-    events = connection.execute(
-        "SELECT id, kind, fire_id, attempt, reason, rare ->> 'subject' FROM events ORDER BY id"
-    ).fetchall()
+    packs = connection.execute(f"SELECT {log.PACK.listed} FROM log ORDER BY id")
+    logged = [rows.event_from(row) for pack in packs for row in log.unpacked(pack)]
+    events = [(e.id, e.kind, e.fire, e.attempt, e.reason, e.subject) for e in logged]
     output = defaultdict[Attempt, bytes](bytes)
     for fire, attempt, data in connection.execute(
         "SELECT fire_id, attempt, data FROM output ORDER BY position"

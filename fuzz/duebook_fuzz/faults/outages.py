@@ -20,7 +20,7 @@ from duebook.store.sqlite.connection import connect
 from duebook_fuzz.faults.disk import CUTS, Disk
 
 STORE = "duebook.db"
-TABLES = ("store", "schedules", "fires", "events", "holders", "sessions", "output")
+TABLES = ("store", "schedules", "fires", "log", "holders", "sessions", "output")
 FAILURES = {"once": (apsw.IOError, 1), "full": (apsw.FullError, 1_000_000)}
 """The error, and how many operations in a row get it. The disk is mended when the call that met it ends."""
 

@@ -90,7 +90,7 @@ class Rows(Protocol):
     def seize(self, holder: Holder) -> bool: ...
     def exclude_others(self) -> bool: ...
     def take_ids(self, schedules: int, fires: int, events: int) -> tuple[Sequence[int], ...]: ...
-    def save(self, change: Change, event_rows: list[tuple[Any, ...]]) -> None: ...
+    def save(self, change: Change, event_ids: Sequence[int], events: list[tuple[Any, ...]]) -> None: ...
     def event_range(self) -> tuple[int, int] | None: ...
     def prune(self, through_event: int, most: int, is_live: Callable[[Session], bool]) -> None: ...
 
@@ -396,31 +396,19 @@ class Change:
                 added.wake = min(added.next_due or 0, added.end or NEVER, added.alert_at or NEVER)
         for made, made_id in zip(new_fires, fire_ids, strict=True):
             made.id = made_id
-        schedules, fires, wall = self.changed_schedules, self.changed_fires, self.wall
+        schedules, fires = self.changed_schedules, self.changed_fires
         fires.update(self.revised_fires)
-        # Each event becomes its row in place: twice as many live tuples would set off the garbage collector.
-        event_rows = cast("list[tuple[Any, ...]]", self.events)
+        # Each event takes its stored form in place: twice as many live tuples would set off the garbage collector.
+        events = cast("list[tuple[Any, ...]]", self.events)
         for index, id in enumerate(event_ids):
-            kind, schedule, fire, attempt, last, reason, rare = event_rows[index]
-            fire_id = None
+            kind, schedule, fire, attempt, last, reason, rare = events[index]
             if schedule is None:
-                event_rows[index] = id, wall, kind, None, None, None, attempt, last, reason, rare
+                events[index] = kind, None, None, None, attempt, last, reason, rare
                 continue
             if fire is not None:
-                fire_id = fire.id
                 fires[fire] = None
-            event_rows[index] = (
-                id,
-                wall,
-                kind,
-                schedule.id,
-                fire_id,
-                schedule.last_event,
-                attempt,
-                last,
-                reason,
-                rare,
-            )
+                fire = fire.id
+            events[index] = kind, schedule.id, fire, schedule.last_event, attempt, last, reason, rare
             schedule.last_event = id
             schedules[schedule] = None
         if freed := [fire for fire in fires if fire.state == "waiting" and fire.lane != HELD]:
@@ -441,12 +429,12 @@ class Change:
             del schedules[added]
         for made in new_fires:
             fires.pop(made, None)
-        if event_rows:
-            self.last_event = event_rows[-1][0]
-        self._saved_events += len(event_rows)
+        if events:
+            self.last_event = event_ids[-1]
+        self._saved_events += len(events)
         if lines:
             self.rows.guard_locks(lines)
-        self.rows.save(self, event_rows)
+        self.rows.save(self, event_ids, events)
         if lines and (moved := locks.pass_on(self.rows, lines)):
             self.ring_everyone()
             for fire in self.fires.values():

@@ -6,9 +6,11 @@ History is pruned, so a count of its rows could fall. A `Meter` instead counts e
 import json
 import os
 import threading
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import attrs
@@ -18,12 +20,14 @@ from duebook.core.records import Schedule
 from duebook.engine.reading import Reading
 from duebook.report.problems import problems_of
 from duebook.report.status import RECENT_EVENTS, Status, status_in
-from duebook.store import health
+from duebook.store import health, log, rows
+from duebook.store.rows import Row
 from duebook.store.transaction import Transaction
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 BOUNDS_MS = (5, 10, 25, 100, 250, 1000, 5000, 30_000, 60_000, 300_000, 3_600_000)
 GAUGE_CAP = 10_000
+PAGE = 10_000
 
 ACTIONS = ("task", "job", "prompt")
 OUTCOMES = ("completed", "delivered", "failed", "missed", "cancelled")
@@ -82,19 +86,27 @@ class Meter:
         counts["unseen"] += after - before.through
         if not self._store.single_machine:
             last = health.settled_through(transaction, after, last)
-        counts.update(dict(health.event_counts(transaction, after, last)))
-        for event in health.skips(transaction, after, last):
-            counts[f"skipped/{event.reason}"] += event.occurrences or 1
-        for way, bucket, starts, late_ms in health.lateness(transaction, after, last, BOUNDS_MS):
-            action = way if way in ACTIONS else "prompt"
-            counts[f"late/{action}/{bucket}"] += starts
-            counts[f"late_ms/{action}"] += late_ms
         known = before.keyed if after == before.through else None
-        keyed = {
-            *(known or ()),
-            *health.keyed_recurring(transaction, None if known is None else (after, last)),
-        }
+        keyed = set(health.keyed_recurring(transaction, None) if known is None else known)
+        events = log.between(transaction, after, last)
+        while page := list(islice(events, PAGE)):
+            _count(transaction, page, counts)
+            if changed := [row[3] for row in page if row[2] in ("created", "edited", "reopened")]:
+                keyed.update(health.keyed_recurring(transaction, changed))
         return Tally(last, health.event_time(transaction, last), counts, sorted(keyed))
+
+
+def _count(transaction: Transaction, events: list[Row], counts: Counter[str]) -> None:
+    counts.update(row[2] for row in events)
+    for skip in [rows.listed_event_from(row) for row in events if row[2] == "skipped"]:
+        counts[f"skipped/{skip.reason}"] += skip.occurrences or 1
+    began = {
+        fire: at for _, at, kind, _, fire, _, attempt, *_ in events if kind == "started" and attempt == 1
+    }
+    for fire, way, due in health.ways_and_dues(transaction, began) if began else ():
+        action, late_ms = way if way in ACTIONS else "prompt", max(0, began[fire] - due)
+        counts[f"late/{action}/{bisect_left(BOUNDS_MS, late_ms)}"] += 1
+        counts[f"late_ms/{action}"] += late_ms
 
 
 def _save(tally: Tally, file: Path) -> None:

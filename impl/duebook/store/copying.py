@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from duebook.errors import Refused
-from duebook.store import rows
+from duebook.store import log, rows
 from duebook.store.base import Store
 from duebook.store.rows import Columns, Row
 from duebook.store.transaction import Transaction
@@ -39,16 +39,17 @@ TABLES = (
     Table("facts", Columns("name value"), "name", "value"),
     Table("targets", Columns("id url progress"), "id", "progress"),
     Table("outbox", rows.OUTBOX, "id", "reason"),
-    Table("events", rows.EVENT, "id", "rare"),
+    Table("log", log.PACK, "id", "events"),
 )
 
 
 def copy_store(
     source: Store, target: Store, progress: Progress = lambda done, total: None, floor: int = 0
 ) -> dict[str, int]:
-    """Returns the number of rows in each table. The source is only read; after a failure the target is empty.
+    """Returns the number of rows in each table, and of `events`.
 
-    The target gives out only schedule and fire ids above `floor`.
+    The source is only read; after a failure the target is empty. It gives out only ids above `floor` to schedules
+    and fires.
     """
     if source.shown == target.shown:
         raise Refused("invalid_store", f"{source.shown} cannot be copied onto itself. Give another target.")
@@ -72,7 +73,9 @@ def _copy(old: Transaction, new: Transaction, shown: str, progress: Progress, fl
     new.steady_mark_ms = old.steady_mark_ms
     schedule, fire, event = old.last_ids()
     new.skip_ids(max(schedule, floor), max(fire, floor), event)
-    return counts
+    return counts | {
+        "events": old.query("SELECT CAST(coalesce(sum(id - first + 1), 0) AS BIGINT) FROM log")[0][0]
+    }
 
 
 def _require_empty(new: Transaction, shown: str) -> None:

@@ -4,16 +4,16 @@ Unless it says otherwise, each reads a bounded stretch of one index, so none cos
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
 from duebook.core.change import by_id
 from duebook.core.lanes import HELD, IN_LINE, INBOX
 from duebook.core.plan import UNREADABLE, read_terms
 from duebook.core.records import Event, Fire, Schedule
-from duebook.store import rows
+from duebook.store import log, rows
 from duebook.store.base import Store
-from duebook.store.queries import SCHEDULES
+from duebook.store.queries import SCHEDULES, among
 from duebook.store.transaction import Transaction
 from duebook.time.instants import AT_BOOT_MS
 
@@ -168,17 +168,15 @@ def halted_by_reports(transaction: Transaction, cap: int, limit: int) -> list[Sc
     return sorted(transaction.bare_schedules([schedule for (schedule,) in found]), key=by_id)
 
 
-def keyed_recurring(transaction: Transaction, events: tuple[int, int] | None) -> list[int]:
-    """The live schedules that have a key and recur: all, or those that a stretch of the log made or changed.
+def keyed_recurring(transaction: Transaction, among_ids: Collection[int] | None) -> list[int]:
+    """The live schedules that have a key and recur: all, or those among some.
 
     The first reads every live schedule, so it is done once, and the log is followed from there.
     """
     sql = 'SELECT id FROM schedules WHERE key IS NOT NULL AND terms NOT LIKE \'{"kind":"once"%\' AND '
-    if events is None:
+    if among_ids is None:
         return [found for (found,) in transaction.query(sql + "wake IS NOT NULL")]
-    named = """id IN (SELECT schedule_id FROM events
-        WHERE id > ?1 AND id <= ?2 AND kind IN ('created', 'edited', 'reopened'))"""
-    return [found for (found,) in transaction.query(sql + named, *events)]
+    return [found for (found,) in transaction.query(f"{sql} id {among(1)}", transaction.id_list(among_ids))]
 
 
 def undelivered(transaction: Transaction, cap: int, limit: int) -> list[Fire]:
@@ -217,12 +215,8 @@ def count_paused(transaction: Transaction, cap: int) -> int:
 def unreadable(transaction: Transaction, cap: int) -> list[int]:
     """Among the latest to be paused, those set aside because their rows are damaged."""
     found = transaction.query(
-        f"""SELECT id, terms FROM (
-            SELECT id, terms, last_event FROM schedules WHERE {IN_TROUBLE} AND state = 'paused'
-            {_WORST_FIRST} LIMIT ?1) AS paused
-        WHERE coalesce((SELECT coalesce(reason, '') FROM events WHERE id = last_event), ?2) = ?2""",
+        f"SELECT id, terms FROM schedules WHERE {IN_TROUBLE} AND state = 'paused' {_WORST_FIRST} LIMIT ?1",
         cap,
-        UNREADABLE,
     )
     return [schedule for schedule, terms in found if read_terms(terms).kind == UNREADABLE]
 
@@ -242,60 +236,28 @@ def last_failure(transaction: Transaction, schedule: int, depth: int) -> tuple[i
 def recent_mishaps(transaction: Transaction, depth: int, limit: int) -> list[Event]:
     """The newest corrections; then, among the last `depth` events, losses of attempts and skips for lateness."""
     _, last = transaction.event_range() or (0, 0)
-    events = f"SELECT {rows.EVENT.listed} FROM events"
-    found = transaction.query(f"{events} WHERE kind = 'corrected' ORDER BY id DESC LIMIT ?1", limit)
-    found += transaction.query(
-        f"""{events} WHERE id > ?1 AND (kind = 'lost' OR (kind = 'skipped' AND reason IN ('missed', 'overflow')))
-        ORDER BY id DESC LIMIT ?2""",
-        last - depth,
-        limit,
-    )
-    return [rows.event_from(row) for row in found]
+    mishaps = [
+        row
+        for row in log.between(transaction, max(0, last - depth))
+        if row[2] == "lost" or (row[2] == "skipped" and row[8] in ("missed", "overflow"))
+    ]
+    return list(map(rows.listed_event_from, log.corrections(transaction, limit) + mishaps[::-1][:limit]))
 
 
 def event_time(transaction: Transaction, event: int) -> int | None:
-    found = transaction.query("SELECT at FROM events WHERE id = ?1", event)
-    return found[0][0] if found else None
+    return next((row[1] for row in log.between(transaction, event - 1, event)), None)
 
 
 def settled_through(transaction: Transaction, after: int, last: int) -> int:
     """The last event up to which the log is final. Writers that work side by side commit ids out of order."""
-    ((past_gap,),) = transaction.query(
-        """SELECT min(id) FROM events AS later WHERE id > ?1 + 1 AND abs(at - ?2) < ?3
-            AND (SELECT id FROM events WHERE id = later.id - 1) IS NULL""",
-        after,
-        transaction.wall_ms,
-        UNCOMMITTED_MS,
-    )
-    if past_gap is None:
-        return last
-    return max(after, int(transaction.query("SELECT max(id) FROM events WHERE id < ?1", past_gap)[0][0] or 0))
+    gap = log.first_gap(transaction, after, UNCOMMITTED_MS)
+    return last if gap is None else gap
 
 
-def event_counts(transaction: Transaction, after: int, through: int) -> list[tuple[str, int]]:
-    sql = "SELECT kind, count(*) FROM events WHERE id > ?1 AND id <= ?2 GROUP BY kind"
-    return transaction.query(sql, after, through)
-
-
-def skips(transaction: Transaction, after: int, through: int) -> list[Event]:
-    sql = f"SELECT {rows.EVENT.listed} FROM events WHERE id > ?1 AND id <= ?2 AND kind = 'skipped'"
-    return [rows.event_from(row) for row in transaction.query(sql, after, through)]
-
-
-def lateness(
-    transaction: Transaction, after: int, through: int, bounds_ms: Sequence[int]
-) -> list[tuple[str, int, int, int]]:
-    """First attempts by way and by bucket (the number of bounds exceeded): their count and summed lateness."""
-    cases = " ".join(f"WHEN late <= {bound} THEN {index}" for index, bound in enumerate(bounds_ms))
+def ways_and_dues(transaction: Transaction, fires: Collection[int]) -> list[tuple[int, str, int]]:
+    """Each of these fires' id, way and due time."""
     return transaction.query(
-        f"""SELECT way, CASE {cases} ELSE {len(bounds_ms)} END AS bucket, count(*), CAST(sum(late) AS BIGINT) FROM (
-            SELECT way, CASE WHEN at > due THEN at - due ELSE 0 END AS late
-            FROM events CROSS JOIN fires
-            WHERE events.id > ?1 AND events.id <= ?2 AND events.kind = 'started' AND events.attempt = 1
-                AND fires.id = fire_id) AS starts
-        GROUP BY way, bucket""",
-        after,
-        through,
+        f"SELECT id, way, due FROM fires WHERE id {among(1)}", transaction.id_list(fires)
     )
 
 
@@ -304,7 +266,7 @@ def size_bytes(store: Store, transaction: Transaction) -> tuple[int, int]:
     if store.single_machine:
         return _file_size(store.location), _file_size(store.location + "-wal")
     sql = """SELECT CAST(sum(pg_total_relation_size(CAST(name AS regclass))) AS BIGINT)
-        FROM unnest(ARRAY['schedules', 'fires', 'events', 'output', 'holders', 'sessions']) AS name"""
+        FROM unnest(ARRAY['schedules', 'fires', 'log', 'output', 'holders', 'sessions']) AS name"""
     return transaction.query(sql)[0][0], 0
 
 

@@ -4,19 +4,10 @@ import json
 from typing import Any
 
 from duebook.core.records import Event, Fire, Queue, Schedule, Session
-from duebook.store import rows
+from duebook.store import log, rows
+from duebook.store.log import EVERYTHING
 from duebook.store.queries import FIRES, SCHEDULES
 from duebook.store.transaction import Transaction
-
-EVERYTHING = 2**62
-
-_EVENTS = f"SELECT {rows.EVENT.listed} FROM events"
-_TRAIL = f"""
-    WITH RECURSIVE trail (event, depth) AS (
-        SELECT CAST(?1 AS BIGINT), 1
-        UNION ALL
-        SELECT previous, depth + 1 FROM trail JOIN events ON id = event WHERE depth < CAST(?2 AS BIGINT))
-    {_EVENTS} WHERE id IN (SELECT event FROM trail) ORDER BY id DESC"""
 
 
 class _Where:
@@ -138,14 +129,15 @@ def _fire_rows(
 
 def events(transaction: Transaction, *, before: int | None = None, limit: int | None = None) -> list[Event]:
     """Newest first."""
-    where = _Where()
-    where.add("id < ?", before)
-    return [rows.listed_event_from(row) for row in where.page(transaction, _EVENTS, "id DESC", limit)]
+    found = log.newest(
+        transaction, EVERYTHING if before is None else before, EVERYTHING if limit is None else limit
+    )
+    return list(map(rows.listed_event_from, found))
 
 
 def trail(transaction: Transaction, from_event: int | None, limit: int | None = None) -> list[Event]:
     """One schedule's events, newest first, starting at the given one."""
-    found = transaction.query(_TRAIL, from_event or 0, EVERYTHING if limit is None else limit)
+    (found,) = log.trails(transaction, [from_event or 0], EVERYTHING if limit is None else limit)
     return [rows.listed_event_from(row) for row in found][:limit]
 
 

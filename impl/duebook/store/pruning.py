@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from duebook.core.records import Session
+from duebook.store import log
 from duebook.store.queries import among
 from duebook.store.rows import SESSION
 
@@ -47,7 +48,7 @@ def prune(
     transaction: Transaction, through_event: int, most: int, is_live: Callable[[Session], bool]
 ) -> None:
     query, execute, listed = transaction.query, transaction.execute, transaction.id_list
-    ended, reviewed = transaction.drop_events(through_event)
+    ended, reviewed = log.drop(transaction, through_event)
     if ended:
         execute(
             _DROP_UNKEPT_FIRES, listed(ended)

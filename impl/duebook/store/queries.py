@@ -24,7 +24,6 @@ SCHEDULES = f"""SELECT {SCHEDULE.listed}, CASE WHEN payload LIKE '#%' THEN (
     SELECT body FROM payloads WHERE payloads.schedule_id = schedules.id AND name = payload) END FROM schedules"""
 FIRES = f"SELECT {FIRE.listed} FROM fires"
 
-ENDS_A_FIRE = "kind IN ('completed', 'delivered', 'failed', 'missed', 'cancelled')"
 # The wake, spelt as one index spells it, so that no planner takes another.
 LINE_WAKE = f"nullif(wake, {NEVER})"
 _HOST_WAKE = "nullif(wake, -2)"
@@ -37,6 +36,17 @@ MAY_GO = f"(fires.lock IS NULL OR {_BEHIND_A_SCHEDULE} IS NULL)"
 """F9: no schedule with the fire's lock has yet to make a fire that would stand before it."""
 
 _CONTENDER = f"SELECT {_PLACE}, schedule_id, fires.id, action, losses, lane"
+
+_PREVIOUS = "CAST(body ->> 3 AS BIGINT)"
+
+
+def _holds(event: str) -> str:
+    """Whether a row of the log is the pack that has this event."""
+    return f"log.id = (SELECT id FROM log WHERE id >= {event} ORDER BY id LIMIT 1) AND first <= {event}"
+
+
+def _event(event: str) -> str:
+    return f"iif(json_valid(events), events, NULL) -> CAST({event} - first AS INTEGER)"
 
 
 class Queries:
@@ -135,4 +145,18 @@ class Queries:
     session = f"SELECT {SESSION.listed} FROM sessions WHERE id = ?1"
     sessions_past_keep = "SELECT id FROM sessions WHERE keep <= ?1 ORDER BY keep, id LIMIT ?2"
 
-    event_range = "SELECT (SELECT min(id) FROM events), (SELECT max(id) FROM events)"
+    event_range = (
+        "SELECT (SELECT first FROM log ORDER BY id LIMIT 1), (SELECT id FROM log ORDER BY id DESC LIMIT 1)"
+    )
+    drop_packs = """DELETE FROM log WHERE first <= ?1
+        AND id <= coalesce((SELECT id FROM log WHERE id >= ?1 ORDER BY id LIMIT 1), ?1)
+        RETURNING id, first, at, CAST(events AS BLOB)"""
+    # From each listed event, the way back through its schedule's: the listed id, and each one's id, time and JSON.
+    trails = f"""
+        WITH RECURSIVE trail (start, depth, event, at, body) AS (
+            SELECT listed.value, 1, listed.value, log.at, {_event("listed.value")}
+            FROM {each_of(1)} CROSS JOIN log WHERE {_holds("listed.value")}
+            UNION ALL
+            SELECT start, depth + 1, {_PREVIOUS}, log.at, {_event(_PREVIOUS)}
+            FROM trail CROSS JOIN log WHERE depth < ?2 AND {_PREVIOUS} < event AND {_holds(_PREVIOUS)})
+        SELECT start, event, at, CAST(body AS TEXT) FROM trail"""

@@ -13,7 +13,7 @@ from duebook.core.payloads import NAME_MARK, brief_of, is_name
 from duebook.core.plan import Action, read_action
 from duebook.core.records import NEVER, Fire, Holder, Limits, Queue, Schedule, Session
 from duebook.core.words import Way
-from duebook.store import facts, pruning, rows
+from duebook.store import facts, log, pruning, rows
 from duebook.store.queries import Queries
 from duebook.store.rows import Columns, Row
 from duebook.store.scopes import AFTER_EVERY_NAME, served
@@ -84,10 +84,6 @@ class Transaction(ABC):
     @abstractmethod
     def skip_ids(self, schedule: int, fire: int, event: int) -> None:
         """Count these as the last ids given out."""
-
-    @abstractmethod
-    def drop_events(self, through_event: int) -> tuple[list[int], set[int]]:
-        """Delete the oldest events. Returns the fires that they ended, and the schedules that they named."""
 
     def guard_locks(self, names: Collection[str]) -> None:  # noqa: B027 (nothing to do with one writer at a time)
         """Keep other writers from changing who stands in line for these locks."""
@@ -346,7 +342,7 @@ class Transaction(ABC):
     def prune(self, through_event: int, most: int, is_live: Callable[[Session], bool]) -> None:
         pruning.prune(self, through_event, most, is_live)
 
-    def save(self, change: Change, event_rows: list[Row]) -> None:
+    def save(self, change: Change, event_ids: Sequence[int], events: list[Row]) -> None:
         # Old rows go before new ones, since a key or an occurrence may pass from an old one to a new one.
         if change.redefined:
             self._write(self.update, "schedules", rows.SCHEDULE_DEFINITION, change.redefined)
@@ -377,11 +373,11 @@ class Transaction(ABC):
             self._save_starts(change.new_starts)
         for schedule in change.reworded:
             self.execute(self.sql.drop_unused_payloads, schedule.id, schedule.brief)
-        if event_rows:
-            self.insert("events", rows.EVENT, event_rows)
+        if events:
+            self.insert("log", log.PACK, log.packed(event_ids, change.wall, events))
         if change.noteworthy and self.query("SELECT 1 FROM targets LIMIT 1"):
-            told = [event_rows[index] for index in change.noteworthy]
-            self.insert("outbox", rows.OUTBOX, [(*row[:5], row[8]) for row in told])
+            told = [(event_ids[n], change.wall, *events[n][:3], events[n][6]) for n in change.noteworthy]
+            self.insert("outbox", rows.OUTBOX, told)
         for holder_id in change.released:
             self.execute(self.sql.release, holder_id)
             self.execute("DELETE FROM facts WHERE name = ?1", _ABOUT + holder_id)

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Collection, Iterator
 from functools import partial
+from itertools import groupby
 
 from duebook.core.change import PAGE, Change
 from duebook.core.payloads import LONGEST_IN_ROW, brief_of
 from duebook.core.plan import read_action
 from duebook.core.staging import restage_all
 from duebook.core.transitions import take_present_action
-from duebook.store import rows
+from duebook.store import log, rows
 from duebook.store.copying import Table, pages
 from duebook.store.queries import BARE_SCHEDULES
 from duebook.store.rows import Columns
@@ -74,7 +75,19 @@ def fill_in(transaction: Transaction) -> None:
         transaction.execute(
             "UPDATE sessions SET resuming = resuming + 1 WHERE id = ?1", read_action(action).target
         )
+    _pack_events(transaction)
     _refile(transaction)
+
+
+def _pack_events(transaction: Transaction) -> None:
+    """Format 1 has a row for each event. A correction must come first in its pack, so it gets one of its own."""
+    for page in pages(transaction, Table("events", rows.EVENT, "id", "rare")):
+        packs = []
+        for (at, _), group in groupby(page, lambda row: (row[1], row[2] == "corrected" and row[0])):
+            events = list(group)
+            packs += log.packed([row[0] for row in events], at, [row[2:] for row in events])
+        transaction.insert("log", log.PACK, packs)
+    transaction.execute("DROP TABLE events")
 
 
 def _refile(transaction: Transaction) -> None:

@@ -4,7 +4,6 @@ A trail is read backwards from the rows, because pruning takes its start and lea
 leave the state that the later ones need, and says in turn what the earlier ones must have left.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple, get_args
 
@@ -14,7 +13,7 @@ from duebook.core.occurrences import first_after
 from duebook.core.records import NEVER, Event, Schedule
 from duebook.core.words import ScheduleEnd
 from duebook.report.audit.rows import ENDED_STATES, Finding, is_readable
-from duebook.store import rows
+from duebook.store import log, rows
 from duebook.store.rows import Row
 from duebook.store.transaction import Transaction
 from duebook.time.instants import format_instant
@@ -23,15 +22,6 @@ SHORT_TRAIL = 16
 """A page of schedules is read to this depth at once. Longer trails go on singly."""
 LONG_TRAIL = 2000
 
-_TRAILS = f"""
-    WITH RECURSIVE trail (root, event, depth) AS (
-        {{seed}}
-        UNION ALL
-        SELECT root, previous, depth + 1 FROM trail JOIN events ON id = event
-        WHERE depth < CAST(?3 AS BIGINT) AND previous < id)
-    SELECT root, {rows.EVENT.listed} FROM trail JOIN events ON id = event ORDER BY id DESC"""
-_OF_PAGE = _TRAILS.format(seed="SELECT id, last_event, 1 FROM schedules WHERE id BETWEEN ?1 AND ?2")
-_OF_ONE = _TRAILS.format(seed="SELECT CAST(?1 AS BIGINT), CAST(?2 AS BIGINT), 1")
 _FIRE_COUNTS = """SELECT schedule_id, count(*),
         count(CASE WHEN state NOT IN ('waiting', 'running') AND unlogged = 0 THEN 1 END)
     FROM fires WHERE schedule_id BETWEEN ?1 AND ?2 GROUP BY schedule_id"""
@@ -103,10 +93,10 @@ class LogAudit:
     def audit_page(self, page: list[Schedule]) -> Iterator[Finding]:
         query, bounds = self._transaction.query, (page[0].id, page[-1].id)
         counts = {schedule: (total, ended) for schedule, total, ended in query(_FIRE_COUNTS, *bounds)}
-        trails, fires = self._read(_OF_PAGE, *bounds, SHORT_TRAIL)
-        for schedule in page:
+        trails, fires = self._read([schedule.last_event or 0 for schedule in page], SHORT_TRAIL)
+        for schedule, events in zip(page, trails, strict=True):
             trail = _Trail(self._transaction, schedule)
-            events, own_fires, previous = trails.get(schedule.id, []), fires, schedule.last_event
+            own_fires, previous = fires, schedule.last_event
             while events:
                 self._reached += len(events)
                 for row in events:
@@ -114,19 +104,16 @@ class LogAudit:
                 event_id, previous = events[-1][0], events[-1][5]
                 if previous is None or not self._oldest <= previous < event_id:
                     break
-                more, own_fires = self._read(_OF_ONE, schedule.id, previous, LONG_TRAIL)
-                events = more[schedule.id]
+                (events,), own_fires = self._read([previous], LONG_TRAIL)
             if previous is not None and previous >= self._oldest:
                 yield "I11", f"The trail of schedule {schedule.id} breaks off at event {previous}."
             else:
                 yield from trail.finish(previous is None, *counts.get(schedule.id, (0, 0)))
 
-    def _read(self, sql: str, *parameters: int) -> tuple[dict[int, list[Row]], dict[int, _FireRow]]:
-        transaction, trails = self._transaction, defaultdict(list)
-        found = transaction.query(sql, *parameters)
-        for row in found:
-            trails[row[0]].append(row[1:])
-        ids = {row[5] for row in found} - {None}
+    def _read(self, starts: list[int], depth: int) -> tuple[list[list[Row]], dict[int, _FireRow]]:
+        transaction = self._transaction
+        trails = log.trails(transaction, starts, depth)
+        ids = {row[4] for trail in trails for row in trail} - {None}
         fires = transaction.query(transaction.sql.fires, transaction.id_list(ids)) if ids else []
         named = (dict(zip(rows.FIRE.names, row, strict=True)) for row in fires)
         columns = ("schedule_id", "state", "attempt", "kind", "occurrence", "count", "due", "news", "freed")
@@ -134,7 +121,12 @@ class LogAudit:
 
     def finish(self) -> Iterator[Finding]:
         transaction = self._transaction
-        total, of_schedules = transaction.query("SELECT count(*), count(schedule_id) FROM events")[0]
+        total = of_schedules = 0
+        for row in log.between(transaction):
+            total += 1
+            of_schedules += row[3] is not None
+            if row[2] == log.UNREADABLE:
+                yield "unreadable", f"Event {row[0]} is unreadable."
         if of_schedules > self._reached:
             yield "I11", f"Events that are in no schedule's trail: {of_schedules - self._reached}."
         if (
@@ -161,6 +153,8 @@ class _Trail:
         self._seamless = True  # whether every occurrence just below the floor must be accounted for
 
     def take(self, row: Row, fires: dict[int, _FireRow]) -> Iterator[Finding]:
+        if row[2] == log.UNREADABLE:  # which the reading of the whole log reports
+            return
         try:
             event = rows.event_from(row)
         except (ValueError, TypeError, RecursionError):

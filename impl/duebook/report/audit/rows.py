@@ -84,9 +84,12 @@ def audit_references(transaction: Transaction) -> Iterator[Finding]:
     for rule, message, query in _STRAYS:
         for (stray,) in transaction.query(f"{query} LIMIT 100"):
             yield rule, message.format(stray)
-    for table, last_id in zip(("schedules", "fires", "events"), transaction.last_ids(), strict=True):
+    for table, last_id in zip(("schedules", "fires", "log"), transaction.last_ids(), strict=True):
         if (highest := transaction.query(f"SELECT max(id) FROM {table}")[0][0] or 0) > last_id:
-            yield "derived", f"The {table} reach id {highest}, but the last id given out is {last_id}."
+            yield (
+                "derived",
+                f"The table {table} reaches id {highest}, but the last id given out is {last_id}.",
+            )
 
 
 def audit_payloads(transaction: Transaction) -> Iterator[Finding]:

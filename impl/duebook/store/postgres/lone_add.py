@@ -28,7 +28,8 @@ SYNCHRONOUS = """CASE current_setting('synchronous_commit')
     WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"""
 
 _LONGEST_DELAY_MS = 20_000
-_STAND_INS = {2**61 + 1: "ids.schedule", 2**61 + 2: "ids.event"}
+_SCHEDULE = 2**61 + 1
+_STAND_INS = {_SCHEDULE: "ids.schedule", _SCHEDULE + 1: "ids.event"}
 
 
 class NeedsServer(Exception):
@@ -55,12 +56,12 @@ class Rehearsal(Transaction):
             raise NeedsServer
         return self._ids[:1], (), self._ids[1:]
 
-    def save(self, change: Change, event_rows: list[Row]) -> None:
+    def save(self, change: Change, event_ids: Sequence[int], events: list[Row]) -> None:
         if change.new_schedules[0].terms.jitter_ms:  # which is worked out from the id
             raise NeedsServer
         self.change = change
         if self._ids[0] in _STAND_INS:
-            super().save(change, event_rows)
+            super().save(change, event_ids, events)
 
     def insert(self, table: str, columns: Columns, values: Iterable[Row]) -> None:
         self.inserts += [Insert(table, columns, row) for row in values]
@@ -73,7 +74,7 @@ class Rehearsal(Transaction):
     def _needs_server(self, *_: Any, **__: Any) -> Any:
         raise NeedsServer
 
-    query = id_list = update = last_ids = skip_ids = drop_events = _needs_server
+    query = id_list = update = last_ids = skip_ids = _needs_server
     still_current = seize = exclude_others = _needs_server
 
 
@@ -107,10 +108,11 @@ class LoneAdd:
         if self.wall_ms - _LONGEST_DELAY_MS <= now_ms <= self.wall_ms + LATE_MS:
             return None
         wire.query("SELECT pg_advisory_xact_lock(?1)", self._receipt)  # which it holds if it is under way
-        events = f'"{self._schema}".events'
-        if found := wire.query(f"SELECT schedule_id, id FROM {events} WHERE receipt = ?1", self._receipt):
+        log = f'"{self._schema}".log'
+        mine = f"SELECT CAST(CAST(events AS json) -> 0 ->> 1 AS BIGINT), id FROM {log} WHERE receipt = ?1"
+        if found := wire.query(mine, self._receipt):
             return Reply(now_ms, "", list(found[0]))
-        oldest = wire.query(f"SELECT id, at FROM {events} ORDER BY id LIMIT 1")
+        oldest = wire.query(f"SELECT first, at FROM {log} ORDER BY id LIMIT 1")
         return (
             None if oldest and oldest[0][0] > 1 and oldest[0][1] > self.wall_ms else Reply(now_ms, "", None)
         )
@@ -123,9 +125,11 @@ _NOW = "floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
 def _statement(schema: str, shape: tuple[tuple[str, str, tuple[str, ...]], ...]) -> str:
     numbers, inserts = iter(range(5, 1000)), []
     for position, (table, listed, cells) in enumerate(shape):
-        values = ", ".join(f"?{next(numbers)}" if cell == "?" else cell for cell in cells)
-        if table == "events":
-            listed, values = f"{listed}, receipt", f"{values}, ?1"
+        given = [f"?{next(numbers)}" if cell == "?" else cell for cell in cells]
+        if table == "log":  # whose last column is JSON that names the schedule
+            given[-1] = f"replace({given[-1]}, '{_SCHEDULE}', ids.schedule::text)"
+            listed, given = f"{listed}, receipt", [*given, "?1"]
+        values = ", ".join(given)
         inserts.append(
             f'insert_{position} AS (INSERT INTO "{schema}".{table} ({listed}) SELECT {values} FROM ids)'
         )

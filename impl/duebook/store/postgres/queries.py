@@ -7,9 +7,9 @@ A queue's statistics often say that it is empty, so these leave the planner no s
 import re
 from functools import lru_cache
 
-from duebook.store.queries import BARE_SCHEDULES, ENDS_A_FIRE, LINE_WAKE, MAY_GO, Queries
+from duebook.store.queries import BARE_SCHEDULES, LINE_WAKE, MAY_GO, Queries
 
-_OLDEST_EVENT = "(SELECT id FROM events ORDER BY id LIMIT 1)"
+_OLDEST_EVENT = "(SELECT first FROM log ORDER BY id LIMIT 1)"
 _IN_ORDER = "ORDER BY id + 0 FOR UPDATE"
 
 # SKIP LOCKED alone also locks the rows of a rival that commits during the scan, although they are no longer due, and
@@ -51,7 +51,7 @@ class ReadQueries(Queries):
                 SELECT lane, ready, id FROM fires WHERE lane > found.lane AND {MAY_GO}
                 ORDER BY lane, ready, id LIMIT 1) following)
         SELECT lane, ready, id FROM found"""
-    event_range = f"SELECT {_OLDEST_EVENT}, (SELECT id FROM events ORDER BY id DESC LIMIT 1)"
+    trails = Queries.trails.replace("iif(json_valid(events), events, NULL)", "CAST(events AS json)")
     last_ids = "SELECT s.last_value, f.last_value, e.last_value FROM schedule_ids s, fire_ids f, event_ids e"
 
 
@@ -105,8 +105,4 @@ class WriteQueries(ReadQueries):
     set_marks = "UPDATE marks SET mark = ?1, steady_mark = ?2, age = ?3, peaks = ?4"
     raise_mark = f"{set_marks} WHERE {_FREE_SLOT} AND mark < ?1"
     note_retry = f"UPDATE marks SET retries = ?1, retried = ?2 WHERE {_FREE_SLOT} AND retries < ?1"
-
-    # One statement, so that an old event which commits meanwhile is not deleted without what goes with it.
-    drop_events = f"""WITH old AS (DELETE FROM events WHERE id <= ?1 RETURNING kind, schedule_id, fire_id)
-        SELECT array_agg(fire_id) FILTER (WHERE {ENDS_A_FIRE}),
-            array_agg(DISTINCT schedule_id) FILTER (WHERE schedule_id IS NOT NULL) FROM old"""
+    drop_packs = Queries.drop_packs.replace("CAST(events AS BLOB)", "events")

@@ -151,21 +151,15 @@ CREATE TABLE payloads (
     PRIMARY KEY (schedule_id, name)
 );
 
-CREATE TABLE events (
+CREATE TABLE log (
     id bigint PRIMARY KEY,
+    first bigint NOT NULL,
     at bigint NOT NULL,
-    schedule_id bigint,
-    fire_id bigint,
-    previous bigint,
-    last bigint,
     -- How a writer that lost its reply finds out whether its add was made: see lone_add.py.
     receipt bigint,
-    attempt integer,
-    kind text COLLATE "C" NOT NULL,
-    reason text COLLATE "C",
-    rare text COLLATE "C"
-) WITH (autovacuum_vacuum_scale_factor = 0.05);
-CREATE INDEX events_corrected ON events (id) WHERE kind = 'corrected';
+    events text COLLATE "C" NOT NULL
+) WITH (toast_tuple_target = 8160, autovacuum_vacuum_scale_factor = 0.05);
+CREATE INDEX log_corrected ON log (id) WHERE substr(events, 1, 13) = '[["corrected"';
 
 CREATE TABLE holders (
     granted bigint NOT NULL,

@@ -269,9 +269,9 @@ class PostgresStore:
 
     def _is_logged(self, wire: Wire, event: int, at: int) -> bool:
         """After a crash, the id of a transaction that never reached the disk is given to another."""
-        events = f'"{self.address.schema}".events'
-        pruned_or_there = f"""SELECT (SELECT min(id) FROM {events}) > ?1
-            OR EXISTS (SELECT FROM {events} WHERE id = ?1 AND at = ?2)"""
+        log = f'"{self.address.schema}".log'
+        pruned_or_there = f"""SELECT (SELECT min(id) FROM {log}) > ?1
+            OR EXISTS (SELECT FROM {log} WHERE id = ?1 AND at = ?2)"""
         return bool(wire.query(pruned_or_there, event, at)[0][0])
 
     def _noted(self, transaction: ReadTransaction, sent_ms: float) -> ReadTransaction:

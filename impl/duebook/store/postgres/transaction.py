@@ -54,7 +54,7 @@ LOCK_GUARDS = 2048
 _HEADER = """SELECT settings, mark, steady_mark, age, peaks, retries, retried,
     (SELECT min(first_used) FROM server_runs WHERE started = pg_postmaster_start_time()),
     floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint,
-    ARRAY[pg_relation_size('schedules'), pg_relation_size('fires'), pg_relation_size('events')],
+    ARRAY[pg_relation_size('schedules'), pg_relation_size('fires'), pg_relation_size('log')],
     EXISTS (SELECT FROM queues),
     (SELECT id FROM fires WHERE killed = 1 AND state = 'running' ORDER BY killed, id LIMIT 1) IS NOT NULL
     FROM store,
@@ -115,7 +115,7 @@ class ReadTransaction(Transaction):
     def _read_only(*_: Any, **__: Any) -> Any:
         raise RuntimeError("a read cannot write or lock")
 
-    insert = update = take_ids = skip_ids = drop_events = still_current = seize = exclude_others = _read_only
+    insert = update = take_ids = skip_ids = still_current = seize = exclude_others = _read_only
 
 
 class WriteTransaction(ReadTransaction):
@@ -152,10 +152,7 @@ class WriteTransaction(ReadTransaction):
         self.wire.send(with_arrays(sql), *parameters)
 
     def insert(self, table: str, columns: Columns, values: Iterable[Row]) -> None:
-        values = list(values)
-        if table == "events":
-            self.newest_event = values[-1][:2]
-        self._batch(batches.insert_sql, table, columns, values)
+        self._batch(batches.insert_sql, table, columns, list(values))
 
     def update(self, table: str, columns: Columns, values: Iterable[Row]) -> None:
         remaining = iter(values)
@@ -352,12 +349,10 @@ class WriteTransaction(ReadTransaction):
                     raise
                 self.wire.query("ROLLBACK TO pruning")
 
-    def drop_events(self, through_event: int) -> tuple[list[int], set[int]]:
-        ((fires, schedules),) = self.query(self.sql.drop_events, through_event)
-        return fires or [], set(schedules or ())
-
-    def save(self, change: Change, event_rows: list[Row]) -> None:
-        super().save(change, event_rows)
+    def save(self, change: Change, event_ids: Sequence[int], events: list[Row]) -> None:
+        super().save(change, event_ids, events)
+        if event_ids:
+            self.newest_event = event_ids[-1], change.wall
         self.wire.push()
 
     def save_mark(self, slack_ms: int = 0) -> None:

@@ -249,6 +249,6 @@ def _translated(failed: PGresult, shown: str) -> StoreError:
         return unreachable(shown, why)
     if state == "42501":
         return StoreError("store_inaccessible", f"The store {shown} cannot be used by this role: {why}.")
-    if state.startswith(("XX", "42P01", "42703")):
+    if state.startswith(("XX", "42P01", "42703", "22P02")):
         return StoreError("store_damaged", f"The store {shown} is damaged: {why}. Restore it from a backup.")
     return StoreError("store_failed", f"The store {shown} refused a statement: {why} ({state}).")

@@ -126,20 +126,14 @@ CREATE TABLE payloads (
     PRIMARY KEY (schedule_id, name)
 ) STRICT;
 
--- `previous` is the same schedule's event before this one; `rare` is JSON.
-CREATE TABLE events (
+-- The events from `first` to `id`, as JSON. impl/duebook/store/log.py explains it.
+CREATE TABLE log (
     id INTEGER PRIMARY KEY,
+    first INTEGER NOT NULL,
     at INTEGER NOT NULL,
-    kind TEXT NOT NULL,
-    schedule_id INTEGER,
-    fire_id INTEGER,
-    previous INTEGER,
-    attempt INTEGER,
-    last INTEGER,
-    reason TEXT,
-    rare TEXT
+    events TEXT NOT NULL
 ) STRICT;
-CREATE INDEX events_corrected ON events (id) WHERE kind = 'corrected';
+CREATE INDEX log_corrected ON log (id) WHERE substr(events, 1, 13) = '[["corrected"';
 
 CREATE TABLE holders (
     id TEXT PRIMARY KEY,

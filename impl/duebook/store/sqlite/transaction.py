@@ -11,7 +11,6 @@ from typing import Any
 import apsw
 
 from duebook.core.records import Holder, Schedule, readings_from, readings_text
-from duebook.store.queries import ENDS_A_FIRE
 from duebook.store.rows import Columns, Row, limits_from
 from duebook.store.transaction import Transaction
 from duebook.time.clock import Clock
@@ -25,8 +24,6 @@ _HEADER = Columns("mark steady_mark age peaks retried last_schedule last_fire la
 _READ_HEADER = f"""SELECT settings, EXISTS (SELECT 1 FROM queues),
     EXISTS (SELECT 1 FROM fires WHERE killed = 1 AND state = 'running'), {_HEADER.listed} FROM store"""
 _SAVE_HEADER = f"UPDATE store SET ({_HEADER.listed}) = (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)"
-_OLD_EVENTS = f"""SELECT json_group_array(fire_id) FILTER (WHERE {ENDS_A_FIRE}),
-    json_group_array(schedule_id) FILTER (WHERE schedule_id IS NOT NULL) FROM events WHERE id <= ?1"""
 
 
 def _values(columns: int, rows: int) -> str:
@@ -147,11 +144,6 @@ class SqliteTransaction(Transaction):
 
     def skip_ids(self, schedule: int, fire: int, event: int) -> None:
         self._last_ids = [schedule, fire, event]
-
-    def drop_events(self, through_event: int) -> tuple[list[int], set[int]]:
-        ((fires, schedules),) = self.query(_OLD_EVENTS, through_event)
-        self.query("DELETE FROM events WHERE id <= ?1", through_event)
-        return json.loads(fires), set(json.loads(schedules))
 
     def last_ids(self) -> tuple[int, int, int]:
         schedule, fire, event = self._last_ids
