@@ -108,6 +108,7 @@ DAMAGE = [
     ("derived", "UPDATE schedules SET line = 'other/1000' WHERE id = 1"),
     ("derived", f"UPDATE fires SET outstanding = 1 WHERE {A_FIRE}"),
     ("derived", "UPDATE sessions SET resuming = 1"),
+    ("derived", f"UPDATE fires SET task_key = 7 WHERE {A_FIRE}"),
     ("unreadable", "UPDATE schedules SET payload = '#900:gone' WHERE id = 1"),
     ("unreadable", "INSERT INTO payloads VALUES (1, '#900:other', '{}')"),
     ("I11", f"DELETE FROM fires WHERE {A_FIRE}"),

@@ -61,6 +61,7 @@ def test_there_and_back_is_equal_to_the_original(book, clock, elsewhere, monkeyp
         counts = copy_store(book.store, there, lambda *progress: seen.append(progress))
         copy_store(there, back)
         assert contents(back) == contents(there) == contents(book.store) == original
+    assert counts.pop("events") == len(book.events())
     assert counts == {table: len(original[table]) for table in counts}
     assert seen == sorted(seen) and seen[-1] == (sum(counts.values()),) * 2
 

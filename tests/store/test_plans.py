@@ -60,6 +60,12 @@ READS = {
     "a schedule's fires": (lambda t: lookups.fires(t, schedule=900, limit=10), "fires_by_schedule"),
     "running fires": (lambda t: lookups.fires(t, state="running", limit=10), "fires_by_lane"),
     "failed fires": (lambda t: lookups.fires(t, state="failed", limit=10), "fires_unusual"),
+    "a search": (
+        lambda t: lookups.fires(t, state="failed", task="a", queue="b", limit=10),
+        "fires_for_search",
+    ),
+    "a rare queue": (lambda t: lookups.fires(t, queue="rare", before=900, limit=10), "fires_for_search"),
+    "recent fires": (lambda t: lookups.fires(t, since=t.wall_ms, limit=10), "fires_for_search"),
     "outstanding failures": (lambda t: lookups.fires(t, outstanding=True, limit=10), "fires_outstanding"),
     "a host's sessions": (
         lambda t: t.sessions_served(Holder("h", "host", "chat", patterns=HOST.patterns)),

@@ -97,7 +97,7 @@ def test_pruning_takes_fires_schedules_and_output_with_their_events(book):
         book.append_output(*started[0], 0, b"output")
         step(book, settle=started)
     left = contents(book.store)
-    assert len(left["events"]) < 15
+    assert len(book.events()) < 15
     assert len(left["fires"]) == len(left["output"]) == len(left["schedules"]) - 1 <= 3
     assert book.schedule(lasting.id).state == "active"
 

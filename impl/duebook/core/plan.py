@@ -7,6 +7,7 @@ short text, and is parsed once.
 from __future__ import annotations
 
 import json
+import zlib
 from collections.abc import Callable
 from functools import cache, lru_cache
 from operator import attrgetter
@@ -36,6 +37,11 @@ def _given(record: Action | Terms) -> dict[str, Any]:
     """The fields that differ from their defaults."""
     names, defaults, read = _FIELDS[type(record)]
     return {name: v for name, default, v in zip(names, defaults, read(record), strict=True) if v != default}
+
+
+def search_key(name: str) -> int:
+    """A short stand-in for the name of a task or a queue in an index. Two names may share one."""
+    return zlib.crc32(name.encode(errors="replace")) >> 1
 
 
 @attrs.frozen
@@ -70,6 +76,8 @@ class Action:
     )  # to `lane`, unless its schedule holds it
     line: str = attrs.field(init=False, eq=False, repr=False)
     """Due schedules are swept by line: the queue, and then the priority in a form that sorts the highest first."""
+    task_key: int | None = attrs.field(init=False, eq=False, repr=False)
+    queue_key: int = attrs.field(init=False, eq=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         address = f"{self.target} in {self.home}" if self.home else self.target
@@ -81,6 +89,8 @@ class Action:
             self, "goes_straight", self.approved and self.lock is None and self.kind != "prompt"
         )
         object.__setattr__(self, "line", f"{self.queue}/{MAX_PRIORITY - self.priority:04}")
+        object.__setattr__(self, "task_key", search_key(self.target) if self.kind == "task" else None)
+        object.__setattr__(self, "queue_key", search_key(self.queue))
 
     def lane_after(self, losses: int) -> str:
         """The lane in which it waits for a worker, to be run as a task or a command, after so many losses."""

@@ -1,13 +1,19 @@
-"""The read-only queries behind listings, in SQL that both stores take. Each page costs the same at any size."""
+"""The read-only queries behind listings, in SQL that both stores take.
+
+Each page costs the same at any size, but for a search among fires, which may read the whole of one narrow index.
+"""
 
 import json
 from typing import Any
 
-from duebook.core.records import Event, Fire, Queue, Schedule, Session
+from duebook.core.plan import search_key
+from duebook.core.records import NEVER, Event, Fire, Queue, Schedule, Session
 from duebook.store import log, rows
 from duebook.store.log import EVERYTHING
 from duebook.store.queries import FIRES, SCHEDULES
 from duebook.store.transaction import Transaction
+
+_MANY_WAIT = "SELECT 1 FROM fires WHERE lane >= 'held' ORDER BY lane LIMIT 1 OFFSET 5000"
 
 
 class _Where:
@@ -102,29 +108,36 @@ def _fire_rows(
     where.add("schedule_id = ?", schedule)
     where.add("schedule_id IN (SELECT id FROM schedules WHERE owner = ?)", owner)
     where.add("state = ?", state)
-    where.add("id < ?", before)
-    where.add("coalesce(ended, ?) >= ?", since)
+    where.add(f"coalesce(ended, {NEVER}) >= ?", since)
+    where.add("task_key = ?", None if task is None else search_key(task))
+    where.add("queue_key = ?", None if queue is None else search_key(queue))
+    # Names may share a key, so the action has the last word.
     named = "" if queue in (None, "default") else f',"queue":{json.dumps(queue)}'
     if task is not None:  # an action's text starts with its kind, its target and any queue but the default
         start = f'{{"kind":"task","target":{json.dumps(task)}{named}'
         where.add("action >= ?", start)
         where.add("action < ?", start + "~")
     elif named:
-        where.add("action LIKE ?", f"%{queue}%")  # quick, but loose: it has wildcards, and may ignore case
         where.add("replace(action, ?, '') <> action", named)
     if queue == "default":
         where.add("action NOT LIKE ?", '%,"queue":%')
     if handled is not None:
         where.conditions.append(f"handled IS {'NOT NULL' if handled else 'NULL'}")
-    order = "id DESC"
+    by = "id"  # whose spelling decides which index is read
+    is_search = (task, queue, since) != (None, None, None)
     if outstanding:
         where.conditions.append("outstanding = 1")
-    elif schedule is None and state in ("waiting", "running"):
+    elif schedule is not None or owner is not None or not (state or is_search):
+        pass
+    elif state == "running" or (state == "waiting" and not transaction.query(_MANY_WAIT)):
         where.conditions.append("lane < 'held'" if state == "running" else "lane >= 'held'")
-        order = "id + 0 DESC"
-    elif schedule is None and state not in (None, "completed"):
-        where.conditions.append("state <> 'completed' AND lane IS NULL")  # the index `fires_unusual`
-    return where.page(transaction, select, order, limit)
+        by = "id + 0"
+    elif state in ("waiting", "completed") or is_search:
+        by = "id - 0"  # `fires_for_search`
+    else:
+        where.conditions.append("state <> 'completed' AND lane IS NULL")  # `fires_unusual`
+    where.add(f"{by} < ?", EVERYTHING if before is None else before)
+    return where.page(transaction, select, f"{by} DESC", limit)
 
 
 def events(transaction: Transaction, *, before: int | None = None, limit: int | None = None) -> list[Event]:

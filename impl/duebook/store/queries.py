@@ -146,7 +146,7 @@ class Queries:
     sessions_past_keep = "SELECT id FROM sessions WHERE keep <= ?1 ORDER BY keep, id LIMIT ?2"
 
     event_range = (
-        "SELECT (SELECT first FROM log ORDER BY id LIMIT 1), (SELECT id FROM log ORDER BY id DESC LIMIT 1)"
+        "SELECT (SELECT first FROM log WHERE id = (SELECT min(id) FROM log)), (SELECT max(id) FROM log)"
     )
     drop_packs = """DELETE FROM log WHERE first <= ?1
         AND id <= coalesce((SELECT id FROM log WHERE id >= ?1 ORDER BY id LIMIT 1), ?1)

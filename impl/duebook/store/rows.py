@@ -77,14 +77,16 @@ _MAKING = "schedule_id action id payload kind occurrence first last count due re
 _ATTEMPT = "state lane attempt holder way started metered"
 _ENDING = "failures losses ended result error exit_code keep"
 _REVISED = "report postponements news killed handled outstanding freed"
+_OF_ACTION = {name: f"action.{name}" for name in ("lock", "task_key", "queue_key")}  # what indexes need of it
+_FILED = " ".join(_OF_ACTION)
 FIRE = Columns(f"{_MAKING} {_ATTEMPT} {_ENDING} {_REVISED} unlogged")
-WHOLE_FIRE = Columns(f"{_MAKING} {_ATTEMPT} {_ENDING} {_REVISED} unlogged lock", lock="action.lock")
-NEW_FIRE = Columns(f"{_MAKING} {_ATTEMPT} lock", lock="action.lock")
+WHOLE_FIRE = Columns(f"{_MAKING} {_ATTEMPT} {_ENDING} {_REVISED} unlogged {_FILED}", **_OF_ACTION)
+NEW_FIRE = Columns(f"{_MAKING} {_ATTEMPT} {_FILED}", **_OF_ACTION)
 FIRE_PROGRESS = Columns(f"id due ready checking {_ATTEMPT} {_ENDING}")
 FIRE_SUCCESS = Columns(
     "id state lane metered ended result error exit_code keep"
 )  # all that a completion changes
-FIRE_REVISION = Columns(f"id action payload occurrence last count lane {_REVISED} lock", lock="action.lock")
+FIRE_REVISION = Columns(f"id action payload occurrence last count lane {_REVISED} {_FILED}", **_OF_ACTION)
 
 HOLDER = Columns("id kind session machine port about granted until sweep_since sweep_seen suspect patterns")
 SESSION = Columns("id resume machine child stopped hosts resuming wakes keep")

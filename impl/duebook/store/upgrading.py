@@ -20,6 +20,7 @@ RENAME = "ALTER TABLE store RENAME COLUMN limits TO settings"
 """Every transaction of format 1 begins by reading this column, so a process that is still running can do no harm."""
 
 _PAYLOAD = Columns("id payload")
+_KEYS_OF_FIRE = Columns("id task_key queue_key")
 _ENDED = "state NOT IN ('active', 'paused')"
 _KEYS = f"UPDATE schedules SET keep = ?1 WHERE {_ENDED} AND key IS NOT NULL AND state <> 'cancelled'"
 _FIRES = """UPDATE fires SET first = occurrence, last = occurrence, keep = CASE
@@ -76,7 +77,14 @@ def fill_in(transaction: Transaction) -> None:
             "UPDATE sessions SET resuming = resuming + 1 WHERE id = ?1", read_action(action).target
         )
     _pack_events(transaction)
+    _key_fires(transaction)
     _refile(transaction)
+
+
+def _key_fires(transaction: Transaction) -> None:
+    for page in pages(transaction, Table("fires", Columns("id action"), "id", "action")):
+        actions = [(id, read_action(text)) for id, text in page]
+        transaction.update("fires", _KEYS_OF_FIRE, [(id, a.task_key, a.queue_key) for id, a in actions])
 
 
 def _pack_events(transaction: Transaction) -> None:

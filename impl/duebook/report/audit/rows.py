@@ -9,7 +9,7 @@ from duebook.core.change import Change
 from duebook.core.lanes import HELD, IN_LINE
 from duebook.core.occurrences import exhausted, next_occurrence
 from duebook.core.payloads import brief_of, is_name
-from duebook.core.plan import UNREADABLE, Action
+from duebook.core.plan import UNREADABLE, Action, read_action
 from duebook.core.records import Fire, Schedule
 from duebook.core.staging import cut_off, restage_all
 from duebook.core.words import FireEnd, ScheduleState
@@ -28,6 +28,7 @@ ENDED_STATES = get_args(FireEnd)
 
 _OPEN = "state IN ('waiting', 'running')"
 _FILED = "SELECT id, session, line, lock, lock_due FROM schedules WHERE id BETWEEN ?1 AND ?2"
+_SEARCH_KEYS = "SELECT min(id), action, task_key, queue_key FROM fires GROUP BY action, task_key, queue_key"
 _LOCKS = f"SELECT id, lock FROM fires WHERE schedule_id BETWEEN ?1 AND ?2 AND {_OPEN}"
 _PAYLOAD_OF = "SELECT 1 FROM payloads p WHERE name = payload AND p.schedule_id = "
 _PAYLOAD_NEEDS: dict[str, dict[str, type]] = {
@@ -84,6 +85,9 @@ def audit_references(transaction: Transaction) -> Iterator[Finding]:
     for rule, message, query in _STRAYS:
         for (stray,) in transaction.query(f"{query} LIMIT 100"):
             yield rule, message.format(stray)
+    for fire, text, *keys in transaction.query(_SEARCH_KEYS):
+        if (action := read_action(text)).kind != UNREADABLE and keys != [action.task_key, action.queue_key]:
+            yield "derived", f"A search would miss fire {fire}: it is filed under another task or queue."
     for table, last_id in zip(("schedules", "fires", "log"), transaction.last_ids(), strict=True):
         if (highest := transaction.query(f"SELECT max(id) FROM {table}")[0][0] or 0) > last_id:
             yield (

@@ -51,6 +51,7 @@ class ReadQueries(Queries):
                 SELECT lane, ready, id FROM fires WHERE lane > found.lane AND {MAY_GO}
                 ORDER BY lane, ready, id LIMIT 1) following)
         SELECT lane, ready, id FROM found"""
+    event_range = f"SELECT {_OLDEST_EVENT}, (SELECT id FROM log ORDER BY id DESC LIMIT 1)"
     trails = Queries.trails.replace("iif(json_valid(events), events, NULL)", "CAST(events AS json)")
     last_ids = "SELECT s.last_value, f.last_value, e.last_value FROM schedule_ids s, fire_ids f, event_ids e"
 

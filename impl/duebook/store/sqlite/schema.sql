@@ -104,6 +104,9 @@ CREATE TABLE fires (
     handled TEXT,
     lock TEXT,
     freed INTEGER
+    task_key INTEGER,
+    queue_key INTEGER,
+    lock TEXT
 ) STRICT;
 CREATE INDEX fires_by_lane ON fires (lane, ready) WHERE lane IS NOT NULL;
 CREATE INDEX fires_by_schedule ON fires (schedule_id);
@@ -115,6 +118,8 @@ CREATE INDEX fires_in_line ON fires (lock, (CASE WHEN ready < due THEN ready ELS
 CREATE INDEX fires_killed ON fires (killed) WHERE killed = 1 AND state = 'running';
 CREATE INDEX fires_outstanding ON fires (id) WHERE outstanding = 1;
 CREATE INDEX fires_unusual ON fires (state) WHERE state <> 'completed' AND lane IS NULL;
+-- All that a search filters by, narrow enough to be read whole. The keys are checksums of the names.
+CREATE INDEX fires_for_search ON fires (id - 0, task_key, queue_key, coalesce(ended, 9007199254740991), state);
 CREATE INDEX fires_by_keep ON fires (keep) WHERE unlogged = 1 AND keep IS NOT NULL;
 CREATE INDEX fires_lingering ON fires ((schedule_id + 0)) WHERE unlogged = 1 AND keep IS NULL;
 
