@@ -5,6 +5,7 @@ is decoded only if it differs from what was read before.
 """
 
 from collections.abc import Callable, Iterable
+from itertools import chain
 from operator import attrgetter, itemgetter
 from typing import Any, Generic, TypeVar
 
@@ -27,9 +28,9 @@ class Table(Generic[R]):
         self._select_one = f"{self._select} WHERE id = ?1"
         self._id_of = itemgetter(layout.columns.names.index("id"))
         self._rows: dict[Any, Row] = {}
-        self._json: dict[Any, Json] = {}
+        self._json: dict[Any, Any] = {}
         self.records: dict[Any, R] = {}  # by id
-        self.json: list[Json] = []  # in the order of their ids
+        self.json: list[Any] = []  # in the order of their ids
         self.changes: list[tuple[R | None, R | None]] = []  # each record before the latest reading, and after
 
     def present(self, whole: bool) -> Iterable[R]:
@@ -70,12 +71,13 @@ class Snapshot:
         self.schedules = Table(tables.SCHEDULES, self._schedule_json)
         self.fires = Table(tables.FIRES, self._fire_json)
         self.sessions = Table(tables.SESSIONS, translate.session_json)
-        self.events = Table(tables.EVENTS, translate.event_json)
+        self.packs = Table(tables.PACKS, lambda events: list(map(translate.event_json, events)))
         self.outbox = Table(tables.OUTBOX, list)
         self.holders: list[Holder] = []
         self.payloads: dict[tuple[int, str], str] = {}
         self.output: dict[int, bytes] = {}
         self._queues: list[Json] = []
+        self._events: list[Json] = []
         self._company: list[object] = []
         # What the latest reading found changed:
         self.changed = False  # anything but the clocks, leases, sweeps and rates
@@ -102,9 +104,11 @@ class Snapshot:
         self._company = list(map(_standing, self.holders))
         self.payloads_changed = self.payloads is not payloads and self.payloads != payloads
         self.changed = self.payloads_changed or self.output != output
-        for table in (self.schedules, self.fires, self.sessions, self.events, self.outbox):
+        for table in (self.schedules, self.fires, self.sessions, self.packs, self.outbox):
             table.read(t, touched)
             self.changed = self.changed or bool(table.changes)
+        if self.packs.changes:
+            self._events = list(chain.from_iterable(self.packs.json))
         self.company_changed = bool(self.sessions.changes) or self._company != company
         self.changed |= self.company_changed
         clock = t.steady_mark_ms, t.age_ms, t.peaks, t.retried_ms
@@ -114,7 +118,7 @@ class Snapshot:
             "holders": list(map(translate.holder_json, self.holders)),
             "sessions": self.sessions.json,
             "queues": self._queues,
-            "events": self.events.json,
+            "events": self._events,
         }
 
 

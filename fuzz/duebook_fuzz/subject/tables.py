@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Generic, NamedTuple, TypeVar, cast
 
 from duebook.core.records import Fire, Schedule, Session
-from duebook.store import rows
+from duebook.store import log, rows
 from duebook.store.rows import Columns, Row
 from duebook.store.transaction import Transaction
 
@@ -33,7 +33,7 @@ def _fire(row: Row) -> Fire:
 SCHEDULES = Layout("schedules", rows.SCHEDULE, _schedule)
 FIRES = Layout("fires", rows.FIRE, _fire)
 SESSIONS = Layout("sessions", rows.SESSION, lambda row: Session(*row), id_is_rowid=False)
-EVENTS = Layout("events", rows.EVENT, rows.event_from)
+PACKS = Layout("log", log.PACK, lambda pack: list(map(rows.event_from, log.unpacked(pack))))
 OUTBOX: Layout[Row] = Layout("outbox", rows.OUTBOX, tuple)
 QUEUES = frozenset({"queues", "starts"})
 PAYLOADS, OUTPUT = "payloads", "output"
