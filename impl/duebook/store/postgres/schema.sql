@@ -129,10 +129,9 @@ CREATE TABLE fires (
     unlogged integer NOT NULL DEFAULT 0,
     handled text COLLATE "C",
     lock text COLLATE "C",
-    freed bigint
+    freed bigint,
     task_key integer,
-    queue_key integer,
-    lock text COLLATE "C"
+    queue_key integer
 ) WITH (fillfactor = 46, autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX fires_by_lane ON fires (lane, ready, id) WHERE lane IS NOT NULL;
 CREATE INDEX fires_by_schedule ON fires (schedule_id, id) WITH (fillfactor = 45) WHERE schedule_id IS NOT NULL;

@@ -103,10 +103,9 @@ CREATE TABLE fires (
     unlogged INTEGER NOT NULL DEFAULT 0,
     handled TEXT,
     lock TEXT,
-    freed INTEGER
+    freed INTEGER,
     task_key INTEGER,
-    queue_key INTEGER,
-    lock TEXT
+    queue_key INTEGER
 ) STRICT;
 CREATE INDEX fires_by_lane ON fires (lane, ready) WHERE lane IS NOT NULL;
 CREATE INDEX fires_by_schedule ON fires (schedule_id);
