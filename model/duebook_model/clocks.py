@@ -133,7 +133,7 @@ def _lower(d: Draft, fire: Fire) -> None:
     else:
         d.reach("C6 replay" if fire.replay else "C6")
         start = d.schedules[fire.schedule].plan.start
-        floor = max(d.wall, start) if fire.kind in ("occurrence", "triggered") and start else d.wall
+        floor = max(d.wall, start) if fire.bound_by_window and start else d.wall
         d.change_fire(fire.id, ready=min(fire.ready, floor))
 
 

@@ -66,7 +66,8 @@ def _arm(d: Draft, plan: Plan, old: Schedule | None) -> int:
         return 0
     if rule.kind == "once":
         return _in_range(d, d.wall + (rule.after_ms or 0) if rule.at is None else rule.at)
-    if plan.start is not None and (rule.kind == "calendar" or old is None or plan.start > d.wall):
+    new_start = old is None or old.plan.start != plan.start
+    if plan.start is not None and (rule.kind == "calendar" or new_start or plan.start > d.wall):
         return _in_range(d, plan.start)
     if rule.kind == "calendar" and old is not None:
         if old.plan.rule.kind == "calendar":
@@ -118,16 +119,20 @@ def revise(d: Draft, old: Schedule, plan: Plan, named: set[str]) -> None:
     validate(d, plan)
     if plan.action.session != old.plan.action.session:
         d.refuse("U5", "invalid_action")
+    new_start = plan.start != old.plan.start
     armed = plan.rule != old.plan.rule or ("rule" in named and plan.rule.after_ms is not None)
+    armed = armed or (new_start and not old.once)
     if armed and old.once:
         for fire in d.waiting_fires(old.id):
             if fire.kind == "occurrence" and not fire.news:
                 d.reach("U5 rescheduled")
                 withdraw(d, fire, "rescheduled")
+    if new_start:
+        _withdraw_before(d, old, plan.start or 0)
     d.put_schedule(_retimed(d, old, plan, armed, "for_ms" in named))
     if (plan.action.payload, plan.action.check) != (old.plan.action.payload, old.plan.action.check):
         d.change_schedule(old.id, digest=None)
-    if armed or plan.alert_after_ms != old.plan.alert_after_ms:
+    if armed or new_start or plan.alert_after_ms != old.plan.alert_after_ms:
         watch(d, old.id, d.wall)
     d.log("edited", old.id)
     for fire in d.waiting_fires(old.id):
@@ -135,14 +140,26 @@ def revise(d: Draft, old: Schedule, plan: Plan, named: set[str]) -> None:
     end_if_finished(d, old.id)
 
 
+def _withdraw_before(d: Draft, old: Schedule, start: int) -> None:
+    """U5: no attempt may start before the new window does, or go on waiting for the old one."""
+    for fire in d.open_fires(old.id):
+        earliest = min(fire.due if fire.first is None else fire.first, fire.ready)
+        if fire.bound_by_window and (earliest < start or d.wall < (old.plan.start or 0)):
+            if fire.state == "running":
+                d.refuse("U5", "fire_running")
+            d.reach("U5 before the start")
+            withdraw(d, fire, "rescheduled")
+
+
 def _retimed(d: Draft, old: Schedule, plan: Plan, armed: bool, names_length: bool) -> Schedule:
-    """U5, steps 2 to 6: the schedule with its new plan, anchor, window and cursor."""
+    """U5, steps 2 to 7: the schedule with its new plan, anchor, window and cursor."""
     new = evolve(d.schedules[old.id], plan=plan)
     if armed:
         d.reach("U5 armed")
         new = evolve(new, anchor=_arm(d, plan, old), cursor=min(new.cursor, d.mark))
     window_differs = (plan.end, plan.for_ms) != (old.plan.end, old.plan.for_ms)
-    if window_differs or (names_length and plan.for_ms is not None):
+    new_start = plan.start != old.plan.start
+    if window_differs or ((names_length or new_start) and plan.for_ms is not None):
         d.reach("U5 window")
         new = evolve(new, end=_set_window(d, plan))
     if new.once and armed and new.anchor <= new.cursor:
@@ -153,6 +170,6 @@ def _retimed(d: Draft, old: Schedule, plan: Plan, armed: bool, names_length: boo
     elif other_dates:
         d.reach("U5 exclusions")
         new = afresh(d, new, d.wall - offset_ms(new))
-    if (armed or other_dates) and first_after_cursor(new) is None:
+    if (armed or other_dates or (new_start and not exhausted(new))) and first_after_cursor(new) is None:
         d.refuse("U5", "empty_window")
     return new

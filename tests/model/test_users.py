@@ -6,7 +6,7 @@ import pytest
 from duebook_fuzz.generate.world import World
 from duebook_fuzz.run import Run
 from duebook_model import State, command_from_json, command_to_json, from_json, to_json
-from support.story import EVERY_MINUTE, HOUR, JOB, MINUTE, T0, TASK, Story
+from support.story import EVERY_MINUTE, HOUR, JOB, MINUTE, SECOND, T0, TASK, Story
 
 
 def test_the_same_key_is_a_no_op_an_edit_or_another_owners():
@@ -88,3 +88,31 @@ def test_states_and_commands_survive_json_and_can_be_hashed():
         command = command_from_json(move.command)
         assert {command} == {command_from_json(json.loads(json.dumps(command_to_json(command))))}
         assert {run.state} == {from_json(State, json.loads(json.dumps(to_json(run.state))))}
+
+
+def test_a_new_start_sets_the_phase_of_an_interval_even_if_it_has_passed():
+    story = Story()
+    story.add()
+    story.send("edit", id=1, changes={"start": T0 - 45 * SECOND})
+    story.wait(15 * SECOND)
+    assert [story.fire(fire).due for fire in story.step()] == [T0 + 15 * SECOND]
+
+
+def test_a_later_start_waits_for_a_running_fire_and_withdraws_a_waiting_one():
+    story = Story()
+    story.add(action=TASK | {"retries": 1})
+    story.wait(MINUTE)
+    (fire,) = story.step()
+    later = {"start": T0 + HOUR}
+    assert story.send("edit", id=1, changes=later) == {"error": "fire_running"}
+    story.settle(fire, "failed")
+    assert story.send("edit", id=1, changes=later) == {}
+    story.wait(HOUR - MINUTE)
+    story.step()
+    assert story.fires("state", "due") == [("cancelled", T0 + MINUTE), ("running", T0 + HOUR)]
+
+
+def test_a_one_shot_cannot_be_given_a_start_after_its_time():
+    story = Story()
+    story.add({"kind": "once", "after_ms": MINUTE})
+    assert story.send("edit", id=1, changes={"start": T0 + HOUR}) == {"error": "empty_window"}

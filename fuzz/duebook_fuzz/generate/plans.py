@@ -55,6 +55,7 @@ BAD_DATES = (
     [["2024-03-01"] * 2, ["2024-03-02"] * 2],
 )
 EDITABLE = (
+    "start",
     "rule",
     "end",
     "for_ms",

@@ -138,7 +138,7 @@ def _rewind_fire(change: Change, fire: Fire) -> int | None:
     """
     schedule, wall = fire.schedule, change.wall
     change.changed_fires[fire] = None
-    if fire.replay or fire.aside:
+    if fire.replay or fire.aside or fire.news:
         fire.ready = min(fire.ready, wall)
     elif fire.kind != "occurrence" or fire.attempt or fire.occurrence is None or fire.first is None:
         # Its `due` stays, since this reading may be the false one.

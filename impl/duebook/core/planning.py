@@ -186,15 +186,19 @@ def _revise(change: Change, schedule: Schedule, plan: Plan, rearm: bool, rewindo
     if terms.action.session != schedule.session:
         raise Refused("invalid_action", "A schedule cannot move to or from a session. Add a new one instead.")
     was_exhausted = exhausted(schedule)
-    rearm = rearm or plan.rule() != old.rule()
+    new_start = terms.start != old.terms.start
+    rearm = rearm or plan.rule() != old.rule() or (new_start and terms.kind != "once")
     withdrew = rearm and old.terms.kind == "once"
+    if withdrew:  # or a one-shot that is postponed when it is overdue would run twice
+        for fire in change.each_open(schedule):
+            if fire.state == "waiting" and fire.kind == "occurrence" and not fire.news:
+                withdraw(change, fire, "rescheduled")
+    if new_start:
+        _withdraw_before(change, schedule, terms.start or 0)
     if rearm:
-        if withdrew:  # or a one-shot that is postponed when it is overdue would run twice
-            for fire in change.each_open(schedule):
-                if fire.state == "waiting" and fire.kind == "occurrence" and not fire.news:
-                    withdraw(change, fire, "rescheduled")
         schedule.anchor = _anchor(plan, wall, schedule)
         rewind(change, schedule, change.rows.mark_ms)  # a correction does not rewind a one-shot that ran
+    rewindow = rewindow or (new_start and terms.for_ms is not None)
     if rewindow or (plan.end, terms.for_ms) != (old.end, old.terms.for_ms):
         schedule.end = _end(plan, wall)
     if rearm and terms.kind == "once" and schedule.anchor <= schedule.cursor:
@@ -208,24 +212,37 @@ def _revise(change: Change, schedule: Schedule, plan: Plan, rearm: bool, rewindo
         begin_afresh(change, schedule, wall)
     elif excludes_others:
         begin_afresh(change, schedule, wall - schedule.offset_ms)
-    if (rearm or (excludes_others and terms.kind != "once")) and first_after(
-        schedule, schedule.cursor
-    ) is None:
+    retimed = rearm or (excludes_others and terms.kind != "once") or (new_start and not exhausted(schedule))
+    if retimed and first_after(schedule, schedule.cursor) is None:
         raise _empty_window(schedule, wall)
     schedule.brief, schedule.long_payload = change.store_payload(schedule, plan.payload), plan.payload
     if (schedule.brief, terms.action.check) != (old_brief, old.terms.action.check):
         schedule.digest = None
-    if rearm or terms.alert_after_ms != old.terms.alert_after_ms:
+    if rearm or new_start or terms.alert_after_ms != old.terms.alert_after_ms:
         watch(schedule, wall)
     schedule.next = next_occurrence(schedule)
     change.redefined[schedule] = None
     change.log("edited", schedule)
-    if _FOR_FIRES(terms) != _FOR_FIRES(old.terms) or schedule.brief != old_brief or withdrew:
+    if _FOR_FIRES(terms) != _FOR_FIRES(old.terms) or schedule.brief != old_brief or withdrew or new_start:
         restage_all(change, schedule, partial(take_present_action, change))
     if schedule.brief != old_brief and is_name(old_brief):
         change.reworded.append(schedule)
     finish(change, schedule)
     restage(change, schedule)
+
+
+def _withdraw_before(change: Change, schedule: Schedule, start: int) -> None:
+    """U5: take back the fires that would start before the new window does, or go on waiting for the old one."""
+    unopened = change.wall < (schedule.terms.start or 0)  # then only a wrong clock has made its fires
+    for fire in change.each_open(schedule):
+        bound = not (fire.aside or fire.replay or fire.news)
+        if bound and (unopened or min(fire.due if fire.first is None else fire.first, fire.ready) < start):
+            if fire.state == "running":
+                raise Refused(
+                    "fire_running",
+                    f"Fire {fire.id} is running outside the new window. Edit start when it has ended.",
+                )
+            withdraw(change, fire, "rescheduled")
 
 
 _FOR_FIRES = attrgetter("action", "on_failure", "on_failure_payload", "overlap")
@@ -286,7 +303,8 @@ def _anchor(plan: Plan, wall: int, old: Schedule | None) -> int:
     if terms.kind == "once":
         return _in_range(wall + (terms.after_ms or 0) if plan.at is None else plan.at, "The time")
     if terms.kind == "every":
-        return start if start is not None and (old is None or start > wall) else wall
+        is_new = old is None or old.terms.start != start
+        return _in_range(start, "The start") if start is not None and (is_new or start > wall) else wall
     if terms.kind != "calendar":
         return 0
     if start is not None or old is None:

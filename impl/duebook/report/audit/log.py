@@ -260,9 +260,7 @@ class _Trail:
         if fire.kind in ("occurrence", "triggered") and not fire.news:
             yield from self._require(_ACTIVE)
             start, end = self._schedule.terms.start, self._schedule.end
-            if (start is not None and event.at < start) or (
-                self._same_terms and end is not None and event.at >= end
-            ):
+            if self._same_terms and not (start or 0) <= event.at < (NEVER if end is None else end):
                 yield "I7", f"fire {event.fire} started outside the window"
 
     def _take_span(self, event: Event, last: int) -> Iterator[Finding]:
