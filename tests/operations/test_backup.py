@@ -5,7 +5,6 @@ import pytest
 
 import duebook
 from duebook.core.records import Offer
-from duebook.report.status import read_status
 from duebook.store.backup import back_up
 from support.watching import fine, idle_worker
 
@@ -40,9 +39,9 @@ def test_a_restored_backup_has_no_ghost_worker_and_reruns_what_was_running(book,
     with idle_worker(book) as sweep:
         sweep(offer=Offer({fine.name: 1}, None, 1, {}, 1))
         back_up(book._engine.store, tmp_path / "copy.db")
-        assert len(read_status(book._engine).workers) == 1
+        assert len(book.reader.status().workers) == 1
     with duebook.open(tmp_path / "copy.db", clock=clock) as copy:
-        assert read_status(copy._engine).workers == []
+        assert copy.reader.status().workers == []
         copy.tasks.include(fine)
         copy.run_due()
         assert [(fire.state, fire.attempt) for fire in copy.fires(schedule.id)] == [("completed", 2)]

@@ -6,7 +6,6 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import duebook
 from duebook.core.records import Offer
-from duebook.report.metrics import Meter
 from duebook.store.log import PACK, packed
 from support.watching import broken, fine, idle_worker, request
 
@@ -23,7 +22,7 @@ def parsed(text):
 
 
 def test_outcomes_and_lateness_are_counted(book, clock):
-    meter = Meter(book._engine)
+    meter = book.reader.meter()
     book.add(fine, after=10)
     book.add(broken, after=0, max_retries=1)
     book.add(fine, every=100, missed="skip")
@@ -51,7 +50,7 @@ def test_outcomes_and_lateness_are_counted(book, clock):
 
 
 def test_backlog_lost_attempts_and_clock_steps_are_shown(book, clock):
-    meter = Meter(book._engine)
+    meter = book.reader.meter()
     book.add_many(duebook.Plan(fine, after=0, queue="reports") for _ in range(3))
     book.add("unknown_task", after=0)
     with idle_worker(book) as sweep:
@@ -78,12 +77,12 @@ def test_counters_rise_across_runs_while_history_is_pruned(book, tmp_path):
     for done in (20, 40, 60, 80):
         book.add_many(duebook.Plan(fine, after=0) for _ in range(20))
         book.run_due()
-        found = parsed(Meter(book._engine, tmp_path / "tally.json").text())
+        found = parsed(book.reader.meter(tmp_path / "tally.json").text())
         assert (found["fires_ended_total completed"], found["events_unseen_total"]) == (done, 0)
     assert len(book.fires()) < 60
     book.add_many(duebook.Plan(fine, after=0) for _ in range(100))
     book.run_due()
-    assert parsed(Meter(book._engine, tmp_path / "tally.json").text())["events_unseen_total"] > 0
+    assert parsed(book.reader.meter(tmp_path / "tally.json").text())["events_unseen_total"] > 0
 
 
 def test_each_keyed_schedule_has_its_last_success_however_late_it_is_added(book, clock):
@@ -106,12 +105,12 @@ def test_a_tally_of_another_log_is_not_continued(tmp_path, clock):
         with duebook.open(tmp_path / name, clock=clock) as book:
             book.add_many(duebook.Plan(fine, after=0) for _ in range(fires))
             book.run_due()
-            assert parsed(Meter(book._engine, tmp_path / "tally.json").text())["fires_made_total"] == fires
+            assert parsed(book.reader.meter(tmp_path / "tally.json").text())["fires_made_total"] == fires
 
 
 def test_an_event_that_commits_after_a_later_one_is_counted(postgres_url, clock):
     with duebook.open(postgres_url, clock=clock) as book:
-        meter = Meter(book._engine)
+        meter = book.reader.meter()
 
         def log(event):
             packs = packed([event], clock.wall_ms, [("lost", *[None] * 7)])

@@ -1,7 +1,9 @@
 import json
+import math
 import shlex
 import sys
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
@@ -98,6 +100,35 @@ def test_fires_that_no_worker_can_take_are_named_by_task_and_queue(book):
         ("unserved", "failure", "has task unknown_task on queue default."),
         ("unserved", "failure", "has task watched_fine on queue reports."),
     }
+
+
+def test_trouble_is_seen_behind_any_number_of_sooner_schedules(book, clock, monkeypatch):
+    book.add_many(
+        duebook.Plan(fine, after=86_400, principal=f"user {n}", lock=f'"}},{n}') for n in range(1100)
+    )
+    stray = book.add_many(duebook.Plan("renamed", after="30d", lock=f"sync:{n}") for n in range(3))[0]
+    elsewhere = book.add(fine, after="30d", queue="reports").id
+    quiet = book.add(fine, every="30d", alert_after="1h").id
+    assert not book.reader.uses_sandbox()
+    book.add(duebook.Job(["true"], sandbox=True), after="30d")
+    clock.advance("2h")
+    with idle_worker(book, queues=["default"]) as sweep:
+        sweep()
+        found = problems(book)
+        assert [(p.code, p.schedule_id) for p in found] == [
+            ("unserved", stray),
+            ("unserved", elsewhere),
+            ("silent", quiet),
+        ]
+        assert "and 2 others" in found[0].message and book.reader.uses_sandbox()
+
+        watching = book.reader  # as the page does
+        assert len(watching.status().uncovered) == 2
+        book.delete(elsewhere)
+        book.add("another", after="30d")
+        assert [each.schedule.id for each in watching.status().uncovered] == [stray]
+        monkeypatch.setattr("duebook.report.census.time", SimpleNamespace(monotonic=lambda: math.inf))
+        assert len(watching.status().uncovered) == 2
 
 
 def test_a_schedule_that_no_worker_would_run_fails_before_it_is_due(book):

@@ -8,6 +8,7 @@ PATHS += [f"/schedules?view={view}" for view in ("current", "coming", "paused", 
 def test_no_page_does_more_work_in_a_larger_store(page, monkeypatch):
     """Work is counted in steps of SQLite's machine, once each bounded count has reached its cap."""
     monkeypatch.setattr("duebook.report.metrics.GAUGE_CAP", 1000)
+    monkeypatch.setattr("duebook.report.census.REUSE_S", 3600)  # between its readings of every schedule
     book, store, steps = page.book, page.book._engine.store, []
 
     def grow(count, sweep):

@@ -17,10 +17,11 @@ import attrs
 
 from duebook.core.change import by_id
 from duebook.core.records import Schedule
-from duebook.engine.reading import Reading
+from duebook.report.census import Census
 from duebook.report.problems import problems_of
 from duebook.report.status import RECENT_EVENTS, Status, status_in
 from duebook.store import health, log, rows
+from duebook.store.base import Store
 from duebook.store.rows import Row
 from duebook.store.transaction import Transaction
 
@@ -53,8 +54,8 @@ class Tally:
 class Meter:
     """With `kept_in`, the tally is saved in that file, so that separate runs give one rising series."""
 
-    def __init__(self, book: Reading, kept_in: Path | None = None) -> None:
-        self._store, self._file = book.store, kept_in
+    def __init__(self, store: Store, census: Census, kept_in: Path | None = None) -> None:
+        self._store, self._census, self._file = store, census, kept_in
         self._lock = threading.Lock()
         self._tally: Tally | None = None
         if kept_in is not None:
@@ -73,7 +74,7 @@ class Meter:
         found = transaction.bare_schedules(tally.keyed or ())
         keyed = sorted((s for s in found if s.key and not s.ended and s.terms.kind != "once"), key=by_id)
         tally.keyed = [schedule.id for schedule in keyed]
-        return tally, keyed[:GAUGE_CAP], status_in(self._store, transaction, GAUGE_CAP)
+        return tally, keyed[:GAUGE_CAP], status_in(self._store, transaction, self._census, GAUGE_CAP)
 
     def _counted(self, transaction: Transaction) -> Tally:
         oldest, last = transaction.event_range() or (1, 0)

@@ -11,6 +11,7 @@ from duebook.core.change import by_id, no_schedule
 from duebook.engine import paging
 from duebook.engine.operations import OUTPUT_FIRES, Operations
 from duebook.errors import Refused, quoted
+from duebook.report.census import Census, maybe_sandboxed
 from duebook.report.filters import (
     NO_FILTERS,
     Filters,
@@ -52,6 +53,7 @@ class Reader:
 
     def __init__(self, engine: Operations, owner: str | None = None) -> None:
         self._engine, self._store, self._owner = engine, engine.store, owner
+        self._census = Census(engine.store)
 
     def _whole(self) -> Operations:
         if self._owner is not None:
@@ -67,14 +69,14 @@ class Reader:
     # The whole store
 
     def status(self) -> Status:
-        from duebook.report.status import read_status
+        from duebook.report.status import status_in
 
-        return read_status(self._whole())
+        return self._whole().store.read(lambda transaction: status_in(self._store, transaction, self._census))
 
     def meter(self, kept_in: Path | None = None) -> Meter:
         from duebook.report.metrics import Meter
 
-        return Meter(self._whole(), kept_in)
+        return Meter(self._whole().store, self._census, kept_in)
 
     def targets(self) -> Targets:
         from duebook.notify.targets import Targets
@@ -86,12 +88,10 @@ class Reader:
         return bool(self._store.read(lambda transaction: transaction.query("SELECT 1 FROM targets LIMIT 1")))
 
     def uses_sandbox(self) -> bool:
-        """Whether one of the soonest schedules asks for it."""
-        from duebook.report.status import CAP
-        from duebook.store.health import soonest_not_tasks
-
-        for record in self._whole().store.read(lambda transaction: soonest_not_tasks(transaction, CAP)):
+        """Whether an active or a paused schedule asks for it."""
+        for schedule_id in self._whole().store.read(maybe_sandboxed):
             with suppress(Refused):
+                record = self._engine.schedule(schedule_id)
                 if (job := job_of(stored_work(record.terms.action, record.payload))) and job.command.sandbox:
                     return True
         return False

@@ -1,4 +1,4 @@
-"""A store's state at a glance, read from one snapshot at a cost that does not grow with the store."""
+"""A store's state at a glance, read from one snapshot. Only its census costs more in a larger store."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +8,7 @@ from duebook.core.change import Change, by_id
 from duebook.core.lanes import read_lane
 from duebook.core.records import EVERY_QUEUE, NEVER, Event, Fire, Holder, Queue, Schedule
 from duebook.core.waiting import what_it_waits_for
-from duebook.engine.reading import Reading
+from duebook.report.census import Census
 from duebook.report.coverage import Coverage, Gap, about
 from duebook.report.views import event_json, instant_json
 from duebook.store import health
@@ -266,14 +266,11 @@ class Status:
         }
 
 
-def read_status(book: Reading, cap: int = CAP) -> Status:
-    return book.store.read(lambda transaction: status_in(book.store, transaction, cap))
-
-
-def status_in(store: Store, transaction: Transaction, cap: int = CAP) -> Status:
+def status_in(store: Store, transaction: Transaction, census: Census, cap: int = CAP) -> Status:
     now = transaction.wall_ms
+    census.refresh(transaction)
     coverage = Coverage(store, transaction)
-    workers, uncovered = coverage.workers, _uncovered(transaction, coverage)
+    workers, uncovered = coverage.workers, _uncovered(transaction, census, coverage)
     sessions = {name: Session(name, True) for name in sorted(coverage.hosted | coverage.patterns)}
     for name, waiting, since in health.waiting_prompts(transaction, cap):
         sessions[name] = Session(name, coverage.hosts(name), waiting, since)
@@ -305,7 +302,7 @@ def status_in(store: Store, transaction: Transaction, cap: int = CAP) -> Status:
         queues=sorted(transaction.queues(), key=by_id),
         failed_count=failed_count,
         failed=failed,
-        silent=health.silent(transaction, CAP, NAMED),
+        silent=census.silent(transaction)[:NAMED],
         halted=health.halted_by_reports(transaction, CAP, NAMED),
         targets=_targets(transaction),
         undelivered=[
@@ -339,9 +336,9 @@ def _worker(transaction: Transaction, holder: Holder, cap: int) -> Worker:
     )
 
 
-def _uncovered(transaction: Transaction, coverage: Coverage) -> list[Uncovered]:
+def _uncovered(transaction: Transaction, census: Census, coverage: Coverage) -> list[Uncovered]:
     found: dict[Gap, Uncovered] = {}
-    for schedule, count in health.one_of_each_sort(transaction, CAP):
+    for schedule, count in census.one_of_each_sort(transaction, coverage.hosts):
         if (gap := coverage.of_schedule(schedule)) is not None:
             first = found.get(gap, Uncovered(gap, schedule, 0))
             found[gap] = attrs.evolve(first, count=first.count + count)

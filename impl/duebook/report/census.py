@@ -1,0 +1,95 @@
+"""What `status` can learn only by reading every active schedule: what each needs in order to run, and which are silent.
+
+An index for this would slow every add. The database does the reading and returns a row for each *sort* of schedule,
+and a page or an exporter that watches a large store reads again only now and then.
+"""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from duebook.core.change import by_id
+from duebook.core.records import Schedule
+from duebook.store.base import Store
+from duebook.store.transaction import Transaction
+
+SMALL = 1000
+"""With up to this many active schedules, every status reads them afresh."""
+REUSE_S = 30
+SILENT_KEPT = 100
+
+_ACTIVE = "schedules WHERE wake IS NOT NULL AND state = 'active'"
+
+# A schedule's sort is its action, less what differs by the user and has no say in who runs it: a lock, a principal,
+# and a prompt's target, which is its session. Damaged terms have no sort.
+_SORT_IN_SQLITE = """CASE WHEN json_valid(terms) THEN json_extract(terms,
+    '$.action.kind', '$.action.queue', '$.action.machine', '$.action.home', '$.action.check', '$.action.approved',
+    iif(session IS NULL, '$.action.target', '$.nothing')) END"""
+_TEXT = r'"(?:[^"\\]|\\.)*"'
+_SORT_IN_POSTGRES = rf"""regexp_replace(substring(terms FROM '"action":\{{(?:[^"}}]|{_TEXT})*'),
+    ',"(?:lock|principal' || CASE WHEN session IS NULL THEN '' ELSE '|target' END || ')":{_TEXT}', '', 'g')"""
+
+
+class _Sort(NamedTuple):
+    action: str | None
+    resumed_on: str | None  # the machine, if its session has a resume command
+    session: str | None
+    creator: str | None
+    first: int
+    number: int
+
+
+class Census:
+    """It holds only ids. The schedules themselves, and who is there to run them, are always read afresh."""
+
+    def __init__(self, store: Store) -> None:
+        self._sort = _SORT_IN_SQLITE if store.single_machine else _SORT_IN_POSTGRES
+        self._sorts: list[_Sort] = []
+        self._silent: list[int] = []
+        self._good_until = 0.0
+
+    def refresh(self, transaction: Transaction) -> None:
+        if time.monotonic() < self._good_until:
+            return
+        sorts = f"""
+            SELECT {self._sort} AS sort, (SELECT machine FROM sessions WHERE id = session AND resume IS NOT NULL),
+                session, creator, min(first), CAST(sum(number) AS BIGINT)
+            FROM (SELECT terms, session, creator, min(id) AS first, count(*) AS number
+                FROM {_ACTIVE} GROUP BY terms, session, creator) AS alike
+            GROUP BY sort, session, creator ORDER BY min(first)"""
+        self._sorts = list(map(_Sort._make, transaction.query(sorts)))
+        silent = f"""SELECT id FROM {_ACTIVE} AND coalesce(alert_at, 0) <= ?1 AND terms LIKE '%"alert_after_ms":%'
+            ORDER BY id + 0 LIMIT ?2"""
+        self._silent = [each for (each,) in transaction.query(silent, transaction.wall_ms, SILENT_KEPT)]
+        if sum(sort.number for sort in self._sorts) > SMALL:
+            self._good_until = time.monotonic() + REUSE_S
+
+    def one_of_each_sort(
+        self, transaction: Transaction, is_live: Callable[[str | None], bool]
+    ) -> list[tuple[Schedule, int]]:
+        """The first of those that the same workers and hosts would run, and how many they are."""
+        firsts, counts = dict[object, int](), dict[int, int]()
+        for sort in self._sorts:
+            alike = sort.action, sort.resumed_on, is_live(sort.session), is_live(sort.creator)
+            first = firsts.setdefault(alike, sort.first)
+            counts[first] = counts.get(first, 0) + sort.number
+        return [(schedule, counts[schedule.id]) for schedule in _still_active(transaction, list(counts))]
+
+    def silent(self, transaction: Transaction) -> list[Schedule]:
+        """The first of those that have had no success within their `alert_after`."""
+        return [
+            schedule
+            for schedule in _still_active(transaction, self._silent)
+            if schedule.terms.alert_after_ms is not None and (schedule.alert_at or 0) <= transaction.wall_ms
+        ]
+
+
+def _still_active(transaction: Transaction, ids: list[int]) -> list[Schedule]:
+    return sorted((each for each in transaction.bare_schedules(ids) if each.state == "active"), key=by_id)
+
+
+def maybe_sandboxed(transaction: Transaction) -> list[int]:
+    """The jobs and prompts whose payload asks for the sandbox, or is too long to be in the row."""
+    sql = """SELECT id FROM schedules WHERE wake IS NOT NULL AND terms NOT LIKE '%","action":{"kind":"task"%'
+        AND (payload LIKE '#%' OR payload LIKE '%"sandbox": true%' OR payload LIKE '%"sandbox": "strict"%')"""
+    return [each for (each,) in transaction.query(sql)]
