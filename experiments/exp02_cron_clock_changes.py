@@ -14,7 +14,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import cache
 from importlib.resources import files
 from itertools import pairwise
@@ -78,8 +78,13 @@ def load_zone(zone: str) -> ZoneInfo:
         return ZoneInfo.from_file(file, key=zone)
 
 
+def local(zone: str, at_s: int) -> datetime:
+    """Windows has no `fromtimestamp` past the year 3000."""
+    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=at_s)).astimezone(load_zone(zone))
+
+
 def offset_s(zone: str, at_s: int) -> int:
-    return int((datetime.fromtimestamp(at_s, load_zone(zone)).utcoffset() or timedelta()).total_seconds())
+    return int((local(zone, at_s).utcoffset() or timedelta()).total_seconds())
 
 
 def listed_instants(data: bytes) -> tuple[int, ...]:
@@ -235,7 +240,7 @@ def draw_calendar(rng: random.Random, near: datetime, zone: str) -> Rule:
         wanted = rng.choice([near.day, 30, 31, 31]) if (near + DAY).day == 1 else near.day
         start = near.replace(year, month + 1, min(wanted, len(month_of(date(year, month + 1, 1)))))
     anchor_s = int(start.replace(tzinfo=load_zone(zone), fold=rng.randint(0, 1)).timestamp())
-    origin = datetime.fromtimestamp(anchor_s, load_zone(zone)).replace(tzinfo=None)
+    origin = local(zone, anchor_s).replace(tzinfo=None)
 
     def matches(wall: datetime) -> bool:
         if wall.time() != origin.time() or wall.date() == origin.date():
@@ -277,7 +282,7 @@ def draw_rule(rng: random.Random, change: Change) -> Rule:
 def wall_clock(zone: str, start_s: int, end_s: int) -> list[tuple[int, datetime]]:
     """What the zone's clock shows at each real minute."""
     instants = range(start_s - start_s % MINUTE_S, end_s, MINUTE_S)
-    return [(at_s, datetime.fromtimestamp(at_s, load_zone(zone)).replace(tzinfo=None)) for at_s in instants]
+    return [(at_s, local(zone, at_s).replace(tzinfo=None)) for at_s in instants]
 
 
 def read_minute_by_minute(rule: Rule, clock: list[tuple[int, datetime]]) -> list[int]:
@@ -312,7 +317,7 @@ class BoundedCronSim(CronSim):
 
 def cronsim_after(expression: str, zone: str, ms: int) -> int | None:
     try:
-        found = next(BoundedCronSim(expression, datetime.fromtimestamp(ms // 1000, load_zone(zone))), None)
+        found = next(BoundedCronSim(expression, local(zone, ms // 1000)), None)
     except CronSimError:
         return None
     return found and int(found.timestamp()) * 1000
