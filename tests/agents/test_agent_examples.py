@@ -37,11 +37,12 @@ def test_the_manual_names_every_tool_and_parameter():
     assert {name for tool in TOOLS for name in (tool.name, *tool.schema["properties"])} - quoted == set()
 
 
-@pytest.mark.parametrize(("example", "needs"), [("langgraph_chat", "langgraph"), ("adk_chat", "google.adk")])
-def test_a_chat_server_wakes_the_right_threads_and_briefs_its_principal(example, needs):
+@pytest.mark.parametrize(("framework", "needs"), [("langgraph", "langgraph"), ("adk", "google.adk")])
+def test_a_chat_server_wakes_the_right_threads_and_briefs_its_principal(framework, needs, monkeypatch):
     if not importlib.util.find_spec(needs.partition(".")[0]) or not importlib.util.find_spec(needs):
         pytest.skip(f"{needs} is not installed")
-    *_, one, two, three, brief = output_of(f"{example}/server.py").splitlines()
+    monkeypatch.setenv("FRAMEWORK", framework)
+    *_, one, two, three, brief = output_of("chat_server/server.py").splitlines()
     assert sorted([one, two, three]) == [
         "ann chat:1: You asked: Remind me about tea.",
         "bob chat:1: You asked: Remind me about the oven.",

@@ -2,32 +2,17 @@
 
 import asyncio
 import json
-from functools import cache
 
+from assistant import tools_of
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 
-import duebook
-
-ZONES = {"ann": "Europe/London", "bob": "Asia/Shanghai"}
-
-
-@cache
-def book() -> duebook.Book:
-    return duebook.open()
-
-
-def tools_of(config: RunnableConfig) -> duebook.Tools:
-    """The server names the user and the thread, and the model never can."""
-    user, thread = (config["configurable"][name] for name in ("user", "thread"))
-    return duebook.Tools(book().for_owner(user), thread, time_zone=ZONES[user])
-
 
 async def model(state: MessagesState, config: RunnableConfig) -> MessagesState:
-    """With a real model: `await llm.bind_tools(tools_of(config).schemas()).ainvoke(state["messages"])`."""
+    """With a real model: `await llm.bind_tools(tools_of(user, thread).schemas()).ainvoke(state["messages"])`."""
     first, last = state["messages"][0].text, state["messages"][-1]
     if isinstance(last, ToolMessage):
         reply = json.loads(last.text)
@@ -43,9 +28,9 @@ async def model(state: MessagesState, config: RunnableConfig) -> MessagesState:
 
 
 async def tools(state: MessagesState, config: RunnableConfig) -> MessagesState:
-    replies = []
+    call_tool, replies = tools_of(*config["configurable"]["whose"]).call, []
     for call in state["messages"][-1].tool_calls:
-        reply = await asyncio.to_thread(tools_of(config).call, call["name"], call["args"])
+        reply = await asyncio.to_thread(call_tool, call["name"], call["args"])
         replies.append(ToolMessage(json.dumps(reply), tool_call_id=call["id"]))
     return {"messages": replies}
 
@@ -56,5 +41,5 @@ graph = builder.compile(checkpointer=InMemorySaver())  # A real server keeps its
 
 
 async def turn(user: str, thread: str, text: str) -> str:
-    config = {"configurable": {"thread_id": json.dumps([user, thread]), "user": user, "thread": thread}}
+    config = {"configurable": {"thread_id": json.dumps([user, thread]), "whose": (user, thread)}}
     return (await graph.ainvoke({"messages": [("user", text)]}, config))["messages"][-1].text

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from functools import cache
 from typing import Any
 
+from assistant import book, tools_of
 from google.adk.agents import LlmAgent
 from google.adk.models import BaseLlm, LlmRequest, LlmResponse
 from google.adk.runners import Runner
@@ -13,13 +14,6 @@ from google.adk.tools import BaseTool, ToolContext
 from google.genai import types
 
 import duebook
-
-ZONES = {"ann": "Europe/London", "bob": "Asia/Shanghai"}
-
-
-@cache
-def book() -> duebook.Book:
-    return duebook.open()
 
 
 class DuebookTool(BaseTool):
@@ -33,9 +27,7 @@ class DuebookTool(BaseTool):
         )
 
     async def run_async(self, *, args: dict[str, Any], tool_context: ToolContext) -> dict[str, Any]:
-        """ADK names the user and the session, and the model never can."""
-        user = tool_context.user_id
-        tools = duebook.Tools(book().for_owner(user), tool_context.session.id, time_zone=ZONES[user])
+        tools = tools_of(tool_context.user_id, tool_context.session.id)
         return await asyncio.to_thread(tools.call, self.name, args)
 
 

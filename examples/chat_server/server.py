@@ -1,8 +1,9 @@
-"""A chat server on Google ADK, in which one inbox wakes whichever thread a reminder is for.
+"""A chat server in which one inbox wakes whichever thread a reminder is for.
 
-    python examples/adk_chat/server.py
+    python examples/chat_server/server.py                  # with the agent of on_langgraph.py
+    FRAMEWORK=adk python examples/chat_server/server.py    # with that of on_adk.py, on Google ADK
 
-assistant.py has the agent. cron/ and tasks/ have a schedule of the application's own, whose task calls that agent.
+cron/ and tasks/ have a schedule of the application's own, whose task calls the same agent.
 """
 
 import asyncio
