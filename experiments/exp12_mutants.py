@@ -1,17 +1,20 @@
 """EXP-12: the fuzzer kills mechanical mutants of the product and the model, and reaches every rule of SPEC.md."""
 
 import sys
+from contextlib import nullcontext
+from functools import partial
 from itertools import count
 from pathlib import Path
 from random import Random
+from unittest.mock import patch
 
 import click
 
 from duebook_fuzz.campaign import fuzz
 from duebook_fuzz.mutants.hunt import ROUNDS, Ledger, hunt
-from duebook_fuzz.mutants.population import PARTS, population
+from duebook_fuzz.mutants.population import PARTS, Mutant, population
 from duebook_fuzz.mutants.score import Score
-from duebook_fuzz.mutants.survey import RUN_STEPS
+from duebook_fuzz.mutants.survey import RUN_STEPS, survey
 from duebook_fuzz.mutants.trial import trial
 from duebook_fuzz.oracles.coverage import expected_marks, rule_counts, unreached
 
@@ -37,11 +40,17 @@ def every_rule_is_reached(steps: int) -> bool:
     return tally.finding is None and all(counts.values()) and not calm["C4"]
 
 
-def only_an_oracle_kills(ledger: Ledger) -> bool:
-    """Mutants of the product that died must live when the product is left out of the run."""
-    dead = [mutant for mutant in population("core") if mutant.name in ledger.kills][:CONTROLS]
-    living = [mutant for mutant in dead if trial(mutant, None, [0], cpu_seconds=30) is None]
-    print(f"Control, with the product left out of the run: {len(living)} of {len(dead)} killed mutants live.")
+def only_a_mutation_kills(mutants: list[Mutant], ledger: Ledger) -> bool:
+    """The trials that killed mutants must find nothing when the code is left as it is."""
+    dead = [mutant for mutant in mutants if mutant.name in ledger.kills]
+    dead = Random(0).sample(dead, min(CONTROLS, len(dead)))
+    seeds, steps = ROUNDS[0]
+    found = survey(dead, seeds)
+    with patch.object(Mutant, "applied", lambda mutant: nullcontext()):
+        living = [mutant for mutant in dead if trial(mutant, found[mutant.name], steps) is None]
+    print(
+        f"Control, with the mutation left out of the trial: {len(living)} of {len(dead)} killed mutants live."
+    )
     return len(living) == len(dead) > 0
 
 
@@ -52,19 +61,23 @@ def only_an_oracle_kills(ledger: Ledger) -> bool:
 )
 @click.option("--rounds", type=click.IntRange(1, len(ROUNDS)), default=len(ROUNDS))
 @click.option("--ledger", type=click.Path(dir_okay=False, path_type=Path), help="Makes the run resumable.")
-def main(quick: bool, sample: int | None, rounds: int, ledger: Path | None) -> None:
+@click.option("--part", "parts", type=click.Choice(PARTS), multiple=True, help="Default: all three.")
+def main(quick: bool, parts: tuple[str, ...], sample: int | None, rounds: int, ledger: Path | None) -> None:
     chosen = {}
-    for part in PARTS:
+    for part in parts or PARTS:
         mutants = population(part)
         size = 8 if quick else sample
         chosen[part] = Random(0).sample(mutants, min(size, len(mutants))) if size else mutants
         print(f"{part}: {len(chosen[part]):,} of {len(mutants):,} mutants are tried.")
     trials = Ledger(ledger)
-    hunt([mutant for mutants in chosen.values() for mutant in mutants], trials, rounds, print)
+    tried = [mutant for mutants in chosen.values() for mutant in mutants]
+    hunt(tried, trials, rounds, partial(print, flush=True))
     scores = {part: Score(mutants, trials) for part, mutants in chosen.items()}
     for part, score in scores.items():
         print(*score.lines(part), sep="\n")
-    checks = [only_an_oracle_kills(trials), every_rule_is_reached(15_000 if quick else 100_000)]
+    checks = [only_a_mutation_kills(tried, trials)]
+    if "model" in chosen:
+        checks.append(every_rule_is_reached(15_000 if quick else 100_000))
     sys.exit(0 if all(checks) and all(score.passed for score in scores.values()) else 1)
 
 

@@ -47,30 +47,46 @@ def fuzz(
     """Run seed after seed, until a failure or until the seeds, the steps or the seconds are spent."""
     tally, started = Tally(), time.monotonic()
     for seed in seeds:
-        world = World(Random(seed), clock_faults)
-        with Run(world.config.limits, opener, tally.marks, LAG) as run:
-            try:
-                for _ in range(int(min(run_steps, steps - tally.steps))):
-                    move = world.next_move()
-                    if allows(move.command):
-                        world.observe(move, *run.play(move))
-                    if (
-                        max(len(run.state.events), len(run.state.fires)) > MOST_RECORDS
-                        or time.monotonic() - started > seconds
-                    ):
-                        break
-                for move in world.rush():
-                    if allows(move.command):
-                        world.observe(move, *run.play(move))
-                run.finish()
-            except Failure as failure:
-                tally.finding = Finding(seed, failure, run.trace)
+        most = int(min(run_steps, steps - tally.steps))
+        run, failure = run_seed(seed, opener, most, tally.marks, started + seconds, clock_faults, allows)
+        if failure:
+            tally.finding = Finding(seed, failure, run.trace)
         tally.steps += len(run.trace.moves)
         tally.seeds += 1
         tally.seconds = time.monotonic() - started
         if tally.finding or tally.steps >= steps or tally.seconds > seconds:
             break
     return tally
+
+
+def run_seed(
+    seed: int,
+    opener: Opener | None,
+    steps: int,
+    marks: Marks | None = None,
+    deadline: float = float("inf"),
+    clock_faults: bool = True,
+    allows: Callable[[Json], bool] = lambda command: True,
+) -> tuple[Run, Failure | None]:
+    world = World(Random(seed), clock_faults)
+    with Run(world.config.limits, opener, marks, LAG) as run:
+        try:
+            for _ in range(steps):
+                move = world.next_move()
+                if allows(move.command):
+                    world.observe(move, *run.play(move))
+                if (
+                    max(len(run.state.events), len(run.state.fires)) > MOST_RECORDS
+                    or time.monotonic() > deadline
+                ):
+                    break
+            for move in world.rush():
+                if allows(move.command):
+                    world.observe(move, *run.play(move))
+            run.finish()
+        except Failure as failure:
+            return run, failure
+    return run, None
 
 
 def replay(trace: Trace, opener: Opener | None, finish: bool = True) -> tuple[Failure | None, Trace]:

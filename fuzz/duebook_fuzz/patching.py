@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import pickle
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -45,10 +46,16 @@ def functions(tree: ast.Module | ast.ClassDef, prefix: str = "") -> Iterator[tup
 def definition(target: str) -> ast.FunctionDef:
     """A fresh syntax tree of the function."""
     module, _, name = target.partition(":")
-    found = dict(functions(ast.parse(module_source(module)))).get(name)
-    if found is None:
+    if name not in _pickled_functions(module):
         raise StalePatchError(f"There is no function {target}.")
-    return found
+    tree: ast.FunctionDef = pickle.loads(_pickled_functions(module)[name])
+    return tree
+
+
+@cache
+def _pickled_functions(module: str) -> dict[str, bytes]:
+    """Loading a pickle is the quickest way to copy a tree."""
+    return {name: pickle.dumps(tree) for name, tree in functions(ast.parse(module_source(module)))}
 
 
 @contextmanager

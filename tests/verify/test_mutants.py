@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from duebook_fuzz.campaign import fuzz
 from duebook_fuzz.cli import main
 from duebook_fuzz.mutants import hunt
-from duebook_fuzz.mutants.hunt import ALONE, COMPARED, Ledger, Round
+from duebook_fuzz.mutants.hunt import Ledger, Round
 from duebook_fuzz.mutants.operators import alterations, sql_alterations
 from duebook_fuzz.mutants.population import PARTS, population
 from duebook_fuzz.mutants.reviews import reviews
@@ -65,9 +65,9 @@ def test_a_predicate_is_moved_and_forced_both_ways():
 
 
 def test_probes_change_nothing_and_see_most_mutants(mutants):
-    found = survey([mutant for mutant in mutants.values() if mutant.part != "model"], Product, range(2))
-    assert len(found.hits) > 600
-    assert not found.hits[
+    found = survey([mutant for mutant in mutants.values() if mutant.part != "model"], range(2))
+    assert len(found) > 600
+    assert not found[
         mutants["core transitions:_set_aside: restage(change, schedule) => pass"].name
     ]  # only a damaged store gets there
 
@@ -75,24 +75,24 @@ def test_probes_change_nothing_and_see_most_mutants(mutants):
 @forks
 def test_a_mutant_dies_in_its_own_process(mutants):
     mutant = mutants["core transitions:start_fire: fire.attempt += 1 => pass"]
-    assert trial(mutant, Product, [0, 1], cpu_seconds=30) in ("reply", "state")
+    assert trial(mutant, survey([mutant], range(2))[mutant.name], 600) in ("reply", "state")
     assert fuzz(Product, [0], run_steps=100).finding is None
 
 
 @forks
 def test_a_mutant_that_hangs_is_killed_by_the_timeout(mutants):
     endless = mutants["sql lanes: WHERE name IS NOT NULL => OR 1"]
-    assert trial(endless, Product, [0], cpu_seconds=0.5) == TIMEOUT
+    assert trial(endless, survey([endless], range(1))[endless.name], 300) == TIMEOUT
 
 
 @forks
 def test_a_hunt_goes_on_from_its_ledger(tmp_path, monkeypatch):
-    monkeypatch.setattr(hunt, "ROUNDS", (Round(range(2), 2),))
+    monkeypatch.setattr(hunt, "ROUNDS", (Round(range(2), 400),))
     arguments = ["mutants", "--match", ": fire.attempt + 1 => fire.attempt - 1", "--rounds", "1"]
     arguments += ["--ledger", str(tmp_path / "ledger")]
     first, second = CliRunner().invoke(main, arguments), CliRunner().invoke(main, arguments)
     assert (first.exit_code, second.exit_code) == (0, 0)
-    assert "1 by the invariants: I5 1" in first.stdout
+    assert "By oracle: I5 1" in first.stdout
     assert first.stdout == second.stdout
     assert "Round 1" in first.stderr and not second.stderr
 
@@ -102,9 +102,9 @@ def test_survivors_and_wrong_reviews_fail_a_score(mutants):
     others = [mutant for mutant in mutants.values() if mutant.name not in reviews()][:20]
     ledger = Ledger()
     for mutant in others[:18]:
-        ledger.record(mutant.name, ALONE, 0, "I1")
+        ledger.record(mutant.name, 0, "I1")
     assert not Score([reviewed, *others], ledger).passed
-    ledger.record(others[18].name, COMPARED, 0, "state")
+    ledger.record(others[18].name, 0, "state")
     assert Score([reviewed, *others], ledger).passed
-    ledger.record(reviewed.name, COMPARED, 0, "state")
+    ledger.record(reviewed.name, 0, "state")
     assert not Score([reviewed, *others], ledger).passed

@@ -32,11 +32,16 @@ class Mutant(NamedTuple):
     target: str
     index_in_target: int
 
+    def sql(self) -> tuple[str, str]:
+        """The statement that a mutant of the SQL alters, and what it makes of it."""
+        texts = patching.statements(self.target)
+        number, start, end, new = list(_of_query(texts))[self.index_in_target]
+        return texts[number], texts[number][:start] + new + texts[number][end:]
+
     def applied(self) -> AbstractContextManager[None]:
         if self.part == "sql":
-            texts = patching.statements(self.target)
-            number, start, end, new = list(_of_query(texts))[self.index_in_target]
-            texts[number] = texts[number][:start] + new + texts[number][end:]
+            old_text, new_text = self.sql()
+            texts = [new_text if text == old_text else text for text in patching.statements(self.target)]
             return patching.restated(self.target, texts)
         tree = patching.definition(self.target)
         old, replacement, _ = list(alterations(tree))[self.index_in_target]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from duebook_fuzz.mutants.hunt import ALONE, Ledger
+from duebook_fuzz.mutants.hunt import Ledger
 from duebook_fuzz.mutants.population import Mutant
 from duebook_fuzz.mutants.reviews import EQUIVALENT, UNOBSERVABLE, reviews
 
@@ -21,6 +21,12 @@ class Score:
         self.wrongly_reviewed = [name for name in self.kills if name in reviews()]
 
     @property
+    def score(self) -> float:
+        """Of all the mutants but the equivalent, those that were killed."""
+        different = self.total - self.excused[EQUIVALENT]
+        return len(self.kills) / different if different else 1
+
+    @property
     def share(self) -> float:
         """Of the mutants that a run could kill, as far as is known, those that one did."""
         killable = len(self.kills) + len(self.survivors)
@@ -31,13 +37,14 @@ class Score:
         return self.share >= LEAST_SHARE and not self.wrongly_reviewed
 
     def lines(self, part: str) -> list[str]:
+        oracles = ", ".join(
+            f"{oracle} {count}" for oracle, count in Counter(self.kills.values()).most_common()
+        )
         lines = [
             f"{part}: {self.total:,} mutants. {len(self.kills):,} killed, {self.excused[EQUIVALENT]} equivalent, "
-            f"{self.excused[UNOBSERVABLE]} not observable, {len(self.survivors)} alive: {self.share:.1%}."
+            f"{self.excused[UNOBSERVABLE]} not observable, {len(self.survivors)} alive.",
+            f"  Killed: {self.score:.1%} of all but the equivalent, and {self.share:.1%} of the killable.",
+            f"  By oracle: {oracles}",
         ]
-        for judge in sorted({kill.judge for kill in self.kills.values()}, key=ALONE.__ne__):
-            oracles = Counter(kill.oracle for kill in self.kills.values() if kill.judge == judge)
-            counts = ", ".join(f"{oracle} {count}" for oracle, count in oracles.most_common())
-            lines.append(f"  {oracles.total():,} by the {judge}: {counts}")
         lines += [f"  alive: {name}" for name in self.survivors]
         return lines + [f"  killed, so its review is wrong: {name}" for name in self.wrongly_reviewed]

@@ -1,86 +1,167 @@
-"""Which seeds can tell which mutants from the original. One run with probes spares many runs of mutants."""
+"""Which steps can tell which mutants from the original. One run with probes spares many runs of mutants."""
 
 import ast
 import operator
 import sys
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
+import apsw
+
+import duebook_model
 from duebook.store.sqlite.transaction import SqliteTransaction
 from duebook_fuzz import patching
-from duebook_fuzz.campaign import Finding, fuzz
+from duebook_fuzz.campaign import run_seed
+from duebook_fuzz.comparison import Comparison, Step
 from duebook_fuzz.mutants.operators import alterations
 from duebook_fuzz.mutants.population import Mutant
-from duebook_fuzz.run import Opener
+from duebook_fuzz.subject.product import Product
+from duebook_fuzz.trace import Failure
+from duebook_model import Clocks, command_from_json
 
 RUN_STEPS = 300
 _COMPARISONS = {"Lt": operator.lt, "LtE": operator.le, "Gt": operator.gt, "GtE": operator.ge}
+in_memory = partial(Product, in_memory=True)
 
 
 class UnmutatedFailureError(Exception):
     """The fuzzer finds a fault with no mutant applied, so it cannot judge one."""
 
-    def __init__(self, finding: Finding) -> None:
-        super().__init__(f"Seed {finding.seed} fails with no mutant. {finding.failure}")
+
+class Recording(NamedTuple):
+    """A run in which the model and the product agreed."""
+
+    limits: dict[str, int]
+    steps: list[Step]
+    cpu_seconds: float
 
 
-class Survey(NamedTuple):
-    hits: dict[str, Counter[int]]  # by mutant: how often each seed gave it a chance to differ
-    cpu_seconds: dict[int, float]  # by seed
+class Chances(NamedTuple):
+    """The steps of one run in which a mutant may differ. The product's audit counts as a step after the last."""
+
+    run: Recording
+    steps: list[int]
 
 
 class Probes:
     def __init__(self) -> None:
-        self.hits: Counter[str] = Counter()
+        self.hits: set[str] = set()
 
     def value(self, name: str, when: str, value: Any) -> Any:
         if when == "reached" or bool(value) == (when == "true"):
-            self.hits[name] += 1
+            self.hits.add(name)
         return value
 
     def tie(self, name: str, comparison: str, left: Any, right: Any) -> Any:
         if left == right:
-            self.hits[name] += 1
+            self.hits.add(name)
         return _COMPARISONS[comparison](left, right)
 
 
-def survey(mutants: list[Mutant], opener: Opener | None, seeds: range) -> Survey:
-    found, probes = Survey(defaultdict(Counter), {}), Probes()
+def answer(step: Step) -> Step:
+    """What the model, as it is now, makes of a recorded move."""
+    before, move = step.before, step.move
+    after, reply = duebook_model.step(before, command_from_json(move.command), Clocks(move.wall, move.steady))
+    return Step(before, move, reply, after)
+
+
+def survey(mutants: list[Mutant], seeds: range) -> dict[str, list[Chances]]:
+    """The chances of each mutant, by its name."""
+    runs = [_record(seed) for seed in seeds]
+    found: dict[str, list[Chances]] = defaultdict(list)
+    of_model = [mutant for mutant in mutants if mutant.part == "model"]
+    # The product plays every run even if it has no probes, to show that it agrees with the record.
+    with _probing([mutant for mutant in mutants if mutant.part != "model"]) as probes:
+        for seed, run in zip(seeds, runs, strict=True):
+            try:
+                _note_chances(found, run, probes, _play_product)
+            except Failure as failure:
+                raise UnmutatedFailureError(f"Seed {seed} fails with no mutant. {failure}") from failure
+    with _probing(of_model) as probes:
+        for run in runs if of_model else ():
+            _note_chances(found, run, probes, _play_model)
+    return found
+
+
+def _record(seed: int) -> Recording:
+    started = time.process_time()
+    run, failure = run_seed(seed, None, RUN_STEPS)
+    if failure:
+        raise UnmutatedFailureError(f"Seed {seed} fails with no mutant. {failure}")
+    return Recording(run.trace.limits, run.steps, time.process_time() - started)
+
+
+def _note_chances(
+    found: dict[str, list[Chances]],
+    run: Recording,
+    probes: Probes,
+    play: Callable[[Recording], Iterator[int]],
+) -> None:
+    steps = defaultdict(list)
+    for index in play(run):
+        for name in probes.hits:
+            steps[name].append(index)
+        probes.hits.clear()
+    for name, indexes in steps.items():
+        found[name].append(Chances(run, indexes))
+
+
+def _play_product(run: Recording) -> Iterator[int]:
+    with closing(in_memory(run.limits)) as product:
+        comparison = Comparison(product)
+        for index, step in enumerate(run.steps):
+            comparison.check(step)
+            yield index
+        product.audit(step.after)
+        product.outlive(step.after)
+        yield len(run.steps)
+
+
+def _play_model(run: Recording) -> Iterator[int]:
+    for index, step in enumerate(run.steps):
+        if not step.move.crash_at_commit:  # or the product gave no reply to compare
+            answer(step)
+            yield index
+
+
+@contextmanager
+def _probing(mutants: list[Mutant]) -> Iterator[Probes]:
+    probes = Probes()
     by_target: dict[str, list[Mutant]] = defaultdict(list)
     for mutant in mutants:
         by_target[mutant.target].append(mutant)
     with ExitStack() as stack:
         for target, some in by_target.items():
-            stack.enter_context((_watched if some[0].part == "sql" else _probed)(target, some, probes))
-        for seed in seeds:
-            started = time.process_time()
-            if finding := fuzz(opener, [seed], run_steps=RUN_STEPS).finding:
-                raise UnmutatedFailureError(finding)
-            found.cpu_seconds[seed] = time.process_time() - started
-            for name, count in probes.hits.items():
-                found.hits[name][seed] = count
-            probes.hits.clear()
-    return found
+            probing = (
+                patching.restated(target, patching.statements(target)) if some[0].part == "sql" else None
+            )
+            stack.enter_context(probing or _probed(target, some, probes))
+        stack.enter_context(_watched([mutant for mutant in mutants if mutant.part == "sql"], probes))
+        yield probes
 
 
 @contextmanager
-def _watched(target: str, mutants: list[Mutant], probes: Probes) -> Iterator[None]:
-    """Count the runs of a query."""
-    texts, query = patching.statements(target), SqliteTransaction.query
-    openings = tuple(
-        text.partition("{")[0] for text in texts
-    )  # the rest of a template is filled in when it runs
+def _watched(mutants: list[Mutant], probes: Probes) -> Iterator[None]:
+    """A mutant of a plain SELECT has a chance when it gives other rows. Any other has one whenever it is run."""
+    query, by_text, watching = SqliteTransaction.query, {}, [(each.name, *each.sql()) for each in mutants]
 
-    def counted(transaction: SqliteTransaction, sql: str, *parameters: Any) -> Any:
-        if sql.startswith(openings):
-            probes.hits.update(mutant.name for mutant in mutants)
-        return query(transaction, sql, *parameters)
+    def watched(transaction: SqliteTransaction, sql: str, *parameters: Any) -> Any:
+        rows = query(transaction, sql, *parameters)
+        if sql not in by_text:  # the rest of a template is filled in when it runs
+            by_text[sql] = [each for each in watching if sql.startswith(each[1].partition("{")[0])]
+        for name, old, new in by_text[sql]:
+            with suppress(apsw.Error):
+                if sql == old and sql.startswith("SELECT") and query(transaction, new, *parameters) == rows:
+                    continue
+            probes.hits.add(name)
+        return rows
 
-    with patching.restated(target, texts), patch.object(SqliteTransaction, "query", counted):
+    with patch.object(SqliteTransaction, "query", watched):
         yield
 
 

@@ -1,64 +1,97 @@
-"""One mutant against some seeds, in a process of its own, since it may hang or take all the memory."""
+"""One mutant against some recorded runs, in a process of its own, since it may hang or take all the memory.
 
-import multiprocessing
+The model and the product gave the same answers in those runs. So a mutant of either is compared with the other by
+comparing it with the record, and the generator and the other side need not run again.
+"""
+
+import gc
+import os
 import signal
 import sys
-from multiprocessing.connection import Connection
-from typing import NoReturn
+import traceback
+from contextlib import closing
+from random import Random
 
-from duebook_fuzz.campaign import fuzz
+from duebook_fuzz.comparison import Comparison, Step
 from duebook_fuzz.mutants.population import Mutant
-from duebook_fuzz.mutants.survey import RUN_STEPS
-from duebook_fuzz.run import Opener
+from duebook_fuzz.mutants.survey import Chances, answer, in_memory
+from duebook_fuzz.oracles import invariants
+from duebook_fuzz.trace import Failure, guarded
+from duebook_model import to_json
 
 MOST_BYTES = 2 << 30
 TIMEOUT = "timeout"
+AFTERMATH = 25
+"""For how many steps a run goes on after a mutant's last chance, since a wrong column may show only later."""
 
 
-class OutOfTime(BaseException):
-    """Not an `Exception`, which a run would report as the subject's own error."""
+def trial(mutant: Mutant, chances: list[Chances], steps: int) -> str | None:
+    """The oracle that kills it in about so many steps, or None. Time is the processor's, so load kills no mutant."""
+    receiver, sender = os.pipe()
+    if not (child := os.fork()):
+        try:
+            os.write(sender, _judge(mutant, chances, steps).encode())
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+    os.close(sender)
+    with open(receiver, encoding="utf-8") as pipe:
+        oracle, code = pipe.read(), os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if code == -signal.SIGPROF:
+        return TIMEOUT
+    if code:
+        raise RuntimeError(f"The trial of `{mutant.name}` ended with code {code}.")
+    return oracle or None
 
 
-def trial(mutant: Mutant, opener: Opener | None, seeds: list[int], cpu_seconds: float) -> str | None:
-    """The oracle that kills it, or None. Time is counted on the processor, so that load kills no mutant."""
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("fork").Process(
-        target=_judge, args=(mutant, opener, seeds, cpu_seconds, sender)
-    )
-    child.start()
-    sender.close()
-    child.join()
-    with receiver:
-        if child.exitcode == -signal.SIGXCPU:
-            return TIMEOUT
-        if child.exitcode:
-            raise RuntimeError(f"The trial of `{mutant.name}` ended with code {child.exitcode}.")
-        oracle: str | None = receiver.recv()
-    return oracle
-
-
-def _judge(
-    mutant: Mutant, opener: Opener | None, seeds: list[int], cpu_seconds: float, sender: Connection
-) -> None:
+def _judge(mutant: Mutant, chances: list[Chances], steps: int) -> str:
     import resource  # not on Windows
 
-    def give_up(*_: object) -> NoReturn:
-        raise OutOfTime
-
-    signal.signal(signal.SIGPROF, give_up)
-    signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
-    # A loop inside SQLite never lets the handler run.
-    resource.setrlimit(resource.RLIMIT_CPU, (int(cpu_seconds) + 2, int(cpu_seconds) + 4))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    gc.disable()
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
     with mutant.applied():
         try:
-            finding = fuzz(opener, seeds, run_steps=RUN_STEPS).finding
-            oracle = finding.failure.oracle if finding else None
-        except OutOfTime:
-            oracle = TIMEOUT
-        except Exception:  # the generator met a state that the model should never give
-            oracle = "error"
-        signal.setitimer(signal.ITIMER_PROF, 0)
-    sender.send(oracle)
+            (_try_model if mutant.part == "model" else _try_product)(chances, steps)
+        except Failure as failure:
+            return failure.oracle
+    return ""
+
+
+def _allow_one_step(chances: Chances) -> None:
+    """A step may take a second more than its whole run did. After that the signal ends the process."""
+    signal.setitimer(signal.ITIMER_PROF, 1 + chances.run.cpu_seconds)
+
+
+def _try_product(chances: list[Chances], steps: int) -> None:
+    """Runs are played from their start, those with the most chances for their length first."""
+    for each in sorted(chances, key=lambda each: -len(each.steps) / (each.steps[-1] + AFTERMATH)):
+        run, played = each.run, each.run.steps[: each.steps[-1] + AFTERMATH]
+        with closing(in_memory(run.limits)) as product:
+            comparison = Comparison(product)
+            for step in played:
+                _allow_one_step(each)
+                comparison.check(step)
+            guarded("the audit", product.audit, played[-1].after)
+            if len(played) == len(run.steps):
+                guarded("the subject", product.outlive, played[-1].after)
+        if (steps := steps - len(played)) <= 0:
+            return
+
+
+def _try_model(chances: list[Chances], steps: int) -> None:
+    """The model is a pure function, so it is given only the steps in which it can differ."""
+    possible = [(each, index) for each in chances for index in each.steps]
+    for each, index in Random(0).sample(possible, min(steps, len(possible))):
+        _allow_one_step(each)
+        recorded = each.run.steps[index]
+        given: Step = guarded("the model", answer, recorded)
+        if given != recorded and (given.reply, to_json(given.after)) != (
+            recorded.reply,
+            to_json(recorded.after),
+        ):
+            guarded("an invariant", invariants.check, *given)
+            raise Failure(
+                "state" if given.reply == recorded.reply else "reply", "it differs from the product"
+            )
