@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from duebook.core.plan import Action
-from duebook.core.records import Holder, Outcome
+from duebook.core.records import Holder, Offer, Outcome
 from duebook.errors import Refused
 from duebook.store import lookups
 from duebook.store.copying import TABLES
@@ -86,6 +86,22 @@ def test_a_step_sees_what_another_process_did_to_the_fires_that_it_kept(book, lo
     clock.advance(1)
     assert step(book, settle=started) == []
     assert (book.schedule(schedule.id).state, book.fire(1).state) == ("paused", "completed")
+
+
+def test_a_step_says_how_long_its_worker_may_sleep(book):
+    def wait_ms(room):
+        offer = Offer({"work": 1}, None, 1, {}, room)
+        return book.step(Holder("w"), 10**6, probe=lambda holder: "unknown", sweep=100, offer=offer).wait_ms
+
+    book.add([once(after_ms=9000 + n) for n in range(20)])
+    assert wait_ms(1) == 9000
+    book.add([once()] * 3)
+    assert wait_ms(1) == 9000  # two are ready, but it has no room for them
+    assert wait_ms(5) == 0  # it took the first of a lane, and has not read what follows
+    book.add([once()] * 20)
+    assert wait_ms(50) == 0  # the earliest wakes are all of those that it has swept
+    book.add([every(1000)])
+    assert wait_ms(1) == 1000
 
 
 def test_pruning_takes_fires_schedules_and_output_with_their_events(book):

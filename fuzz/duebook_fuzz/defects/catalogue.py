@@ -185,9 +185,9 @@ _seed("event-outside-transaction", "The events of a user's command are committed
 _seed("commit-on-error", "A command that is cut short keeps what it had written so far.",
       ("store.sqlite.store:_use", "'ROLLBACK'", "'COMMIT'"))
 _seed("stale-kept-records", "A worker settles the records that it kept, though another process has changed them.",
-      ("store.sqlite.transaction:SqliteTransaction.still_current", "self._last_ids[2] == last_event", "True"))
+      ("engine.operations:Operations._as_holder", "transaction.still_current([f.schedule for f in fires])", "True"))
 _seed("kept-after-failed-commit", "A worker uses its kept records again after a failed step has changed them.",
-      ("engine.operations:Operations._reuse", "kept, self._kept = self._kept, []", "kept = self._kept"))
+      ("engine.kept:Kept.take", "self._fires.pop", "self._fires.get"))
 _seed("prune-live-schedule", "Pruning takes a schedule that is only quiet for one that has ended.",
       ("store.pruning:_DROP_SCHEDULES", "schedules.state NOT IN ('active', 'paused') AND ", ""))
 _seed("prune-fresh-result", "Pruning takes an ended schedule's result along with its event, however fresh.",

@@ -21,6 +21,9 @@ PROVISIONAL = 2**62
 PAGE = 2000
 """A command that goes through more records than this saves them as it goes, so that its memory is bounded."""
 
+FIRST_WAKES = 8
+"""How many of the earliest wakes `Rows.first_wakes` gives."""
+
 by_id = attrgetter("id")
 
 Span = tuple[int, int, int]
@@ -50,6 +53,7 @@ class Rows(Protocol):
     def due(self, line: str | None, page: Callable[[], int]) -> Iterator[Schedule]: ...
     def due_lines(self) -> list[tuple[str, int, int]]: ...
     def first_wake(self, host: Holder | None = None) -> int | None: ...
+    def first_wakes(self) -> list[tuple[int, int]]: ...
     def unarchived_schedules(self, after_id: int, limit: int, revivable_too: bool) -> list[Schedule]: ...
     def schedules_with_max_late(self, after_id: int, limit: int) -> list[Schedule]: ...
     def keyed(self, keys: Collection[tuple[str | None, str]], lock: bool) -> list[Schedule]: ...
@@ -112,6 +116,9 @@ class Change:
         self.news = False  # whether sleeping workers have reason to look again
         self.news_for: set[str | None] = set()  # and the sessions whose hosts have
         self.last_event = 0  # the last that it has saved
+        self.lane_heads: Sequence[
+            tuple[str, int, int]
+        ] = ()  # as they were stored, when a worker chose its fires
         self._saved_events = 0
         self._queues: dict[str, Queue] | None = None
         self._forget()
@@ -206,11 +213,10 @@ class Change:
             if known.setdefault(fire.id, fire) is fire and fire.lane is not None:
                 fire.schedule.fires.append(fire)
 
-    def keep(self, schedules: Iterable[Schedule]) -> None:
-        """Take over schedules and their fires from an earlier change, which the store has found to be current."""
-        for schedule in self.merge(schedules):
-            for fire in schedule.fires:
-                self.fires[fire.id] = fire
+    def keep(self, fires: Sequence[Fire]) -> None:
+        """Begin with fires and their schedules from an earlier change, which the store has found to be current."""
+        self.fires.update({fire.id: fire for fire in fires})
+        self.schedules.update({fire.schedule.id: fire.schedule for fire in fires})
 
     def schedule(self, schedule_id: int) -> Schedule:
         if schedule_id not in self.schedules and not self.merge(self.rows.schedules([schedule_id])):

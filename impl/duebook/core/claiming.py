@@ -174,7 +174,8 @@ def _choose(change: Change, holder: Holder, capacity: Capacity) -> list[Fire]:
         in_memory = waiting_in_scope(change, holder, commands=True)
     else:
         in_memory = [fire for fire in change.fires.values() if fire.state == "waiting"]
-        for lane, ready, fire_id in change.rows.lane_heads():
+        change.lane_heads = change.rows.lane_heads()
+        for lane, ready, fire_id in change.lane_heads:
             if ready <= wall and capacity.serves(lane):
                 heads.append((capacity.served[lane][0], ready, fire_id, lane, ""))
     if not (heads or in_memory):

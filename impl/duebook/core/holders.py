@@ -1,15 +1,16 @@
 """The commands of holders: `step`, `settle` and `adopt` (rules L, W and H)."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import attrs
 
 from duebook.core import sweeping
-from duebook.core.change import Change, by_id
+from duebook.core.change import FIRST_WAKES, Change, by_id
 from duebook.core.claiming import claim, deliverable, hand_over, next_start_ms
 from duebook.core.clocks import is_correction, returns_at
-from duebook.core.records import Fire, Holder, Offer, Outcome
+from duebook.core.records import NEVER, Fire, Holder, Offer, Outcome
 from duebook.core.sessions import usable_session
 from duebook.core.settling import COMMAND_WAYS, Begun, lose_all, settle_all
 from duebook.core.staging import restage_prompts
@@ -29,6 +30,8 @@ class Stepped(NamedTuple):
     released: list[str]
     busy: bool  # whether it changed anything but the lease
     killed: Sequence[int] = ()  # its running fires that it must stop, and then settle
+    wait_ms: int = 0
+    """No more than `wait_ms` would say now, for the room that is left. 0 if the step has read too little to tell."""
 
 
 class Settled(NamedTuple):
@@ -58,13 +61,13 @@ def step(
         _grant(change, holder, lease_ms)
         holder.about = me.about
     accepted = settle_all(change, holder, begun, outcomes)
+    has_released_all = True
     for other in sorted(change.holders.values(), key=by_id):
-        if (
-            other is not holder
-            and (reason := _reason_to_release(change, other, probe))
-            and change.rows.seize(other)
-        ):
-            _release(change, other, reason)
+        if other is not holder and (reason := _reason_to_release(change, other, probe)):
+            if change.rows.seize(other):
+                _release(change, other, reason)
+            else:
+                has_released_all = False
     more = sweeping.sweep(change, me, sweep, backlog=holder is not None and holder.sweep_since is not None)
     joined = holder is None
     if holder is None:  # W4
@@ -74,9 +77,42 @@ def step(
     if me.is_host and boundary is not None:
         started += hand_over(change, holder, boundary, busy)
     left = [fire.attempt for fire in change.new_fires].count(0)
+    rest_ms = _least_wait_ms(change, holder, offer, started) if has_released_all and not more else 0
+    is_busy = bool(change.logged)
     return Stepped(
-        accepted, started, joined, more, left, change.released, bool(change.logged), killed(change, me.id)
+        accepted, started, joined, more, left, change.released, is_busy, killed(change, me.id), rest_ms
     )
+
+
+def _least_wait_ms(change: Change, me: Holder, offer: Offer | None, started: list[Fire]) -> int:
+    """For the end of a plain step, whose worker then needs no look at the store before it sleeps."""
+    if me.is_host or change.last_event or change.queues or change.holds_locks():
+        return 0
+    instants, schedules = [returns_at(change)], change.schedules
+    if offer is not None:
+        lanes = [
+            (fire.lane or "", fire.ready, 0) for fire in change.fires.values() if fire.state == "waiting"
+        ]
+        lanes += change.lane_heads
+        used = Counter[str]()
+        for lane, count in Counter([fire.action.lane for fire in started] if lanes else ()).items():
+            if price := offer.price(lane):
+                used[price[0]] += count * price[1]
+        for lane, ready, _ in lanes:
+            if (price := offer.price(lane)) and used[price[0]] < offer.room(price[0]):
+                instants.append(ready)
+    if min(instants) > change.wall:
+        change.catch_up_on_wakes()
+        stored = change.rows.first_wakes()
+        instants += [wake for wake, id in stored if id not in schedules]
+        instants += [wake for wake, _ in stored[FIRST_WAKES - 1 :]]  # for all that come after it
+        instants += [schedule.wake for schedule in schedules.values() if schedule.wake is not None]
+    return max(0, min(min(instants) - change.wall, _until_a_lease_ends_ms(change, me)))
+
+
+def _until_a_lease_ends_ms(change: Change, me: Holder) -> int:
+    held = [other for other in change.holders.values() if other.id != me.id and other.holds(change.steady)]
+    return min([other.until - change.steady for other in held], default=NEVER)
 
 
 def killed(change: Change, holder_id: str) -> list[int]:
@@ -157,10 +193,9 @@ def wait_ms(
     instants = [returns_at(change), *(wake for wake in wakes if wake is not None)]
     if me.is_host and boundary is not None:
         instants += [fire.ready for fire in deliverable(change, me, boundary, busy)]
-    waits = [min(instants) - change.wall]
+    waits = [min(instants) - change.wall, _until_a_lease_ends_ms(change, me)]
     if offer is not None:
         waits.append(next_start_ms(change, change.holders.get(me.id, me), offer))
-    waits += [other.until - change.steady for other in others if other.holds(change.steady)]
     return max(0, min(waits))
 
 

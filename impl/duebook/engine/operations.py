@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable, Collection, Sequence
 from types import EllipsisType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from duebook.core import clocks, controls, holders, planning, queues, sessions, transitions
 from duebook.core.change import Change, no_fire, no_schedule
@@ -14,6 +14,7 @@ from duebook.core.records import EVERY_QUEUE, Fire, Holder, Limits, Offer, Outco
 from duebook.core.settling import Begun
 from duebook.core.words import AddResult, Boundary
 from duebook.engine.detours import Detours
+from duebook.engine.kept import Kept
 from duebook.engine.reading import MAX_ID, Reading, checked_id
 from duebook.errors import Refused, StoreUnavailable
 from duebook.store import facts, output
@@ -30,18 +31,10 @@ BREATH_S = 0.002
 OUTPUT_FIRES = output.KEPT_FIRES
 
 
-class _Kept(NamedTuple):
-    """What a holder's last step started. If nothing has touched it since, settling need not load it again."""
-
-    holder: str
-    fires: list[Fire]
-    last_event: int
-
-
 class Operations(Reading):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        self._kept: list[_Kept] = []
+        self._kept = Kept()
         self._detours = Detours()
         self._in_backlog = False
         self._told: dict[str, set[int]] = {}  # the kills that each holder knows of
@@ -252,42 +245,36 @@ class Operations(Reading):
     ) -> Stepped:
         """Settle, make and claim in one commit. `me` is the record that the holder joins with.
 
-        The next step may change the fires that this one returns, so take their ids and attempts first.
+        Settling them changes the fires that it returns, so take their ids and attempts first.
         """
-        last_event = 0
 
         def command(transaction: Transaction, change: Change, sent: Sequence[Outcome]) -> Stepped:
-            nonlocal last_event
             stepped = holders.step(change, me, lease_ms, begun, sent, probe, sweep, offer, boundary, busy)
             change.flush()
             holders.prune(change)
             transaction.load_payloads(stepped.started)
-            last_event = change.last_event
             return stepped
+
+        def forecast(kept: list[Fire]) -> Forecast | None:
+            if self.store.single_machine or me.is_host or self._detours.are_needed():
+                return None
+            known = {fire.id for fire in kept}
+            named = [outcome.fire for outcome in outcomes] + [fire_id for fire_id, _ in begun]
+            absent = [fire_id for fire_id in named if fire_id not in known]
+            return Forecast([fire.schedule.id for fire in kept], absent, 0 if self._in_backlog else sweep)
 
         stepped, accepted = self._as_holder(
             me.id,
             outcomes,
             command,
             lambda record: me.session is None and (record is not None or not me.patterns),
-            forecast=self._forecast(me, outcomes, begun, sweep),
+            forecast_from=forecast,
         )
         self._in_backlog = stepped.more
-        if stepped.started and not me.is_host:
-            self._kept = [_Kept(me.id, stepped.started, last_event)]
-        return stepped._replace(accepted=accepted)
-
-    def _forecast(
-        self, me: Holder, outcomes: Sequence[Outcome], begun: Sequence[Begun], sweep: int
-    ) -> Forecast | None:
-        if self.store.single_machine or me.is_host or self._detours.are_needed():
-            return None
-        kept = next((each for each in self._kept if outcomes and each.holder == me.id), _Kept(me.id, [], 0))
-        known = {fire.id for fire in kept.fires}
-        fires = [outcome.fire for outcome in outcomes] + [fire_id for fire_id, _ in begun]
-        schedules = list(dict.fromkeys([fire.schedule.id for fire in kept.fires]))
-        absent = [fire_id for fire_id in fires if fire_id not in known]
-        return Forecast(schedules, kept.last_event, absent, 0 if self._in_backlog else sweep)
+        if stepped.joined:
+            self._kept.forget(me.id)
+        self._kept.add(stepped.started)
+        return stepped._replace(accepted=accepted, wait_ms=min(stepped.wait_ms, self._detours.wait_ms(me.id)))
 
     def _as_holder(
         self,
@@ -296,7 +283,7 @@ class Operations(Reading):
         command: Callable[[Transaction, Change, Sequence[Outcome]], Reply],
         serves_many: Callable[[Holder | None], bool],
         beside: bool = False,
-        forecast: Forecast | None = None,
+        forecast_from: Callable[[list[Fire]], Forecast | None] = lambda kept: None,
     ) -> tuple[Reply, list[bool]]:
         """Run a command that settles outcomes, and say which were accepted.
 
@@ -307,16 +294,20 @@ class Operations(Reading):
         earlier: list[Outcome] = detours.take(holder)
         sent = [*outcomes, *earlier] if earlier else outcomes
         passed_over: Collection[int] = ()
+        kept = self._kept.take(outcomes)
+        forecast = forecast_from(kept)
         may_pass = forecast is not None  # reading ahead is impatient too
 
         def work(transaction: Transaction) -> tuple[Reply, Change]:
-            nonlocal passed_over, may_pass
+            nonlocal passed_over, may_pass, kept
             change = Change(transaction)
             clocks.read_clock(change)
             if serves_many(change.holders.get(holder)):
                 may_pass = not detours.are_needed()
                 transaction.be_impatient(pass_over=not may_pass)
-            self._reuse(transaction, change, holder, sent)
+            fires, kept = kept, []  # for the first try only
+            if fires and not change.last_event and transaction.still_current([f.schedule for f in fires]):
+                change.keep(fires)
             reply = command(transaction, change, sent)
             passed_over = transaction.passed_over
             return reply, change
@@ -342,23 +333,6 @@ class Operations(Reading):
             ok or each.fire in passed_over for each, ok in zip(outcomes, reply.accepted, strict=False)
         ]
 
-    def _reuse(
-        self, transaction: Transaction, change: Change, holder: str, outcomes: Sequence[Outcome]
-    ) -> None:
-        if not outcomes:
-            return
-        kept, self._kept = self._kept, []  # used once: a step that fails leaves its records half changed
-        if kept and kept[0].holder == holder and not change.last_event:
-            schedules = {fire.schedule: None for fire in kept[0].fires}
-            # These can change with no event against their schedule, which is how the store would tell.
-            unlogged = [
-                f
-                for f in kept[0].fires
-                if f.metered or f.action.lock is not None or f.schedule.keep is not None
-            ]
-            if not unlogged and transaction.still_current(schedules, kept[0].last_event):
-                change.keep(schedules)
-
     def settle(
         self,
         holder_id: str,
@@ -383,6 +357,8 @@ class Operations(Reading):
             return holder is not None and holder.session is None and not leave
 
         settled, accepted = self._as_holder(holder_id, outcomes, command, serves_many, beside)
+        if leave:
+            self._kept.forget(holder_id)
         return settled._replace(accepted=accepted)
 
     def adopt(self, me: Holder, lease_ms: int, fire_id: int, attempt: int) -> Fire:

@@ -18,7 +18,6 @@ class Forecast(NamedTuple):
     """What a worker's step will probably read first, so that a distant store can fetch it all at once."""
 
     kept: Sequence[int]  # schedules to check with `still_current`
-    last_event: int
     fires: Sequence[int]  # other fires to load
     sweep: int  # 0 if it will not ask for all that is due
 

@@ -3,6 +3,7 @@
 Parameters are `?1`, `?2`. PostgreSQL replaces the queries that lock rows, and rewrites `among` and `each_of`.
 """
 
+from duebook.core.change import FIRST_WAKES
 from duebook.core.lanes import HELD, IN_LINE, INBOX
 from duebook.core.records import NEVER
 from duebook.store.rows import FIRE, HOLDER, PAYLOAD, QUEUE, SCHEDULE, SESSION
@@ -72,6 +73,10 @@ class Queries:
             SELECT id FROM schedules WHERE line = name AND {LINE_WAKE} IS NOT NULL ORDER BY {LINE_WAKE}, id LIMIT 1)
         WHERE wake <= ?1"""
     first_wake = "SELECT wake FROM schedules WHERE wake IS NOT NULL ORDER BY wake LIMIT 1"
+    first_wakes = (
+        f"SELECT wake, id FROM schedules WHERE wake IS NOT NULL ORDER BY wake, id LIMIT {FIRST_WAKES}"
+    )
+    last_events = f"SELECT count(*), sum(last_event) FROM schedules WHERE id {among(1)}"
     first_wake_in_scope = (
         f"SELECT wake FROM schedules WHERE {ATTENDED} AND {{scope}} ORDER BY {_HOST_WAKE} LIMIT 1"
     )

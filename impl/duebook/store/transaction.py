@@ -67,13 +67,6 @@ class Transaction(ABC):
         """The last schedule, fire and event id given out."""
 
     @abstractmethod
-    def still_current(self, schedules: Collection[Schedule], last_event: int) -> bool:
-        """Lock these schedules, and tell whether they and their fires are as this process last saved them.
-
-        `last_event` is the last event id of that save.
-        """
-
-    @abstractmethod
     def seize(self, holder: Holder) -> bool:
         """Lock another holder's record, unless it is in use or has changed since it was read."""
 
@@ -188,6 +181,16 @@ class Transaction(ABC):
             scope, values = served(host, _SCOPE, 1)
             found = self.query(self.sql.first_wake_in_scope.replace("{scope}", scope), *values)
         return found[0][0] if found else None
+
+    def first_wakes(self) -> list[tuple[int, int]]:
+        """The earliest few in the store, each with its schedule."""
+        return self.query(self.sql.first_wakes)
+
+    def still_current(self, schedules: Sequence[Schedule]) -> bool:
+        """Lock these schedules, and tell whether no event has named one since it was read or saved."""
+        ((count, total),) = self.query(self.sql.last_events, self.id_list([each.id for each in schedules]))
+        # A last event only ever rises, so the sums are equal only if each is.
+        return (count, total) == (len(schedules), sum([each.last_event or 0 for each in schedules]))
 
     # Fires
 

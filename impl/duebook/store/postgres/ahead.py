@@ -30,13 +30,14 @@ def of_a_step(forecast: Forecast, latest_ms: int) -> list[Statement]:
     sql = WriteQueries
     expected: list[Statement] = [(IMPATIENT, ())]
     if forecast.kept:
-        expected.append((sql.unchanged, (array(INT8, forecast.kept), forecast.last_event)))
+        expected.append((sql.last_events, (array(INT8, forecast.kept),)))
     if forecast.fires:
         listed = (array(INT8, forecast.fires),)
         expected += [(sql.schedules_of_fires, listed), (with_arrays(sql.fires), listed)]
     if forecast.sweep:
         expected.append((_DUE, (latest_ms, -NEVER, 0, forecast.sweep + 1)))
-    return [*expected, (with_arrays(sql.lanes), ())]
+    expected.append((with_arrays(sql.lanes), ()))
+    return [*expected, (sql.first_wakes, ())] if forecast.sweep else expected
 
 
 class Unforeseen(Exception):

@@ -75,7 +75,7 @@ class Rehearsal(Transaction):
         raise NeedsServer
 
     query = id_list = update = last_ids = skip_ids = _needs_server
-    still_current = seize = exclude_others = _needs_server
+    seize = exclude_others = _needs_server
 
 
 class Reply(NamedTuple):

@@ -71,9 +71,8 @@ class WriteQueries(ReadQueries):
         WHERE id = ANY(ARRAY(SELECT schedule_id FROM fires WHERE id = ANY(?1))) {_IN_ORDER}"""
     what_fires_need = """SELECT id, schedule_id, lock FROM fires
         WHERE id = ANY(?1) AND (SELECT id FROM schedules WHERE id = schedule_id) IS NOT NULL"""
-    # Whoever changes a schedule after us takes its event ids after us.
-    unchanged = f"""SELECT count(*) FROM (
-        SELECT FROM schedules WHERE id = ANY(?1) AND last_event <= ?2 {_IN_ORDER}) locked"""
+    last_events = f"""SELECT count(*), CAST(sum(last_event) AS BIGINT) FROM (
+        SELECT last_event FROM schedules WHERE id = ANY(?1) {_IN_ORDER}) locked"""
 
     ready = f"""SELECT ready, id, payload FROM fires,
             LATERAL (SELECT FROM schedules WHERE id = schedule_id AND {_FREE} FOR UPDATE SKIP LOCKED) locked

@@ -115,7 +115,7 @@ class ReadTransaction(Transaction):
     def _read_only(*_: Any, **__: Any) -> Any:
         raise RuntimeError("a read cannot write or lock")
 
-    insert = update = take_ids = skip_ids = still_current = seize = exclude_others = _read_only
+    insert = update = take_ids = skip_ids = seize = exclude_others = _read_only
 
 
 class WriteTransaction(ReadTransaction):
@@ -160,9 +160,10 @@ class WriteTransaction(ReadTransaction):
             self._batch(batches.update_sql, table, columns, some)
 
     def _batch(self, statement: batches.Statement, table: str, columns: Columns, values: list[Row]) -> None:
-        sql, parameters = batches.batch(statement, self._types, table, columns, values)
-        self.wire.send(sql, *parameters)
-        self.wire.push()
+        for sql, parameters in batches.batch(statement, self._types, table, columns, values):
+            self.wire.send(sql, parameters)
+        if len(values) >= batches.SHAPED_FROM:  # a small one costs less to do than to send by itself
+            self.wire.push()
 
     def take_ids(self, schedules: int, fires: int, events: int) -> tuple[Sequence[int], ...]:
         if not events:
@@ -284,13 +285,11 @@ class WriteTransaction(ReadTransaction):
             self._free_sessions[session] = len(locked) == len(there) and len(locked_scope) == len(scope)
         return self._free_sessions[session]
 
-    def still_current(self, schedules: Collection[Schedule], last_event: int) -> bool:
-        # A session's coming and going moves its fires between lanes, and logs nothing against their schedules.
-        if self._passing or any(schedule.creator or schedule.terms.action.session for schedule in schedules):
+    def still_current(self, schedules: Sequence[Schedule]) -> bool:
+        if self._passing:
             return False
         self._has_schedules = True
-        ids = self.id_list([schedule.id for schedule in schedules])
-        return bool(self.query(self.sql.unchanged, ids, last_event)[0][0] == len(schedules))
+        return super().still_current(schedules)
 
     def session(self, session: str) -> Session | None:
         found = self._lock_session(session)
@@ -353,7 +352,6 @@ class WriteTransaction(ReadTransaction):
         super().save(change, event_ids, events)
         if event_ids:
             self.newest_event = event_ids[-1], change.wall
-        self.wire.push()
 
     def save_mark(self, slack_ms: int = 0) -> None:
         marks = self.mark_ms, self.steady_mark_ms, self.age_ms, readings_text(self.peaks)

@@ -10,8 +10,10 @@ from duebook.store.rows import Row
 
 BYTEA, INT8, TEXT = 17, 20, 25
 _ARRAY_OF = {BYTEA: 1001, INT8: 1016, TEXT: 1009}
+_OID_OF = {int: INT8, bool: INT8, str: TEXT, type(None): 0}
 
 _HEADER = struct.Struct(">iiiii")  # dimensions, whether there are nulls, element type, length, first index
+_INTEGER = struct.Struct(">q").pack
 _SIZED_INTEGER = struct.Struct(">iq").pack
 _NULL = b"\xff\xff\xff\xff"
 
@@ -27,17 +29,32 @@ class Parameter(NamedTuple):
     data: bytes | None
 
 
-def parameter(value: Any) -> Parameter:
-    if isinstance(value, Parameter):
-        return value
-    if value is None:
-        return Parameter(0, None)  # the server works out its type
-    oid = INT8 if isinstance(value, int) else TEXT if isinstance(value, str) else BYTEA
-    return scalar(oid, value)
+class Parameters(NamedTuple):
+    """All of a statement's values, in that format."""
+
+    oids: tuple[int, ...]
+    data: Sequence[bytes | None]
+
+
+def parameters(values: Sequence[Any]) -> Parameters:
+    """The server works out the type of a None."""
+    if len(values) == 1 and type(values[0]) is Parameters:
+        return values[0]
+    given = [
+        each if type(each) is Parameter else scalar(_OID_OF.get(type(each), BYTEA), each) for each in values
+    ]
+    return Parameters(*zip(*given, strict=True))
+
+
+def encoded(values: Sequence[Any]) -> list[bytes | None]:
+    return [
+        None if value is None else _INTEGER(value) if isinstance(value, int) else _encoded(value)
+        for value in values
+    ]
 
 
 def scalar(oid: int, value: Any) -> Parameter:
-    return Parameter(oid, None if value is None else _encoded(oid, value))
+    return Parameter(oid, None if value is None else _INTEGER(value) if oid == INT8 else _encoded(value))
 
 
 def array(oid: int, values: Sequence[Any]) -> Parameter:
@@ -52,22 +69,24 @@ def array(oid: int, values: Sequence[Any]) -> Parameter:
         if oid == INT8:
             elements = {value: _SIZED_INTEGER(8, value) for value in distinct}
         else:
-            elements = {value: len(data := _encoded(oid, value)).to_bytes(4) + data for value in distinct}
+            elements = {value: len(data := _encoded(value)).to_bytes(4) + data for value in distinct}
         elements[None] = _NULL
         body = b"".join(map(elements.__getitem__, values))
     return Parameter(_ARRAY_OF[oid], _HEADER.pack(1, 1, oid, count, 1) + body)
 
 
-def _encoded(oid: int, value: Any) -> bytes:
-    if oid == INT8:
-        return int.to_bytes(value, 8, signed=True)
-    if oid == TEXT:
-        return str.encode(value.replace("\x01", "\x01\x02").replace("\0", "\x01\x01"))
+def _encoded(value: Any) -> bytes:
+    if isinstance(value, str):
+        return value.replace("\x01", "\x01\x02").replace("\0", "\x01\x01").encode()
     return bytes(value)
 
 
 def unescaped(rows: list[Row], text_columns: list[int]) -> list[Row]:
-    if not any(_ESCAPE in "".join(filter(None, map(itemgetter(column), rows))) for column in text_columns):
+    if len(rows) < 4:
+        texts = [row[column] for row in rows for column in text_columns]
+    else:
+        texts = ["".join(filter(None, map(itemgetter(column), rows))) for column in text_columns]
+    if _ESCAPE not in "".join(filter(None, texts)):
         return rows
     return [
         tuple(_ESCAPED.sub(_original, value) if isinstance(value, str) else value for value in row)

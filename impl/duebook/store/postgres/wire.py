@@ -8,8 +8,8 @@ import os
 import re
 import selectors
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from itertools import count
 from typing import Any
@@ -20,7 +20,7 @@ from psycopg.pq import DiagnosticField, ExecStatus, Format, TransactionStatus
 from psycopg.pq.abc import PGconn, PGresult
 
 from duebook.errors import StoreError, StoreUnavailable
-from duebook.store.postgres.values import TEXT, parameter, unescaped
+from duebook.store.postgres.values import TEXT, parameters, unescaped
 from duebook.store.rows import Row
 
 MAX_PREPARED = 400
@@ -29,6 +29,9 @@ QUIET_S = 5.0
 """After this much silence, and each time again, a wire asks whether the server is still at work for it."""
 
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+# Looking up an enum's member is slow.
+_BINARY, _CONNECTED = Format.BINARY, psycopg.pq.ConnStatus.OK
+_SYNCED, _FAILED = ExecStatus.PIPELINE_SYNC, ExecStatus.FATAL_ERROR
 _CONFLICTS = ("40001", "40P01", "23505")  # serialisation, deadlock, and two writers making the same key
 _PASSING = ("08", "25P03", "53", "55", "57", "58")
 
@@ -69,11 +72,9 @@ class Wire:
 
     def send(self, sql: str, *values: Any) -> None:
         """Queue one statement, whose parameters are `?1`, `?2`. If it fails, `collect` says so."""
-        parameters = [parameter(value) for value in values]
-        types = tuple([each.oid for each in parameters])
-        data = [each.data for each in parameters]
-        formats = [Format.BINARY] * len(data)
-        with self._in_step():
+        types, data = parameters(values) if values else ((), ())
+        formats = [_BINARY] * len(data)
+        with self:
             self._unsynced = True
             name = self._prepared.get((sql, types))
             if name is None and self.prepares and len(self._prepared) < MAX_PREPARED:
@@ -81,9 +82,9 @@ class Wire:
                 self.pgconn.send_prepare(name, _numbered(sql), types)
                 self._expected.append((sql, types))
             if name is None:
-                self.pgconn.send_query_params(_numbered(sql), data, types, formats, Format.BINARY)
+                self.pgconn.send_query_params(_numbered(sql), data, types, formats, _BINARY)
             else:
-                self.pgconn.send_query_prepared(name, data, formats, Format.BINARY)
+                self.pgconn.send_query_prepared(name, data, formats, _BINARY)
             self._expected.append(None)
 
     def send_last(self, sql: str, *values: Any) -> None:
@@ -112,7 +113,7 @@ class Wire:
 
     def require_open(self) -> None:
         """Raise if the server is known to have closed the connection, before anything is entrusted to it."""
-        with self._in_step():
+        with self:
             self._selector.modify(self._socket, selectors.EVENT_READ)
             while self._selector.select(0):
                 self.pgconn.consume_input()
@@ -126,7 +127,7 @@ class Wire:
         """Have the server start on what is queued."""
         if not self._unsynced:
             return
-        with self._in_step():
+        with self:
             self.pgconn.pipeline_sync()
             self._unsynced = False
             self._syncs += 1
@@ -141,25 +142,25 @@ class Wire:
     def _collect(self, last: int, syncs_left: int = 0) -> list[list[Row]]:
         results: list[PGresult] = []
         failed = None
-        with self._in_step():
+        with self:
             expected, self._expected = iter(self._expected), []
             unheeded, self._unheeded = self._unheeded, 0
+            is_busy, get_result = self.pgconn.is_busy, self.pgconn.get_result
             while self._syncs > syncs_left:
-                while self.pgconn.is_busy():
+                while is_busy():
                     self._wait(selectors.EVENT_READ)
-                result = self.pgconn.get_result()
-                if result is None:
-                    if self.pgconn.status != psycopg.pq.ConnStatus.OK:
+                if (result := get_result()) is None:
+                    if self.pgconn.status != _CONNECTED:
                         raise psycopg.OperationalError("the connection was closed")
-                elif result.status == ExecStatus.PIPELINE_SYNC:
+                elif (status := result.status) == _SYNCED:
                     self._syncs -= 1
                 else:
                     unheeded -= 1
-                    if result.status == ExecStatus.FATAL_ERROR and failed is None and unheeded < 0:
+                    if status == _FAILED and failed is None and unheeded < 0:
                         failed = result
                     if (preparing := next(expected, None)) is None:
                         results.append(result)
-                    elif result.status != ExecStatus.COMMAND_OK:
+                    elif status != ExecStatus.COMMAND_OK:
                         del self._prepared[preparing]
         if failed is not None:
             raise _translated(failed, self.shown)
@@ -193,16 +194,15 @@ class Wire:
             served = self.is_served()  # if not, its reply may yet be on the way
         self.pgconn.consume_input()
 
-    @contextmanager
-    def _in_step(self) -> Iterator[None]:
-        """After any failure or interruption in here, replies could no longer be matched to statements."""
-        try:
-            yield
-        except BaseException as problem:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, problem: BaseException | None, traceback: object) -> None:
+        """After any failure or interruption in `with self`, replies could no longer be matched to statements."""
+        if problem is not None:
             self.lost = True
             if isinstance(problem, psycopg.Error):
                 raise unreachable(self.shown, problem) from None
-            raise
 
     def close(self) -> None:
         if (

@@ -1,6 +1,7 @@
 """Connections to a SQLite store: one kind for a store in use, and one that reads a backup without changing it."""
 
 import os
+import sys
 from contextlib import closing, suppress
 
 import apsw
@@ -49,6 +50,7 @@ class Connection(apsw.Connection):
         super().__init__(path, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=200)
         self.path = path
         self._log: tuple[int, int] | None = None
+        self._handle: int | None = None  # of the log, on Linux
         self._schema_seen: int | None = None
         self._guard: Guard | None = None
         self._origin: Origin | None = None
@@ -56,7 +58,7 @@ class Connection(apsw.Connection):
             configure(self, path)
             self._guard = Guard(path) if guarded else None
             version = format_of(self, path)
-            self._log = file_identity(path + "-wal")
+            self._note_log()
             make_durable(self)
             self.set_wal_hook(_Checkpoints())
             if version < FORMAT_VERSION:
@@ -71,8 +73,21 @@ class Connection(apsw.Connection):
         upgrade_if_old(self, self.path)
         self.leave(True)
 
+    def _note_log(self) -> None:
+        self._log = file_identity(self.path + "-wal")
+        if sys.platform == "linux" and self._log is not None:
+            self._handle = os.open(self.path + "-wal", os.O_PATH)
+
     def is_current(self) -> bool:
-        """Whether the log that this connection has open is still the one that other processes would find."""
+        """Whether the log that this connection has open is still the one that other processes would find.
+
+        Once a file's times have been read, Linux records its next write more finely, and the sync that follows takes a
+        third longer. The name of an open file shows whether it has been moved or deleted, and reads no time.
+        """
+        if self._handle is not None:
+            with suppress(OSError):
+                if os.readlink(f"/proc/self/fd/{self._handle}") == self.path + "-wal":
+                    return True
         return self._log is not None and self._log == file_identity(self.path + "-wal")
 
     @property
@@ -136,7 +151,9 @@ class Connection(apsw.Connection):
                 held.stand_down()
             super().close(force)
         finally:
-            self._log = None
+            handle, self._handle, self._log = self._handle, None, None
+            if handle is not None:
+                os.close(handle)
             if held:
                 held.close()
             if self._origin:

@@ -10,7 +10,7 @@ from typing import Any
 
 import apsw
 
-from duebook.core.records import Holder, Schedule, readings_from, readings_text
+from duebook.core.records import Holder, readings_from, readings_text
 from duebook.store.rows import Columns, Row, limits_from
 from duebook.store.transaction import Transaction
 from duebook.time.clock import Clock
@@ -108,7 +108,8 @@ class SqliteTransaction(Transaction):
         return [tuple(map(_decoded, row)) for row in self._cursor.execute(wrapped, parameters)]
 
     def id_list(self, values: Collection[int] | Collection[str]) -> str:
-        return json.dumps(list(values))
+        listed = list(values)
+        return json.dumps(listed) if listed and isinstance(listed[0], str) else str(listed)
 
     def insert(self, table: str, columns: Columns, values: Iterable[Row]) -> None:
         self._in_batches(_insert, table, columns, values)
@@ -148,9 +149,6 @@ class SqliteTransaction(Transaction):
     def last_ids(self) -> tuple[int, int, int]:
         schedule, fire, event = self._last_ids
         return schedule, fire, event
-
-    def still_current(self, schedules: Collection[Schedule], last_event: int) -> bool:
-        return bool(self._last_ids[2] == last_event)  # every change to them would have logged an event
 
     def seize(self, holder: Holder) -> bool:
         return True  # the write lock covers everything
