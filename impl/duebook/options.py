@@ -254,6 +254,8 @@ class _OnceOptions(Policies, total=False):
         INSTANT, "Once, at a time such as 17:30, 'tomorrow 9am' or 2030-03-01T09:00.", "plan.at")]
     after: Annotated[Duration | None, _rule(
         DURATION, "Once, after a duration such as 90s, 10m, 1h30m or 7d.", "terms.after_ms", flag="--in")]
+    start: Annotated[Instant | None, Option(
+        INSTANT, "Not before this time.", "terms.start", flag="--from", heading="")]
     until: Annotated[Instant | None, Option(
         END, "End at this time. A date alone includes that day.", "plan.end", heading="")]
     duration: Annotated[Duration | None, Option(
@@ -272,8 +274,6 @@ class _RecurringOptions(CronOptions, total=False):
 class DeferOptions(_OnceOptions, total=False):
     """The rows here say which schedule it is, so no edit changes them."""
 
-    start: Annotated[Instant | None, Option(
-        INSTANT, "Not before this time.", "terms.start", flag="--from", heading="")]
     key: Annotated[str | None, Option(
         NAME, "A unique name. Adding it again changes that schedule and makes no second.", "plan.key")]
     owner: Annotated[str | None, Option(

@@ -128,7 +128,9 @@ class _Request:
         self.given: dict[str, Any] = {}
         context = Context(door.zone, door.typed_at_ms)
         if old is not None:
-            context = Context(old.terms.zone, door.typed_at_ms, old.terms.start or 0)
+            context = Context(
+                old.terms.zone, door.typed_at_ms, 0 if "start" in options else old.terms.start or 0
+            )
         for name in sorted(options, key=_READING_ORDER.__getitem__):
             option, value = OPTIONS[name], options[name]
             if not values.is_blank(value) or (name == "owner" and value is not None):

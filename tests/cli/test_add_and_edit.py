@@ -167,7 +167,7 @@ def test_a_session_has_a_cap(cli):
         "--cron '0 25 * * *'",
         "--at 2020-01-01T00:00",
         "--key k",
-        "--from 2090-01-01T00:00",
+        "--key other",
         "--clear cron",
         "--times 2 --clear times",
         "--prompt hi",

@@ -136,3 +136,27 @@ def test_the_limit_on_arguments_counts_utf8():
     duebook.Plan("report", after=0, arguments={"text": "字" * 340_000})
     with pytest.raises(duebook.Refused, match="over 1,048,576 bytes"):
         duebook.Plan("report", after=0, arguments={"text": "字" * 350_000})
+
+
+def test_a_start_can_be_put_off_brought_forward_and_cleared(tmp_path):
+    cli = Cli(tmp_path / "s.db", tmp_path)
+    cli.ok(
+        "add",
+        "--every",
+        "2w",
+        "--from",
+        "2090-03-07 10:00",
+        "--for",
+        "30d",
+        "--tz",
+        "Asia/Tokyo",
+        "--",
+        "true",
+    )
+    later = cli.json("edit", 1, "--from", "2090-04-04 11:00")
+    assert (later["next_fire"], later["until"]) == ("2090-04-04T02:00:00Z", "2090-05-04T02:00:00Z")
+    sooner = cli.json("edit", 1, "--from", "2090-01-03 09:00", "--until", "17:00")
+    assert (sooner["next_fires"], sooner["until"]) == (["2090-01-03T00:00:00Z"], "2090-01-03T08:00:00Z")
+    assert "would never fire" in cli.refused("edit", 1, "--from", "2091-01-01")
+    cleared = cli.json("edit", 1, "--clear", "from")
+    assert cleared["start"] is None and cleared["next_fire"] < "2090"

@@ -39,8 +39,8 @@ def pause(
 ) -> None:
     """Stop a schedule from firing, or with --all or --queue stop fires from starting. What is running finishes.
 
-    A paused schedule makes no fires. In a paused queue they are made, and wait as long as their window and
-    --max-late allow.
+    A paused schedule makes no fires. In a paused queue they are made, and wait until it is resumed or their
+    schedule's window ends.
     """
     chosen, ends = (
         _queues(schedule_id, everything, queues),

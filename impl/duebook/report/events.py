@@ -69,7 +69,10 @@ _WORDS: dict[tuple[str, str | None], str] = {
     ("missed", "unreachable"): "Fire {fire} was missed: its session was cold, and the missed policy is skip.",
     ("cancelled", None): "Fire {fire} was cancelled by hand.",
     ("cancelled", "killed"): "Fire {fire} was killed.",
-    ("cancelled", "rescheduled"): "Fire {fire} was withdrawn: the schedule was moved to another time.",
+    (
+        "cancelled",
+        "rescheduled",
+    ): "Fire {fire} was withdrawn: the schedule was given another time or a later start.",
     ("cancelled", "deleted"): "Fire {fire} was cancelled with its schedule.",
     ("cancelled", "stopped"): "Fire {fire} was cancelled: its session was stopped.",
     ("cancelled", "satisfied"): "Fire {fire} was cancelled: the check had passed already.",
