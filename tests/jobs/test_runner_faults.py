@@ -101,8 +101,10 @@ def test_a_job_outlives_its_workers_process_group_and_holds_none_of_its_streams(
     worker.add_job(f"echo ran >> runs; {AWAIT_GO}; echo done; exit 4")
     ((fire_id, attempt),) = worker.step()
     code = f"""
-import time
+import signal, time
 from duebook.work.launcher import Launcher
+for number in (signal.SIGINT, signal.SIGHUP):  # tests that run in the background, or under nohup, ignore them
+    signal.signal(number, signal.SIG_DFL)
 Launcher("book.db", 60_000, print).launch({fire_id}, {attempt})
 time.sleep(600)"""
     with subprocess.Popen(
