@@ -17,9 +17,9 @@ from duebook.cli.printing import (
     time_heading,
     warn,
 )
-from duebook.report.events import last_line
+from duebook.report.events import Event, last_line
 from duebook.report.filters import NO_FILTERS, STATES
-from duebook.report.views import Event, Fire, Schedule, absences
+from duebook.report.views import Fire, Schedule, absences
 from duebook.time.durations import DAY_MS, format_duration, format_relative
 from duebook.time.instants import to_datetime
 

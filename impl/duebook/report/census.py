@@ -1,4 +1,4 @@
-"""What `status` can learn only by reading every active schedule: what each needs in order to run, and which are silent.
+"""What `status` learns only by reading every current schedule: what each needs to run, and which are in trouble.
 
 An index for this would slow every add. The database does the reading and returns a row for each *sort* of schedule,
 and a page or an exporter that watches a large store reads again only now and then.
@@ -9,16 +9,20 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from duebook.core.change import by_id
+from duebook.core.plan import UNREADABLE, read_terms
 from duebook.core.records import Schedule
 from duebook.store.base import Store
+from duebook.store.health import IN_TROUBLE, current_schedules
 from duebook.store.transaction import Transaction
 
 SMALL = 1000
-"""With up to this many active schedules, every status reads them afresh."""
+"""With up to this many schedules, every status reads them afresh."""
 REUSE_S = 30
-SILENT_KEPT = 100
+KEPT = 100
+"""How many ids of each trouble are kept. Some may be put right before the next reading."""
 
 _ACTIVE = "schedules WHERE wake IS NOT NULL AND state = 'active'"
+_PAUSED = f"schedules WHERE {IN_TROUBLE} AND state = 'paused'"
 
 # A schedule's sort is its action, less what differs by the user and has no say in who runs it: a lock, a principal,
 # and a prompt's target, which is its session. Damaged terms have no sort.
@@ -46,6 +50,8 @@ class Census:
         self._sort = _SORT_IN_SQLITE if store.single_machine else _SORT_IN_POSTGRES
         self._sorts: list[_Sort] = []
         self._silent: list[int] = []
+        self._halted: list[int] = []
+        self._unreadable: list[int] = []
         self._good_until = 0.0
 
     def refresh(self, transaction: Transaction) -> None:
@@ -60,8 +66,14 @@ class Census:
         self._sorts = list(map(_Sort._make, transaction.query(sorts)))
         silent = f"""SELECT id FROM {_ACTIVE} AND coalesce(alert_at, 0) <= ?1 AND terms LIKE '%"alert_after_ms":%'
             ORDER BY id + 0 LIMIT ?2"""
-        self._silent = [each for (each,) in transaction.query(silent, transaction.wall_ms, SILENT_KEPT)]
-        if sum(sort.number for sort in self._sorts) > SMALL:
+        self._silent = [each for (each,) in transaction.query(silent, transaction.wall_ms, KEPT)]
+        halted = (
+            f"SELECT id FROM {_PAUSED} AND streak = 0 AND bad_reports >= ?1 ORDER BY last_event DESC LIMIT ?2"
+        )
+        self._halted = [each for (each,) in transaction.query(halted, transaction.limits.report_streak, KEPT)]
+        paused = transaction.query(f"SELECT id, terms FROM {_PAUSED}")
+        self._unreadable = [each for each, terms in paused if read_terms(terms).kind == UNREADABLE][:SMALL]
+        if current_schedules(transaction, SMALL + 1) > SMALL:
             self._good_until = time.monotonic() + REUSE_S
 
     def one_of_each_sort(
@@ -73,19 +85,28 @@ class Census:
             alike = sort.action, sort.resumed_on, is_live(sort.session), is_live(sort.creator)
             first = firsts.setdefault(alike, sort.first)
             counts[first] = counts.get(first, 0) + sort.number
-        return [(schedule, counts[schedule.id]) for schedule in _still_active(transaction, list(counts))]
+        return [(schedule, counts[schedule.id]) for schedule in _still("active", transaction, list(counts))]
 
     def silent(self, transaction: Transaction) -> list[Schedule]:
         """The first of those that have had no success within their `alert_after`."""
         return [
             schedule
-            for schedule in _still_active(transaction, self._silent)
+            for schedule in _still("active", transaction, self._silent)
             if schedule.terms.alert_after_ms is not None and (schedule.alert_at or 0) <= transaction.wall_ms
         ]
 
+    def halted(self, transaction: Transaction) -> list[Schedule]:
+        """The latest to have paused because their agent kept reporting failure."""
+        return [each for each in _still("paused", transaction, self._halted) if each.bad_reports]
 
-def _still_active(transaction: Transaction, ids: list[int]) -> list[Schedule]:
-    return sorted((each for each in transaction.bare_schedules(ids) if each.state == "active"), key=by_id)
+    def unreadable(self, transaction: Transaction) -> list[int]:
+        """Those that were set aside because their rows are damaged."""
+        return [each.id for each in _still("paused", transaction, self._unreadable)]
+
+
+def _still(state: str, transaction: Transaction, ids: list[int]) -> list[Schedule]:
+    found = transaction.bare_schedules(ids) if ids else []
+    return sorted((each for each in found if each.state == state), key=by_id)
 
 
 def maybe_sandboxed(transaction: Transaction) -> list[int]:

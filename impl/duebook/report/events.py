@@ -1,8 +1,11 @@
-"""What each event of the log means, in words. They hold users' text, so escape them where they are shown."""
+"""The events of the log as users see them. Their words hold users' text, so escape them where they are shown."""
 
-from duebook.core.records import Event
+from typing import Any
+
+from duebook.core import records
+from duebook.report.views import instant_json
 from duebook.report.waits import queue_words
-from duebook.time.instants import format_human
+from duebook.time.instants import format_human, format_instant
 from duebook.values import session_name
 
 # By kind and reason; a reason of None stands for any other.
@@ -103,7 +106,7 @@ def last_line(error: str | None) -> str:
     return (error or "").strip().rpartition("\n")[2]
 
 
-def explain_event(event: Event, zone: str = "UTC") -> str:
+def explain_event(event: records.Event, zone: str = "UTC") -> str:
     """One sentence, with its times in `zone`."""
     words = _WORDS.get((event.kind, event.reason)) or _WORDS.get((event.kind, None), "{kind} ({reason}).")
     first, last = ("" if ms is None else format_human(ms, zone) for ms in (event.first, event.last))
@@ -121,3 +124,51 @@ def explain_event(event: Event, zone: str = "UTC") -> str:
             "error": f": {last_line(event.error)}" if event.error else ".",
         }
     )
+
+
+def event_json(event: records.Event) -> dict[str, Any]:
+    return {
+        "id": event.id,
+        "at": format_instant(event.at),
+        "kind": event.kind,
+        "schedule_id": event.schedule,
+        "fire_id": event.fire,
+        "attempt": event.attempt,
+        "first": instant_json(event.first),
+        "last": instant_json(event.last),
+        "count": event.occurrences,
+        "reason": event.reason,
+        "subject": event.subject,
+        "error": event.error,
+    }
+
+
+class Event:
+    """One entry of the log."""
+
+    __slots__ = ("record",)
+
+    def __init__(self, record: records.Event) -> None:
+        self.record = record
+
+    @property
+    def id(self) -> int:
+        return self.record.id
+
+    @property
+    def kind(self) -> str:
+        return self.record.kind
+
+    @property
+    def at_ms(self) -> int:
+        return self.record.at
+
+    @property
+    def schedule_id(self) -> int | None:
+        return self.record.schedule
+
+    def words(self, zone: str = "UTC") -> str:
+        return explain_event(self.record, zone)
+
+    def to_json(self) -> dict[str, Any]:
+        return event_json(self.record)

@@ -12,6 +12,7 @@ from duebook.engine import paging
 from duebook.engine.operations import OUTPUT_FIRES, Operations
 from duebook.errors import Refused, quoted
 from duebook.report.census import Census, maybe_sandboxed
+from duebook.report.events import Event
 from duebook.report.filters import (
     NO_FILTERS,
     Filters,
@@ -20,7 +21,7 @@ from duebook.report.filters import (
     parse_state,
     parse_task,
 )
-from duebook.report.views import Event, Fire, Schedule
+from duebook.report.views import Fire, Schedule
 from duebook.store import browsing, lookups
 from duebook.store.transaction import Transaction
 from duebook.time.past import parse_since

@@ -10,7 +10,8 @@ from duebook.core.records import EVERY_QUEUE, NEVER, Event, Fire, Holder, Queue,
 from duebook.core.waiting import what_it_waits_for
 from duebook.report.census import Census
 from duebook.report.coverage import Coverage, Gap, about
-from duebook.report.views import event_json, instant_json
+from duebook.report.events import event_json
+from duebook.report.views import instant_json
 from duebook.store import health
 from duebook.store.base import Store
 from duebook.store.browsing import soonest
@@ -303,14 +304,14 @@ def status_in(store: Store, transaction: Transaction, census: Census, cap: int =
         failed_count=failed_count,
         failed=failed,
         silent=census.silent(transaction)[:NAMED],
-        halted=health.halted_by_reports(transaction, CAP, NAMED),
+        halted=census.halted(transaction)[:NAMED],
         targets=_targets(transaction),
         undelivered=[
             f for f in health.undelivered(transaction, CAP, NAMED) if not coverage.hosts(f.action.session)
         ],
         failing=_failing(transaction),
         failing_count=min(cap, sum(health.count_failing(transaction, s, cap) for s in ("active", "paused"))),
-        unreadable=health.unreadable(transaction, cap),
+        unreadable=census.unreadable(transaction),
         mishaps=[event for event in mishaps if now - event.at < NEWS_MS],
         clock_behind_ms=behind_ms if behind_ms > CLOCK_SLACK_MS else 0,
     )

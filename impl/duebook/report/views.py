@@ -33,10 +33,6 @@ def instant_json(ms: int | None) -> str | None:
     return None if ms is None else format_instant(ms)
 
 
-def _seconds(ms: int | None) -> float | None:
-    return None if ms is None else ms // 1000 if ms % 1000 == 0 else ms / 1000
-
-
 def _loaded(text: str | None) -> Any:
     """Stored JSON. Text that is not JSON, such as a check's output or a damaged row, is shown as it is."""
     try:
@@ -257,7 +253,7 @@ class Schedule:
             "at": format_instant(record.anchor)
             if terms.kind == "once" and record.anchor != AT_BOOT_MS
             else None,
-            "every_seconds": _seconds(terms.every_ms or None),
+            "every_seconds": options.DURATION.to_json(terms.every_ms) or None,
             "every_days": terms.days or None,
             "every_months": terms.months or None,
             "cron": terms.cron,
@@ -453,53 +449,3 @@ class Fire:
 
     def __repr__(self) -> str:
         return f"<Fire {self.id} of schedule {self.schedule_id} {self.state}, due {format_instant(self.record.due)}>"
-
-
-def event_json(event: records.Event) -> dict[str, Any]:
-    return {
-        "id": event.id,
-        "at": format_instant(event.at),
-        "kind": event.kind,
-        "schedule_id": event.schedule,
-        "fire_id": event.fire,
-        "attempt": event.attempt,
-        "first": instant_json(event.first),
-        "last": instant_json(event.last),
-        "count": event.occurrences,
-        "reason": event.reason,
-        "subject": event.subject,
-        "error": event.error,
-    }
-
-
-class Event:
-    """One entry of the log."""
-
-    __slots__ = ("record",)
-
-    def __init__(self, record: records.Event) -> None:
-        self.record = record
-
-    @property
-    def id(self) -> int:
-        return self.record.id
-
-    @property
-    def kind(self) -> str:
-        return self.record.kind
-
-    @property
-    def at_ms(self) -> int:
-        return self.record.at
-
-    @property
-    def schedule_id(self) -> int | None:
-        return self.record.schedule
-
-    def words(self, zone: str = "UTC") -> str:
-        from duebook.report.events import explain_event
-
-        return explain_event(self.record, zone)
-
-    def to_json(self) -> dict[str, Any]:
-        return event_json(self.record)

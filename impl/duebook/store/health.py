@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from duebook.core.change import by_id
 from duebook.core.lanes import HELD, IN_LINE, INBOX
-from duebook.core.plan import UNREADABLE, read_terms
 from duebook.core.records import Event, Fire, Schedule
 from duebook.store import log, rows
 from duebook.store.base import Store
@@ -89,21 +88,6 @@ def waiting_prompts(transaction: Transaction, cap: int) -> list[tuple[str, int, 
     )
 
 
-def one_of_each_sort(transaction: Transaction, cap: int) -> list[tuple[Schedule, int]]:
-    """Among the soonest active schedules, one for each pair of terms and creator, with how many share the pair."""
-    counts = dict[int, int](
-        transaction.query(
-            """SELECT min(id), count(*) FROM (
-                SELECT id, terms, creator, state FROM schedules WHERE wake IS NOT NULL ORDER BY wake LIMIT ?1
-            ) AS soonest WHERE state = 'active' GROUP BY terms, creator""",
-            cap,
-        )
-    )
-    return [
-        (schedule, counts[schedule.id]) for schedule in sorted(transaction.bare_schedules(counts), key=by_id)
-    ]
-
-
 def oldest_running(transaction: Transaction, cap: int) -> list[Fire]:
     """Among `cap` running fires, the one of each action that started first."""
     found = transaction.query(
@@ -141,33 +125,6 @@ def outstanding(transaction: Transaction, cap: int, limit: int) -> tuple[int, li
     return _count(transaction, "fires WHERE outstanding = 1", cap), sorted(fires, key=by_id, reverse=True)
 
 
-def silent(transaction: Transaction, cap: int, limit: int) -> list[Schedule]:
-    """Among the soonest schedules, those that have had no success within their `alert_after`."""
-    found = transaction.query(
-        """SELECT id, terms FROM (
-            SELECT id, terms, state, alert_at FROM schedules WHERE wake IS NOT NULL ORDER BY wake LIMIT ?1) AS soonest
-        WHERE state = 'active' AND coalesce(alert_at, 0) <= ?2""",
-        cap,
-        transaction.wall_ms,
-    )
-    watched = [schedule for schedule, terms in found if read_terms(terms).alert_after_ms is not None]
-    return sorted(transaction.bare_schedules(watched[:limit]), key=by_id)
-
-
-def halted_by_reports(transaction: Transaction, cap: int, limit: int) -> list[Schedule]:
-    """Among the latest to be paused, those that paused because their agent kept reporting failure."""
-    found = transaction.query(
-        f"""SELECT id FROM (
-            SELECT id, bad_reports FROM schedules WHERE {IN_TROUBLE} AND state = 'paused' AND streak = 0
-            ORDER BY last_event DESC LIMIT ?1) AS paused
-        WHERE bad_reports >= ?2 LIMIT ?3""",
-        cap,
-        transaction.limits.report_streak,
-        limit,
-    )
-    return sorted(transaction.bare_schedules([schedule for (schedule,) in found]), key=by_id)
-
-
 def keyed_recurring(transaction: Transaction, among_ids: Collection[int] | None) -> list[int]:
     """The live schedules that have a key and recur: all, or those among some.
 
@@ -190,14 +147,6 @@ def undelivered(transaction: Transaction, cap: int, limit: int) -> list[Fire]:
     return sorted(transaction.bare_fires([fire for (fire,) in found], {}), key=by_id)
 
 
-def soonest_not_tasks(transaction: Transaction, cap: int) -> list[Schedule]:
-    """The jobs and prompts among the soonest schedules."""
-    found = transaction.query(
-        "SELECT id, terms FROM schedules WHERE wake IS NOT NULL ORDER BY wake LIMIT ?1", cap
-    )
-    return transaction.schedules([each for each, terms in found if read_terms(terms).action.kind != "task"])
-
-
 def failing(transaction: Transaction, state: str, limit: int) -> list[Schedule]:
     """The schedules in this state whose latest fires failed, the worst and then the latest first."""
     sql = f"{SCHEDULES} WHERE {IN_TROUBLE} AND state = ?1 AND {FAILING} {_WORST_FIRST} LIMIT ?2"
@@ -210,15 +159,6 @@ def count_failing(transaction: Transaction, state: str, cap: int) -> int:
 
 def count_paused(transaction: Transaction, cap: int) -> int:
     return _count(transaction, f"schedules WHERE {IN_TROUBLE} AND state = 'paused'", cap)
-
-
-def unreadable(transaction: Transaction, cap: int) -> list[int]:
-    """Among the latest to be paused, those set aside because their rows are damaged."""
-    found = transaction.query(
-        f"SELECT id, terms FROM schedules WHERE {IN_TROUBLE} AND state = 'paused' {_WORST_FIRST} LIMIT ?1",
-        cap,
-    )
-    return [schedule for schedule, terms in found if read_terms(terms).kind == UNREADABLE]
 
 
 def last_failure(transaction: Transaction, schedule: int, depth: int) -> tuple[int, int, str | None] | None:
