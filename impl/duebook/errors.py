@@ -32,3 +32,8 @@ def quoted(value: object, limit: int = 80) -> str:
     except (ValueError, RecursionError):  # an integer of thousands of digits, or very deep nesting
         return f"<a huge {type(value).__name__}>"
     return text if len(text) <= limit + 2 else text[:limit] + "..."
+
+
+def install_advice(extra: str) -> str:
+    """Duebook is not on PyPI, where its name may be another's."""
+    return f"In Duebook's checkout, run: pip install '.[{extra}]'"

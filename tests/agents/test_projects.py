@@ -50,7 +50,7 @@ def test_what_a_background_run_found_is_unread_until_it_is_shown(real_book, tmp_
         project.mark_read(unread)
         unread = project.unread()
         assert unread.fires == []
-    assert project.unread().marks == {}
+    assert project.unread().through == {}
 
 
 def test_a_create_says_when_nothing_would_resume_its_session(real_book):

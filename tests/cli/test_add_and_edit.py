@@ -167,7 +167,6 @@ def test_a_session_has_a_cap(cli):
         "--cron '0 25 * * *'",
         "--at 2020-01-01T00:00",
         "--key k",
-        "--key other",
         "--clear cron",
         "--times 2 --clear times",
         "--prompt hi",

@@ -99,7 +99,6 @@ async def _or_undone(work: Callable[[], T], undo: Callable[[T], object]) -> T:
 
 
 async def _undo(running: asyncio.Future[T], undo: Callable[[T], object]) -> None:
-    with suppress(
-        Exception
-    ):  # it failed, so there is nothing to undo; or the store is away, and it is tried again
+    # It failed, so there is nothing to undo; or the store is away, and it is tried again.
+    with suppress(Exception):
         await asyncio.to_thread(undo, await running)

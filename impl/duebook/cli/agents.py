@@ -88,7 +88,7 @@ def mcp(
     from duebook.work.job import Job
 
     session = values.optional_name(session, "--session")
-    job = Job(dedicated) if dedicated and dedicated.strip() else None
+    job = Job(dedicated) if dedicated else None
     book = _book(owner, create=True)
 
     def open_session(job: Job) -> str:
@@ -100,7 +100,7 @@ def mcp(
         allow_jobs=allow_jobs or (False if no_jobs else "ask"),
         allow_checks=check_patterns(allow_jobs, allow_checks, no_jobs),
         open_session=partial(open_session, job) if job else None,
-        zone=None if values.is_blank(zone) else parse_zone(zone, "--tz"),
+        zone=zone and parse_zone(zone, "--tz"),
     )
     with closing(Leases(book, template)) as leases:
         if session:
@@ -123,7 +123,7 @@ def inbox(session: str, step: bool, wait: str | None, owner: str | None) -> None
 
     session = values.name(session, "--session")
     boundary: Boundary = "step" if step else "idle"
-    wait_s = parse_duration(wait, "--wait") / 1000 if wait and wait.strip() else None
+    wait_s = parse_duration(wait, "--wait") / 1000 if wait else None
     book = _book(owner, create=True)
     if not wait_s and book.hosting.is_quiet(session, boundary):
         _hand_over([])
@@ -255,7 +255,7 @@ def limit(per_hour: str | None, per_day: str | None) -> None:
 
 def _book(owner: str | None, create: bool = False) -> Book:
     book = open_book(create=create or None)
-    return book if values.is_blank(owner) else book.for_owner(values.name(owner, "--owner"))
+    return book if owner is None else book.for_owner(values.name(owner, "--owner"))
 
 
 def _existing(book: Book, session_id: str) -> Session:

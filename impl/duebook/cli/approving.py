@@ -19,16 +19,16 @@ def approve(schedule_id: str | None, yes: bool) -> None:
 
     To refuse one, delete it.
     """
-    from duebook.hosting import command_of, is_approved
+    from duebook.hosting import command_of
 
     book = open_book()
     if schedule_id is None:
-        return _list([each for each in book.each_schedule() if not is_approved(each)])
+        return _list([each for each in book.each_schedule() if not each.approved])
     schedule = book.schedule(schedule_id)
     if (command := command_of(schedule)) is None:
         raise Refused("invalid_action", f"Schedule {schedule.id} runs no command, so it needs no approval.")
     shown = f"in {one_line(command.cwd)}, {schedule.rule}:\n    {one_line(typed(command.argv))}"
-    if not is_approved(schedule):
+    if not schedule.approved:
         if sys.stdin.isatty() and not yes:
             click.confirm(f"Schedule {schedule.id} would run this {shown}\nApprove it?", abort=True, err=True)
         schedule = book.hosting.approve(schedule)

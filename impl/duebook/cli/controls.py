@@ -42,11 +42,8 @@ def pause(
     A paused schedule makes no fires. In a paused queue they are made, and wait until it is resumed or their
     schedule's window ends.
     """
-    chosen, ends = (
-        _queues(schedule_id, everything, queues),
-        [e for e in (until, length) if not values.is_blank(e)],
-    )
-    if len(ends) > (0 if chosen else 1):
+    chosen = _queues(schedule_id, everything, queues)
+    if (until and length) or (chosen and (until or length)):
         raise Refused(
             "invalid_selector", "Give at most one of --until and --for, and only with a schedule's ID."
         )
@@ -58,12 +55,10 @@ def pause(
         flags = "--all" if everything else " ".join(f"--queue {queue}" for queue in chosen)
         return _say_of_queues(book, f"Paused {_named(chosen)}. Fires will wait until: duebook resume {flags}")
     zone, now_ms, end_ms = book.schedule(schedule_id).zone, book.now_ms(), None
-    if ends:
-        end_ms = (
-            now_ms + parse_duration(length, "--for")
-            if values.is_blank(until)
-            else parse_end(until, zone, "--until", now_ms)
-        )
+    if until:
+        end_ms = parse_end(until, zone, "--until", now_ms)
+    elif length:
+        end_ms = now_ms + parse_duration(length, "--for")
     schedule = book.pause(schedule_id, None if end_ms is None else to_datetime(end_ms))
     if wants_json():
         print_json(schedule.to_json())

@@ -9,7 +9,6 @@ from typing import Any
 
 import click
 
-from duebook import values
 from duebook.book import Book
 from duebook.cli.listing import filter_options
 from duebook.cli.options import chosen_zone, id_of_key, open_book, schedule_argument, wants_json
@@ -70,7 +69,7 @@ def _chosen(
     book: Book, doing: str, fires: tuple[str, ...], schedule: str | None, **filters: Any
 ) -> dict[str, Any]:
     """The keywords for `Book.retry` or `Book.dismiss`."""
-    if bool(fires) == any(not values.is_blank(each) for each in (schedule, *filters.values())):
+    if bool(fires) == any((schedule, *filters.values())):
         raise Refused(
             "invalid_selector", "Give either the fires' ids, or filters such as --state failed --since 1d."
         )
@@ -82,7 +81,7 @@ def _chosen(
             end = "\r" if done < total and sys.stderr.isatty() else "\n"
             print(f"{doing}: {done:,} of {total:,}", end=end, file=sys.stderr, flush=True)
 
-    return filters | {"schedule": schedule or None, "progress": progress}
+    return filters | {"schedule": schedule, "progress": progress}
 
 
 @click.command()
@@ -156,7 +155,7 @@ def backfill(schedule_id: str, start: str, until: str | None, tz: str | None) ->
     schedule, now_ms = book.schedule(schedule_id), book.now_ms()
     zone = chosen_zone(tz or schedule.zone)
     start_at = to_datetime(parse_since(start, zone, "--from", now_ms))
-    end_at = None if values.is_blank(until) else to_datetime(parse_until(until, zone, "--until", now_ms))
+    end_at = None if until is None else to_datetime(parse_until(until, zone, "--until", now_ms))
     made = book.backfill(schedule, start=start_at, until=end_at)
     if wants_json():
         print_json_list(fire.to_json() for fire in made)

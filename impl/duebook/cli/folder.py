@@ -24,7 +24,7 @@ def run(folder: str, task_name: str, arguments: str | None) -> None:
     from duebook.work.attempt import DirectCall
     from duebook.work.kinds import payload_of
 
-    given = json_object(arguments, "--arguments") if arguments and arguments.strip() else None
+    given = json_object(arguments, "--arguments") if arguments else None
     with redirect_stdout(sys.stderr if wants_json() else sys.stdout):  # what a task prints is not its result
         task = Folder(folder, parts=("tasks",)).task(task_name.strip())
         outcome = Context().run(DirectCall(task, payload_of(task, given, "--arguments")).run, task)

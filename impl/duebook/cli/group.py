@@ -11,7 +11,7 @@ import click
 
 from duebook.cli.options import add_shared_options
 from duebook.cli.printing import complain
-from duebook.errors import Error, Refused
+from duebook.errors import Error, Refused, install_advice
 from duebook.store.location import hide_urls
 
 if TYPE_CHECKING:
@@ -166,7 +166,7 @@ def _failure(problem: Exception) -> tuple[str, int]:
     if isinstance(problem, Error):
         return problem.message, 2 if isinstance(problem, Refused) else 1
     if isinstance(problem, ImportError) and (extra := _EXTRA_OF.get((problem.name or "").partition(".")[0])):
-        return f"This needs the {extra} extra. In Duebook's checkout, run: pip install '.[{extra}]'", 1
+        return f"This needs the {extra} extra. {install_advice(extra)}", 1
     if isinstance(problem, OSError):
         return str(problem), 1
     return f"Unexpected {type(problem).__name__}: {problem}. Set DUEBOOK_DEBUG=1 for the traceback.", 1

@@ -37,7 +37,7 @@ def import_crontab(file: str, system: bool, dry_run: bool, tz: str | None) -> No
     from duebook.sources.crontab.parsing import parse_crontab
     from duebook.time.zones import host_zone, parse_zone
 
-    zone = parse_zone(tz, "--tz") if tz and tz.strip() else None
+    zone = parse_zone(tz, "--tz") if tz else None
     crontab = parse_crontab(_read(file), system=system)
     check_format(crontab, system=system)
     is_file = file != "-" and os.path.isfile(file) and not os.path.abspath(file).startswith("/dev/")

@@ -18,7 +18,7 @@ def metrics(listen: str | None) -> None:
         raise Refused(
             "unknown_option", "Metrics come in Prometheus's format only. For JSON: duebook status --json"
         )
-    if listen is None or not listen.strip():
+    if listen is None:
         import hashlib
 
         import platformdirs

@@ -87,7 +87,7 @@ def open_book(*, create: bool | None = None) -> Book:
     from duebook.book import open
 
     if create is None:
-        create = values.is_blank(store_option()) and values.is_blank(os.environ.get("DUEBOOK_STORE"))
+        create = store_option() is None and values.is_blank(os.environ.get("DUEBOOK_STORE"))
     return click.get_current_context().with_resource(open(store_option(), create=create))
 
 
@@ -146,4 +146,4 @@ def chosen_zone(given: str | None) -> str:
     """`--tz`, else the host's zone."""
     from duebook.time.zones import host_zone, parse_zone
 
-    return parse_zone(given, "--tz") if given and given.strip() else host_zone()
+    return parse_zone(given, "--tz") if given else host_zone()

@@ -10,7 +10,7 @@ from duebook import values
 from duebook.book import Book
 from duebook.cli.options import chosen_zone, open_book, schedule_argument
 from duebook.cli.replies import reply
-from duebook.cli.work import WORK_FLAGS, WorkOptions
+from duebook.cli.work import WORK_FLAGS, WorkOptions, flag_of
 from duebook.errors import Refused, quoted
 from duebook.options import ADD_OPTIONS, EDIT_OPTIONS, OPTIONS, RULES
 from duebook.plans import Door, Plan
@@ -28,7 +28,7 @@ _CLEARABLE = {
 
 
 def _flag(name: str) -> str:
-    return _FLAGS.get(name) or "--" + name.replace("_", "-")
+    return _FLAGS.get(name) or flag_of(name)
 
 
 def _door(now_ms: int, zone: str | None = None) -> Door:

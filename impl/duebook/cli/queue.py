@@ -28,7 +28,7 @@ def queue(name: str | None, rate: str | None, concurrency: str | None, clear: tu
     cleared = [
         values.choice(each, "--clear", _LIMITS) for text in clear for each in text.split(",") if each.strip()
     ]
-    if rate := (rate or "").strip():
+    if rate:
         parse_rate(rate, "--rate")
     given = {"rate": rate, "concurrency": count(concurrency, "--concurrency", 1)}
     limits: Any = dict.fromkeys(cleared) | {limit: value for limit, value in given.items() if value}

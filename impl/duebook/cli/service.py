@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import attrs
 import click
@@ -52,7 +53,7 @@ def service(
     name: str,
     settings: tuple[str, ...],
     log_json: bool,
-    **keywords: tuple[str, ...],
+    **keywords: Any,
 ) -> None:
     """Print a systemd unit, a launchd agent or a scheduled task that runs duebook serve [FOLDER], or install it."""
     if folder is not None and folder in _VERBS and not os.path.isdir(folder):
@@ -101,9 +102,8 @@ def _service(folder: str | None, options: list[str], settings: tuple[str, ...], 
         private = {name: value for name, value in os.environ.items() if name.startswith("PG")} | private
     carried = {name: os.environ[name] for name in _CARRIED if os.environ.get(name)}
     public = without_password(carried, location, os.environ)
-    public |= without_password(
-        {"DUEBOOK_STORE": location}, "", {}
-    )  # kept even if the user is named as the password
+    # Kept even if the user is named as the password.
+    public |= without_password({"DUEBOOK_STORE": location}, "", {})
     if public["DUEBOOK_STORE"] != location:
         private["DUEBOOK_STORE"] = location
     argv = [sys.executable, "-P", "-m", "duebook", "serve", *options, *([folder] if folder else [])]

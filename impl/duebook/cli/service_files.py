@@ -56,9 +56,8 @@ class Systemd:
 
     def printed(self, service: Service) -> str:
         argv = service.argv
-        if re.search(
-            r"""["'\\$*?\[]""", argv[0]
-        ):  # systemd refuses these in a program's path, however quoted
+        # systemd refuses these in a program's path, however quoted.
+        if re.search(r"""["'\\$*?\[]""", argv[0]):
             argv = ["/usr/bin/env", *argv]
         settings_pattern = re.sub(r"[\\*?\[]", r"\\\g<0>", str(self._settings))
         lines = [

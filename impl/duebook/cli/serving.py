@@ -48,6 +48,8 @@ WORKER_FLAGS = {
 }
 """`service` takes these too, and passes them on."""
 
+_LISTS = ("--import", "--around", "--queue")
+
 Flags = dict[str, list[str]]
 
 log = logging.getLogger("duebook.worker")
@@ -56,7 +58,8 @@ log = logging.getLogger("duebook.worker")
 def worker_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     """The command gets each as a keyword, and gives those to `given_flags`."""
     for flag, (metavar, summary) in reversed(WORKER_FLAGS.items()):
-        command = click.option(flag, _keyword(flag), metavar=metavar, multiple=True, help=summary)(command)
+        option = click.option(flag, _keyword(flag), metavar=metavar, multiple=flag in _LISTS, help=summary)
+        command = option(command)
     return command
 
 
@@ -64,27 +67,29 @@ def _keyword(flag: str) -> str:
     return flag.replace("-", "_").lstrip("_") + "_flag"
 
 
-def given_flags(keywords: dict[str, tuple[str, ...]]) -> Flags:
-    """Blank stands for unused."""
+def given_flags(keywords: dict[str, Any]) -> Flags:
+    """The texts that each was given: at most one, unless it takes a list."""
+    typed = {flag: keywords[_keyword(flag)] or () for flag in WORKER_FLAGS}
     return {
-        flag: [text.strip() for text in keywords[_keyword(flag)] if text.strip()] for flag in WORKER_FLAGS
+        flag: _split(texts) if flag in _LISTS else [texts.strip()] if texts else []
+        for flag, texts in typed.items()
     }
 
 
 def serve_options(flags: Flags) -> ServeOptions:
-    last = {flag: texts[-1] for flag, texts in flags.items() if texts}
-    slots = count(last.get("--concurrency"), "--concurrency", 1, MAX_CONCURRENCY) or DEFAULT_CONCURRENCY
-    method: Any = last.get("--start-method")
+    one = {flag: texts[0] for flag, texts in flags.items() if texts}
+    slots = count(one.get("--concurrency"), "--concurrency", 1, MAX_CONCURRENCY) or DEFAULT_CONCURRENCY
+    method: Any = one.get("--start-method")
     method = method and values.choice(method, "--start-method", ("fork", "spawn"))
     return {
         "concurrency": slots,
-        "queues": dict(_queue(each, slots) for each in _split(flags["--queue"])) or None,
-        "lease": parse_lease(last.get("--lease", 60), "--lease") / 1000,
-        "grace": parse_duration(last.get("--grace", DEFAULT_GRACE_S), "--grace") / 1000,
-        "processes": count(last.get("--processes"), "--processes", 1, MAX_CONCURRENCY) or True,
-        "max_tasks_per_child": count(last.get("--max-tasks-per-child"), "--max-tasks-per-child", 1),
+        "queues": dict(_queue(each, slots) for each in flags["--queue"]) or None,
+        "lease": parse_lease(one.get("--lease", 60), "--lease") / 1000,
+        "grace": parse_duration(one.get("--grace", DEFAULT_GRACE_S), "--grace") / 1000,
+        "processes": count(one.get("--processes"), "--processes", 1, MAX_CONCURRENCY) or True,
+        "max_tasks_per_child": count(one.get("--max-tasks-per-child"), "--max-tasks-per-child", 1),
         "max_memory_per_child": count(
-            last.get("--max-memory-per-child", "").upper().removesuffix("B").removesuffix("M"),
+            one.get("--max-memory-per-child", "").upper().removesuffix("B").removesuffix("M"),
             "--max-memory-per-child, in megabytes,",
             1,
         ),
@@ -92,7 +97,7 @@ def serve_options(flags: Flags) -> ServeOptions:
     }
 
 
-def _split(texts: list[str]) -> list[str]:
+def _split(texts: tuple[str, ...]) -> list[str]:
     return [each.strip() for text in texts for each in text.split(",") if each.strip()]
 
 
@@ -109,12 +114,10 @@ def _queue(text: str, slots: int) -> tuple[str, int]:
 @click.option("--heartbeat", metavar="URL", envvar="DUEBOOK_HEARTBEAT", help="Ask for this URL every minute.")
 @click.option("--log-level", metavar="LEVEL", default="info", help=f"{', '.join(_LEVELS)}. Default: info.")
 @click.option("--log-json", is_flag=True, help="Log a JSON object to a line.")
-def serve(
-    folder: str | None, heartbeat: str | None, log_level: str, log_json: bool, **keywords: tuple[str, ...]
-) -> None:
+def serve(folder: str | None, heartbeat: str | None, log_level: str, log_json: bool, **keywords: Any) -> None:
     """Run a worker until Ctrl-C or SIGTERM. With FOLDER, also serve its tasks/ and activate its cron/."""
     flags = given_flags(keywords)
-    options, modules = serve_options(flags), _split(flags["--import"])
+    options, modules = serve_options(flags), flags["--import"]
     set_up_log = partial(
         _set_up_log, values.choice(log_level, "--log-level", _LEVELS), log_json or wants_json()
     )
@@ -123,7 +126,7 @@ def serve(
     options["heartbeat"] = heartbeat if heartbeat and heartbeat.strip() else None
     serving = book.serving(**options)
     folder = folder and os.path.abspath(folder)
-    application = _Application(store_option(), folder, modules, _split(flags["--around"]), set_up_log)
+    application = _Application(store_option(), folder, modules, flags["--around"], set_up_log)
     serving.load_apart(application.load if folder or modules else None, application.import_again)
 
     def on_start() -> None:

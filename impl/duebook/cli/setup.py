@@ -61,9 +61,8 @@ def setup(
     has_worker = False
     if not dry_run:
         if not remove:
-            with (
-                adapter.open_book() as book
-            ):  # A store that is of no use is refused now, not inside the host.
+            # A store that is of no use is refused now, not inside the host.
+            with adapter.open_book() as book:
                 has_worker = book.hosting.has_worker()
         install.apply(adapter, changes, remove=remove)
     if not remove and (old := too_old(host_of(adapter))):
@@ -127,7 +126,7 @@ def _require_support(host: str) -> None:
 
 
 def _hung_after_ms(host: str, typed: str | None) -> int:
-    if not (typed or "").strip():
+    if typed is None:
         return HUNG_AFTER_MS
     if host != "dsh":
         raise Refused("invalid_option", f"--hung-after is for dsh: {host} lets nothing abort a tool call.")

@@ -22,7 +22,7 @@ def show(schedule_id: str, at: str | None, tz: str | None) -> None:
     book = open_book()
     schedule, now_ms = book.schedule(schedule_id), book.now_ms()
     zone = chosen_zone(tz or schedule.zone)
-    if at and at.strip():
+    if at:
         at_ms = parse_past_instant(at, zone, "--at", now_ms)
         answer = book.reader.why(schedule.id, at_ms, zone)
         if wants_json():

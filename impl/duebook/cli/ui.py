@@ -26,7 +26,7 @@ def ui(port: str | None) -> None:
     from duebook.web import loopback
     from duebook.web.app import make_app
 
-    if port is not None and port.strip():
+    if port is not None:
         listener = loopback.listen(loopback.parse_port(port, "--port"), "--port")
     else:
         try:

@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from duebook import values
 from duebook.cli.options import chosen_zone, count, wants_json
 from duebook.cli.printing import print_json_list, say, warn, when
 from duebook.options import OPTIONS
@@ -36,21 +35,21 @@ def _with_flags_of_add(command: click.Command) -> click.Command:
 
 @_with_flags_of_add
 @click.command("next")
-@click.option("--after", "since", metavar="T", default="", help="Count from this time. Default: now.")
+@click.option("--after", "since", metavar="T", help="Count from this time. Default: now.")
 @click.option("-n", "--limit", "n", metavar="N", help="How many. Default: 5.")
-def next_times(since: str, n: str | None, **typed: Any) -> None:
+def next_times(since: str | None, n: str | None, **typed: Any) -> None:
     """Say what a rule means, and print the times that `duebook add` would give it. No store is used.
 
     \b
       duebook next --cron '0 9 * * friL'
       duebook next --every 2w --from '2030-03-12 10:00' --exclude 2030-12-24..2031-01-01
     """
-    given = {name: value for name, value in typed.items() if value and not values.is_blank(value)}
+    given = {name: value for name, value in typed.items() if value}
     zone, wanted = chosen_zone(given.get("tz")), count(n, "-n", 1, MAX_UPCOMING) or 5
     now_ms = since_ms = SystemClock().read()[0]
     plan = Door(_FLAGS, zone=zone, typed_at_ms=now_ms).plan("any", **given)
     zone = plan.terms.zone  # the rule may have brought its own
-    if since.strip():
+    if since:
         since_ms = parse_instant(since, zone, "--after", now_ms)
         plan = Door(_FLAGS, zone=zone, typed_at_ms=since_ms).plan("any", **given)
     schedule, terms = preview(plan, since_ms), plan.terms

@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from duebook import values
 from duebook.cli.options import count, open_book, wants_json
 from duebook.cli.printing import one_line, print_json, say
 from duebook.options import DURATION
@@ -41,11 +40,7 @@ def check() -> None:
 def history(keep: str | None, fires: str | None, **lengths: str | None) -> None:
     """Show or set how much history the store keeps. A fire takes about three events. Workers prune the oldest."""
     given: dict[str, Any] = {"events": count(keep, "--keep", 1000), "fires": count(fires, "--fires")}
-    given |= {
-        name: parse_duration(text, f"--{name}") / 1000
-        for name, text in lengths.items()
-        if not values.is_blank(text)
-    }
+    given |= {name: parse_duration(text, f"--{name}") / 1000 for name, text in lengths.items() if text}
     changing = any(value is not None for value in given.values())
     book = open_book(create=changing or None)
     if changing:

@@ -51,7 +51,7 @@ _ONLY_FOR = {
 _OF_COMMANDS = ("cwd", "env", "sandbox", "leave_running", "machine")
 
 
-def flag(name: str) -> str:
+def flag_of(name: str) -> str:
     return "a command" if name == "command" else "--" + name.replace("_", "-")
 
 
@@ -75,7 +75,7 @@ class WorkOptions:
         kinds = [kind for kind, name in _NAMED_BY.items() if name in self._given]
         if len(kinds) > 1 or not (kinds or old_kind):
             got = (
-                f"Both {' and '.join(flag(_NAMED_BY[k]) for k in kinds[:2])} were"
+                f"Both {' and '.join(flag_of(_NAMED_BY[k]) for k in kinds[:2])} were"
                 if kinds
                 else "No command was"
             )
@@ -85,7 +85,7 @@ class WorkOptions:
         for other, names in _ONLY_FOR.items():
             if other != kind and (stray := [name for name in names if name in self._given]):
                 raise Refused(
-                    "invalid_action", f"{flag(stray[0])} goes only with --{other}. This is a {kind}."
+                    "invalid_action", f"{flag_of(stray[0])} goes only with --{other}. This is a {kind}."
                 )
         if old_kind is not None and (kind == "prompt") != (old_kind == "prompt"):
             raise Refused("invalid_action", f"A {old_kind} cannot become a {kind}. Add a new schedule.")
@@ -106,9 +106,7 @@ class WorkOptions:
         elif self._old_alarm is not None and self._changes("queue", *_OF_COMMANDS):
             options["on_failure"] = self._command(None, self._old_alarm)
         if not self._has_command and (stray := [name for name in _OF_COMMANDS if name in given]):
-            message = (
-                f"{flag(stray[0])} goes only with a command, --check or --on-failure. This is a {self._kind}."
-            )
+            message = f"{flag_of(stray[0])} goes only with a command, --check or --on-failure. This is a {self._kind}."
             raise Refused("invalid_action", message)
         return options
 
@@ -141,14 +139,14 @@ class WorkOptions:
         if "check" in given or old_check is not None:
             parts["check"] = self._command((given["check"],) if "check" in given else None, old_check)
         elif stray := [name for name in ("wake", "until_success") if given.get(name)]:
-            raise Refused("invalid_action", f"{flag(stray[0])} needs --check COMMAND.")
+            raise Refused("invalid_action", f"{flag_of(stray[0])} needs --check COMMAND.")
         else:
             parts |= {"check": None, "until_success": False}
         if "steer" in given:
             parts["delivery"] = "steer" if given["steer"] else "followup"
         for name, choices in (("wake", WAKES), ("mode", MODES)):
             if name in given:
-                parts[name] = values.choice(given[name], flag(name), choices)
+                parts[name] = values.choice(given[name], flag_of(name), choices)
         return {"action": prompt.replace(**parts)}
 
     def _command(self, words: tuple[str, ...] | None, old: Job | None, *, keep_input: bool = False) -> Job:

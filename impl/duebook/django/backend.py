@@ -157,9 +157,8 @@ def _run(**given: Any) -> Any:
             _signals.task_finished.send(sender, task_result=result)
         raise
     _set(result, status=_Status.SUCCESSFUL, finished_at=timezone.now(), _return_value=value)
-    _signals.task_finished.send_robust(
-        sender, task_result=result
-    )  # the work is done, whatever a receiver makes of it
+    # The work is done, whatever a receiver makes of it.
+    _signals.task_finished.send_robust(sender, task_result=result)
     return value
 
 

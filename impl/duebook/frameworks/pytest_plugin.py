@@ -77,9 +77,8 @@ class Failures:
         before, found = len(self._unexpected), list[Failure]()
         yield found
         self._gather()
-        name = getattr(task, "module_path", None) or getattr(
-            task, "name", task
-        )  # the first is a Django task's
+        # The first is a Django task's.
+        name = getattr(task, "module_path", None) or getattr(task, "name", task)
         found += [
             failure
             for failure in self._unexpected[before:]

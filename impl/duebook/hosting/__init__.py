@@ -13,7 +13,7 @@ import attrs
 from duebook import values
 from duebook.core import clocks, planning, records
 from duebook.core.change import Change
-from duebook.core.occurrences import exhausted, span_of
+from duebook.core.occurrences import exhausted
 from duebook.core.plan import lane_for
 from duebook.engine.operations import Operations
 from duebook.engine.presence import machine_name
@@ -23,7 +23,6 @@ from duebook.plans import Plan, for_owner
 from duebook.report.coverage import Coverage
 from duebook.report.views import Fire, Schedule
 from duebook.store.transaction import Transaction
-from duebook.time.durations import DAY_MS
 from duebook.work.command import Command
 from duebook.work.job import Job
 from duebook.work.kinds import job_of, stored_work
@@ -37,9 +36,6 @@ SAME_TIME_MS = 60_000
 
 MOST_WAKES = 10_000
 _TRAIL_EVENTS = 200
-_SAMPLED_OCCURRENCES = 100
-_SAMPLED_DAYS = 28
-_COUNT_CAP = 1_000_000
 
 
 @attrs.frozen
@@ -143,9 +139,8 @@ class Hosting:
                 and each.session == values.session_name(each.session)
                 and each.session.startswith(sessions)
             ):
-                with suppress(
-                    Refused
-                ):  # It has just ended, or is being delivered; the next call tries again.
+                # It has just ended, or is being delivered; the next call tries again.
+                with suppress(Refused):
                     self._engine.move(each.id, self._stored(each.session))
 
     def limit_wakes(self, per_hour: int | None = None, per_day: int | None = None) -> tuple[int, int]:
@@ -241,7 +236,7 @@ class Hosting:
             return False
         is_spent = exhausted(record) or (record.next_due is None and record.state == "active")
         is_past = record.terms.kind == "once" and record.anchor <= now_ms
-        asked = approving(self._owned(plan), is_approved(schedule))
+        asked = approving(self._owned(plan), schedule.approved)
         return not is_spent and not is_past and record.plan.same_as(asked)
 
     def _owned(self, plan: Plan) -> Plan:
@@ -276,44 +271,8 @@ def command_of(schedule: Schedule) -> Command | None:
     return None if job is None else job.command
 
 
-def is_approved(schedule: Schedule) -> bool:
-    return schedule.record.terms.action.approved
-
-
 def approving(plan: Plan, approved: bool) -> Plan:
     """A copy. While it is not approved, its fires are made and held."""
     changed = copy.copy(plan)
     changed.terms = attrs.evolve(plan.terms, action=attrs.evolve(plan.terms.action, approved=approved))
     return changed
-
-
-def shortest_gap_ms(plan: Plan, now_ms: int) -> int | None:
-    """Between two occurrences of its rule. None if that is never less than a day."""
-    rule = plan.terms.rule
-    if rule is None:
-        return plan.terms.every_ms or None
-    gaps, last = list[int](), rule.after(now_ms)
-    while last is not None and len(gaps) < _SAMPLED_OCCURRENCES and (following := rule.after(last)):
-        gaps.append(following - last)
-        last = following
-    return min(gaps, default=None)
-
-
-def fires_to_come(schedule: Schedule) -> int | None:
-    """None if it has no end."""
-    record = schedule.record
-    left = None if record.terms.times is None else record.terms.times - record.made
-    if record.end is None and record.terms.kind != "once":
-        return left
-    counted = _occurrences(record, (record.end or record.anchor + 1) - record.offset_ms)
-    return counted if left is None else min(left, counted)
-
-
-def fires_a_day(schedule: Schedule) -> float:
-    record = schedule.record
-    return _occurrences(record, (record.next or 0) + _SAMPLED_DAYS * DAY_MS) / _SAMPLED_DAYS
-
-
-def _occurrences(record: records.Schedule, before_ms: int) -> int:
-    span = None if record.next is None else span_of(record, record.next - 1, before_ms - 1, _COUNT_CAP)
-    return 0 if span is None else span[2]

@@ -21,10 +21,10 @@ _SEARCHED_FIRES = 50
 
 @attrs.frozen
 class Unread:
-    """`fires` are newest first. `marks` is how far each session's findings go."""
+    """`fires` are newest first. `through` is how far each session's findings go."""
 
     fires: list[Fire]
-    marks: dict[str, int]
+    through: dict[str, int]
 
 
 def root_of(folder: str) -> Path:
@@ -46,9 +46,9 @@ class Project:
         if self._engine.fact(name) is None:
             self._engine.set_fact(name, str(since_ms), expect=None)
 
-    def _marks(self) -> dict[str, int]:
+    def _shown_through(self) -> dict[str, int]:
         facts = self._engine.facts(self._prefix)
-        return {name.removeprefix(self._prefix): int(mark) for name, mark in facts.items()}
+        return {name.removeprefix(self._prefix): int(shown_ms) for name, shown_ms in facts.items()}
 
     def has(self, schedule: Schedule) -> bool:
         home = schedule.record.creator or schedule.record.session
@@ -57,35 +57,37 @@ class Project:
     def schedules(self) -> list[Schedule]:
         """The active and paused ones, oldest first."""
         found = {
-            each.id: each for session in self._marks() for each in self._engine.schedules(session=session)
+            each.id: each
+            for session in self._shown_through()
+            for each in self._engine.schedules(session=session)
         }
         return [Schedule(found[number], self._engine) for number in sorted(found)]
 
     def unread(self) -> Unread:
-        marks, fires = {}, dict[int, records.Fire]()
-        for session, mark in self._marks().items():
-            found = {fire.id: fire for fire in self._findings(session) if (fire.ended or 0) > mark}
-            marks[session] = max((fire.ended or 0 for fire in found.values()), default=mark)
+        through, fires = {}, dict[int, records.Fire]()
+        for session, shown_ms in self._shown_through().items():
+            found = {fire.id: fire for fire in self._findings(session) if (fire.ended or 0) > shown_ms}
+            through[session] = max((fire.ended or 0 for fire in found.values()), default=shown_ms)
             fires |= found
-        return Unread([Fire(fires[number], self._engine) for number in sorted(fires, reverse=True)], marks)
+        return Unread([Fire(fires[number], self._engine) for number in sorted(fires, reverse=True)], through)
 
     def mark_read(self, unread: Unread) -> None:
         """A session with nothing more to come leaves the project, which therefore does not grow with its age."""
-        for session, old in self._marks().items():
-            name, mark = self._prefix + session, unread.marks.get(session, old)
-            if mark > old:
-                self._engine.set_fact(name, str(mark))
-            elif session in unread.marks and self._is_over(session, mark):
+        for session, old in self._shown_through().items():
+            name, shown_ms = self._prefix + session, unread.through.get(session, old)
+            if shown_ms > old:
+                self._engine.set_fact(name, str(shown_ms))
+            elif session in unread.through and self._is_over(session, shown_ms):
                 self._engine.set_fact(name, None)
-                if not self._is_over(session, mark):  # it has scheduled something meanwhile
-                    self._engine.set_fact(name, str(mark), expect=None)
+                if not self._is_over(session, shown_ms):  # it has scheduled something meanwhile
+                    self._engine.set_fact(name, str(shown_ms), expect=None)
 
-    def _is_over(self, session: str, mark: int) -> bool:
+    def _is_over(self, session: str, shown_ms: int) -> bool:
         newest = self._engine.schedules(session=session, ended=True, limit=_SEARCHED_SCHEDULES)
         is_idle = not self._engine.schedules(session=session, limit=1) and not any(
             s.open or s.asides for s in newest
         )
-        return is_idle and all((fire.ended or 0) <= mark for fire in self._findings(session))
+        return is_idle and all((fire.ended or 0) <= shown_ms for fire in self._findings(session))
 
     def _findings(self, session: str) -> Iterator[records.Fire]:
         """The fires that ran in the background, and those whose report was made in another conversation."""

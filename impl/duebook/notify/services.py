@@ -4,7 +4,7 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
-from duebook.errors import Refused
+from duebook.errors import Refused, install_advice
 
 TIMEOUT_S = 20
 ERROR_CHARACTERS = 300
@@ -19,9 +19,7 @@ def _service(url: str) -> Any:
     try:
         import apprise
     except ImportError:
-        message = (
-            "Notifications need Apprise. Install Duebook with its extra `notify`, or run: pip install apprise"
-        )
+        message = f"Notifications need the notify extra. {install_advice('notify')}"
         raise Refused("missing_extra", message) from None
     service = None if re.search(r"[\x00-\x1f]", url) else apprise.Apprise.instantiate(url)
     if service is None:

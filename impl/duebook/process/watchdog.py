@@ -210,9 +210,8 @@ class Watchdog:
             ending = Ending(problem=NoSandbox("the sandbox program could not start it").message)
         del self._trees[tree.number]
         self._close_output(tree)
-        with contextlib.suppress(
-            OSError
-        ):  # a temporary folder that cannot be removed is no other tree's trouble
+        # A temporary folder that cannot be removed is no other tree's trouble.
+        with contextlib.suppress(OSError):
             tree.held.close()
         self._runner.send(("ended", tree.number, attrs.astuple(ending)))
 

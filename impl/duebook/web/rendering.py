@@ -19,7 +19,7 @@ from duebook.web.terminal import as_shown
 _COMMAND = re.compile(r"(duebook [a-z].*?)(?=[.,] |\.?$)")
 
 
-class Way(NamedTuple):
+class Control(NamedTuple):
     """How the page does what a remedy's command does: a link to follow, or an address to post to."""
 
     address: str
@@ -48,7 +48,7 @@ class Renderer:
             counted=counted,
             size=size_words,
             code=_with_commands,
-            way=_way,
+            control=_control,
         )
         for name in self._environment.list_templates():  # so that no request waits for the compiler
             self._environment.get_template(name)
@@ -57,26 +57,26 @@ class Renderer:
         return HTMLResponse(self._environment.get_template(template).render(values), code)
 
 
-def _way(remedy: Remedy) -> Way | None:
+def _control(remedy: Remedy) -> Control | None:
     """What destroys work, or acts on many fires, is a link, since its page asks first."""
     match remedy.command:
         case ("show" | "delete", int(schedule)):
-            return Way(f"/schedules/{schedule}")
+            return Control(f"/schedules/{schedule}")
         case ("logs" | "kill", int(fire)):
-            return Way(f"/fires/{fire}")
+            return Control(f"/fires/{fire}")
         case ("fires" | "retry" | "dismiss", "--outstanding"):
-            return Way("/fires?outstanding=1")
+            return Control("/fires?outstanding=1")
         case ("queue",):
-            return Way("/workers#queues")
+            return Control("/workers#queues")
         case ("resume", "--all" | "--queue", *queue):
-            return Way(f"/queues/resume?{urlencode({'queue': ''.join(map(str, queue))})}", posts=True)
+            return Control(f"/queues/resume?{urlencode({'queue': ''.join(map(str, queue))})}", posts=True)
         case ("fires", *options):
             filters = zip(options[::2], options[1::2], strict=True)
-            return Way(f"/fires?{urlencode({str(flag).lstrip('-'): value for flag, value in filters})}")
+            return Control(f"/fires?{urlencode({str(flag).lstrip('-'): value for flag, value in filters})}")
         case ("trigger" | "resume" as command, int(schedule)):
-            return Way(f"/schedules/{schedule}/{command}", posts=True)
+            return Control(f"/schedules/{schedule}/{command}", posts=True)
         case ("cancel" | "retry" | "dismiss" as command, int(fire)):
-            return Way(f"/fires/{fire}/{command}", posts=True)
+            return Control(f"/fires/{fire}/{command}", posts=True)
     return None
 
 

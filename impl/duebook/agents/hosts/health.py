@@ -11,7 +11,7 @@ import attrs
 
 from duebook.agents.hosts.adapter import HOMES, HUNG_AFTER_MS, RECORD, Adapter, folder_of
 from duebook.agents.hosts.host import Host, host_of
-from duebook.errors import Refused
+from duebook.errors import Refused, install_advice
 from duebook.time.durations import format_duration
 from duebook.work.environment import is_postgres
 from duebook.work.environment import shown_store as shown_store
@@ -103,4 +103,4 @@ def _start_failure(adapter: Adapter) -> str | None:
         return tried.stderr.strip()
     if not (missing := tried.stdout.strip()):
         return None
-    return f"{adapter.python} lacks {missing}. In Duebook's checkout, run: pip install '.[mcp]'"
+    return f"{adapter.python} lacks {missing}. {install_advice('mcp')}"

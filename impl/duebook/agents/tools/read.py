@@ -7,7 +7,7 @@ from datetime import datetime
 
 from duebook.agents.tools.request import Reply, Request
 from duebook.errors import Refused, quoted
-from duebook.hosting import fires_a_day, fires_to_come, is_approved
+from duebook.hosting.forecast import fires_a_day, fires_to_come
 from duebook.report.views import Fire, Schedule, absences, instant_json
 from duebook.time.durations import format_relative
 from duebook.time.instants import format_instant, format_local, from_datetime, to_datetime
@@ -116,7 +116,7 @@ def _times(request: Request, schedule: Schedule) -> Reply:
     owed_ms = from_datetime(datetime.fromisoformat(shown["at"]), "at") if schedule.kind == "once" else next_ms
     if status == "active":
         status = "overdue" if owed_ms is not None and (next_ms or owed_ms) < request.now_ms else "scheduled"
-    if not schedule.ended and not is_approved(schedule):
+    if not schedule.ended and not schedule.approved:
         status = "awaiting_approval"
     entry: Reply = {
         "id": schedule.id,

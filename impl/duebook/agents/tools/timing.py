@@ -6,7 +6,7 @@ from typing import Any
 from duebook import values
 from duebook.agents.tools.request import Request
 from duebook.errors import Refused, quoted
-from duebook.hosting import shortest_gap_ms
+from duebook.hosting.forecast import shortest_gap_ms
 from duebook.plans import Plan
 from duebook.time.durations import DAY_MS
 from duebook.time.instants import format_instant, to_datetime

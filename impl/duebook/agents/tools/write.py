@@ -13,7 +13,8 @@ from duebook.agents.tools.read import echo, is_task, runs_a_command, warn
 from duebook.agents.tools.request import DEDICATED_PREFIX, Reply, Request, new_session_id
 from duebook.agents.tools.timing import ONCE, RECURRING, WINDOW_ENDS, Options
 from duebook.errors import Refused, quoted
-from duebook.hosting import approving, fires_to_come, is_approved, prompt_of
+from duebook.hosting import approving, prompt_of
+from duebook.hosting.forecast import fires_to_come
 from duebook.plans import Door, Plan
 from duebook.report.views import Schedule
 from duebook.time.instants import from_datetime, to_datetime
@@ -216,7 +217,7 @@ def _add(request: Request, plan: Callable[[str], Plan], dedicated: bool = False)
             asked = plan(old.session or "") if dedicated and is_theirs else own
             if is_theirs == dedicated and book.hosting.repeats(asked, old, request.now_ms):
                 note = "This was already scheduled, so no second one was made. schedule_edit changes it."
-                if approved and not is_approved(old):
+                if approved and not old.approved:
                     old = book.hosting.approve(old)
                 return echo(request, old) | {"duplicate": True, "note": note}
         schedule = book.add_plan(approving(plan(_dedicate(request, own)) if dedicated else own, approved))

@@ -111,9 +111,8 @@ class _Reader:
         self.env[name] = value
         if name not in _CRONS_OWN and name.upper() in _CRONS_OWN:
             why = f"Cron reads {name.upper()} only in capitals, so {name} is an ordinary variable."
-            if (
-                name.upper() == "CRON_TZ"
-            ):  # no command has a use for it, and the lines below would be hours out
+            # No command has a use for it, and the lines below would be hours out.
+            if name.upper() == "CRON_TZ":
                 raise _bad(f"{why} Write CRON_TZ, or remove the line.")
             self.crontab.warnings.append(Remark(number, why))
         if name == "MAILTO" and value:
