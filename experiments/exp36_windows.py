@@ -17,25 +17,10 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).parents[1]
 PYTHON = "3.11"  # later ones ask WMI for the system's version, in a way that Wine 8 lacks
 # pip reads markers for the system that it runs on, so what only Windows needs is named here.
-FOR_TESTS = [
-    "pywin32",
-    "colorama",
-    "pytest",
-    "pytest-timeout",
-    "aiosmtpd",
-    "prometheus-client",
-    "selenium",
-    "cronsim",
-]
-FOR_TESTS += [
-    "django",
-    "django-tasks",
-    "fastapi",
-    "httpx",
-    "opentelemetry-sdk",
-    "sentry-sdk",
-    "sqlalchemy[asyncio]",
-]
+FOR_TESTS = ["pywin32", "colorama", "pytest", "pytest-timeout", "aiosmtpd", "prometheus-client", "selenium"]
+FOR_TESTS += ["cronsim", "django", "django-tasks", "fastapi", "httpx", "opentelemetry-sdk", "sentry-sdk"]
+FOR_TESTS += ["sqlalchemy[asyncio]"]
+EXTRAS = ("mcp", "notify", "postgres", "ui", "verify")
 FOLDERS = ("windows", "api", "cli", "worker", "jobs", "process", "store", "folder", "notify", "time")
 # Wine enforces no access list, so it cannot show the sandbox. Nor is there a PostgreSQL server for it.
 BEYOND_WINE = "not postgres and not (test_only_the_sandbox and True)"
@@ -51,51 +36,21 @@ def test_can_fork(): assert os.fork
 
 
 def set_up(home: Path, env: dict[str, str]) -> None:
-    python = home / "python"
-    install = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "-qq",
-        "--upgrade",
-        "--target",
-        f"{python}/Lib/site-packages",
-    ]
-    if not (home / "ready").exists():
-        if not python.exists():
-            create = [
-                "micromamba",
-                "create",
-                "-qy",
-                "--override-channels",
-                "-c",
-                "conda-forge",
-                "--platform",
-                "win-64",
-                "-p",
-                str(python),
-            ]
-            subprocess.run([*create, f"python={PYTHON}"], check=True)
-        project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-        extras = [
-            each
-            for name in ("mcp", "notify", "postgres", "ui", "verify")
-            for each in project["optional-dependencies"][name]
-        ]
-        wheels = [
-            "--platform",
-            "win_amd64",
-            "--python-version",
-            PYTHON,
-            "--only-binary",
-            ":all:",
-            "--no-compile",
-        ]
-        subprocess.run([*install, *wheels, *project["dependencies"], *extras, *FOR_TESTS], check=True)
+    python, ready = home / "python", home / "ready"
+    if not python.exists():
+        create = f"micromamba create -qy --override-channels -c conda-forge --platform win-64 python={PYTHON}"
+        subprocess.run([*create.split(), "-p", python], check=True)
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [each for name in EXTRAS for each in project["optional-dependencies"][name]]
+    wanted = [*project["dependencies"], *extras, *FOR_TESTS]
+    install = [sys.executable, "-m", "pip", "install", "-qq", "--upgrade", "--no-compile"]
+    install += ["--target", f"{python}/Lib/site-packages"]
+    if not ready.exists() or ready.read_text() != repr(wanted):
+        wheels = f"--platform win_amd64 --python-version {PYTHON} --only-binary :all:"
+        subprocess.run([*install, *wheels.split(), *wanted], check=True)
         subprocess.run(["wine", "winecfg", "-v", "win10"], env=env, check=True, capture_output=True)
-        (home / "ready").touch()
-    subprocess.run([*install, "--no-deps", "--no-compile", str(ROOT)], check=True)
+        ready.write_text(repr(wanted))
+    subprocess.run([*install, "--no-deps", str(ROOT)], check=True)
 
 
 def run(home: Path, env: dict[str, str], path: Path, options: list[str]) -> tuple[Counter[str], list[str]]:
