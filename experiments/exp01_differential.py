@@ -15,7 +15,8 @@ from duebook.core.records import Holder
 from duebook_fuzz.arguments import COUNT, store_option
 from duebook_fuzz.campaign import Tally, fuzz
 from duebook_fuzz.commands.fuzz import report
-from duebook_fuzz.oracles.coverage import expected_marks, unreached
+from duebook_fuzz.marks import expected_marks
+from duebook_fuzz.oracles.coverage import unreached
 from duebook_fuzz.subject.product import mixed_product
 from duebook_model import leases
 

@@ -11,12 +11,13 @@ from unittest.mock import patch
 import click
 
 from duebook_fuzz.campaign import fuzz
+from duebook_fuzz.marks import expected_marks
 from duebook_fuzz.mutants.hunt import ROUNDS, Ledger, hunt
 from duebook_fuzz.mutants.population import PARTS, Mutant, population
 from duebook_fuzz.mutants.score import Score
 from duebook_fuzz.mutants.survey import RUN_STEPS, survey
 from duebook_fuzz.mutants.trial import trial
-from duebook_fuzz.oracles.coverage import expected_marks, rule_counts, unreached
+from duebook_fuzz.oracles.coverage import rule_counts, unreached
 
 SPECIFICATION = Path(__file__).parents[1] / "model" / "SPEC.md"
 CONTROLS = 20

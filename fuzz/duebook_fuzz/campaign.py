@@ -8,9 +8,9 @@ from random import Random
 from attrs import define, field
 
 from duebook_fuzz.generate.world import World
+from duebook_fuzz.marks import Marks
 from duebook_fuzz.run import Opener, Run
 from duebook_fuzz.trace import Failure, Json, Trace
-from duebook_model.draft import Marks
 
 RUN_STEPS = 1_000
 LAG = 100

@@ -4,18 +4,17 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
-import duebook_model
 from duebook_fuzz.comparison import OTHER_FIELDS as OTHER_FIELDS
 from duebook_fuzz.comparison import Comparison, Step
 from duebook_fuzz.comparison import Subject as Subject
 from duebook_fuzz.comparison import difference as difference
+from duebook_fuzz.marks import Marks
+from duebook_fuzz.marks import step as counted_step
 from duebook_fuzz.oracles import invariants
-from duebook_fuzz.oracles.coverage import event_marks
 from duebook_fuzz.oracles.liveness import run_without_faults
 from duebook_fuzz.oracles.true_time import watches
 from duebook_fuzz.trace import Failure, Json, Move, Trace, guarded
 from duebook_model import Clocks, Limits, State, command_from_json
-from duebook_model.draft import Marks
 
 Opener = Callable[[dict[str, int]], Subject]
 """Makes a subject with an empty state and these limits."""
@@ -66,11 +65,9 @@ class Run:
     def _ask_model(self, move: Move) -> Step:
         before, command = self.state, command_from_json(move.command)
         clocks, marks = Clocks(move.wall, move.steady), None if move.crash_at_commit == 1 else self.marks
-        after, reply = guarded("the model", duebook_model.step, before, command, clocks, marks)
+        after, reply = guarded("the model", counted_step, before, command, clocks, marks)
         self.steps.append(step := Step(before, move, reply, before if move.crash_at_commit == 1 else after))
         if move.crash_at_commit != 1:
-            if marks is not None and after.last_event != before.last_event:
-                marks.update(event_marks(before, after))
             guarded("an invariant", self._judge, *step)
         return step
 

@@ -1,12 +1,12 @@
 """The rules that speak of local dates: intervals on the calendar, and excluded dates."""
 
+from calendar import monthrange
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from itertools import count, pairwise
 
-from duebook_model.cron import DAY_MS, EPOCH, instants_of, load_zone, month_length, offset_ms
+from duebook_model.zones import DAY_MS, EPOCH, MILLISECOND, instants_of, load_zone
 
-MILLISECOND = timedelta(milliseconds=1)
 MAX_DAYS, MAX_MONTHS, MAX_EXCLUSIONS = 365_000, 12_000, 1000
 
 Exclude = Sequence[Sequence[str]]  # pairs of dates, the first and the last that are excluded
@@ -53,10 +53,10 @@ def _step(origin: datetime, days: int, months: int, zone: str) -> Sequence[int]:
     year, month = divmod(12 * origin.year + origin.month - 1 + months, 12)
     try:
         first = origin.replace(year=year, month=month + 1, day=1)
-        moved = first.replace(day=min(origin.day, month_length(first))) + timedelta(days=days)
+        moved = first.replace(day=min(origin.day, monthrange(year, month + 1)[1])) + timedelta(days=days)
     except (ValueError, OverflowError):
         return (2**62 if days + months > 0 else -1,)
-    return instants_of(load_zone(zone), (moved - EPOCH) // MILLISECOND, every_pass=False)
+    return instants_of(load_zone(zone), (moved - EPOCH) // MILLISECOND, fixed_time=True)
 
 
 def is_exclude(exclude: Exclude) -> bool:
@@ -92,6 +92,6 @@ def without(
 def _dates_within(run: Sequence[int], zone: str) -> tuple[str, str]:
     """Two dates between which all the local dates of a run lie. They are exact unless the clocks may change."""
     first, last = local(run[0], zone), local(run[-1], zone)
-    steady = run[-1] - run[0] <= DAY_MS and offset_ms(first) == offset_ms(last)
+    steady = run[-1] - run[0] <= DAY_MS and first.utcoffset() == last.utcoffset()
     margin = timedelta(days=0 if steady else 1)
     return str(first.date() - margin), str(last.date() + margin)

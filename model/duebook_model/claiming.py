@@ -22,17 +22,15 @@ def _cost(d: Draft, c: Step, offer: Offer, fire: Fire, way: str) -> int | None:
     else:
         machine = d.sessions[fire.action.target].machine if way == "resume" else fire.action.machine
         here = offer.machine == "*" or (offer.machine is not None and machine in ("", offer.machine))
-        d.reach("W6 this machine" if here else "W6 other machine")
         cost = offer.command_cost if here else None
     by_size = len(fire.action.payload) // d.limits.cost_chars
     if cost is not None and by_size > cost:
-        d.reach("W6 large payload")
         return by_size
     return cost
 
 
 def _choose(d: Draft, c: Step, offer: Offer) -> list[tuple[Fire, str]]:
-    """W7."""
+    """W7: go through the fires that the offer serves, and take each for which there is room."""
     rooms, of_queue, chosen = dict(offer.rooms), Counter[str](), list[tuple[Fire, str]]()
     tasks = [fire for fire in d.running_fires(c.holder) if fire.way == "task"]
     for fire in sorted(
@@ -42,15 +40,12 @@ def _choose(d: Draft, c: Step, offer: Offer) -> list[tuple[Fire, str]]:
         if way is None or (cost := _cost(d, c, offer, fire, way)) is None:
             continue
         if len(chosen) == offer.most:
-            d.reach("W7 most")
             break
         room = rooms.get(queue, offer.other_room)
-        d.edge("W7 room", room)
         if room <= 0 or queues.full(d, queue, of_queue[queue]):
             continue
         if way == "task" and not _may_run_beside(d, fire, tasks):
             continue
-        d.reach("W7 named queue" if queue in dict(offer.rooms) else "W7 other queue")
         rooms[queue] = room - cost
         of_queue[queue] += 1
         chosen.append((fire, way))
@@ -62,19 +57,14 @@ def _choose(d: Draft, c: Step, offer: Offer) -> list[tuple[Fire, str]]:
 def _may_run_beside(d: Draft, fire: Fire, tasks: list[Fire]) -> bool:
     """W7, step 4: one suspect at a time, and nothing beside a lone one."""
     if any(lone_suspect(d, other) for other in tasks):
-        d.reach("W7 beside a lone suspect")
         return False
     if suspect(d, fire) and any(suspect(d, other) for other in tasks):
-        d.reach("W7 second suspect")
         return False
-    if lone_suspect(d, fire) and tasks:
-        d.reach("W7 lone suspect waits")
-        return False
-    return True
+    return not (lone_suspect(d, fire) and tasks)
 
 
 def start_chosen(d: Draft, c: Step, offer: Offer) -> list[Fire]:
-    """W8."""
+    """W8: start each chosen fire that still may."""
     started = []
     for listed, way in _choose(d, c, offer):
         fire = _still_ready(d, listed.id)
@@ -88,12 +78,10 @@ def start_chosen(d: Draft, c: Step, offer: Offer) -> list[Fire]:
 
 
 def hand_over(d: Draft, c: Step) -> list[Fire]:
-    """W9."""
+    """W9: give a host the prompts that are ready for its sessions."""
     listed = [fire for fire in _ready_fires(d) if sessions.handed_over(d, c, fire)]
     started: list[Fire] = []
     for each in sorted(listed, key=lambda fire: (fire.ready, fire.id))[: d.limits.batch]:
-        d.reach("W9")
-        d.reach(f"S5 {c.boundary}")
         awake = any(other.action.session == each.action.session for other in started)
         if (fire := _still_ready(d, each.id)) and (awake or sessions.wake_up(d, fire)):
             started.append(_start(d, fire, c.holder, "handover"))
@@ -102,23 +90,18 @@ def hand_over(d: Draft, c: Step) -> list[Fire]:
 
 def _still_ready(d: Draft, id: int) -> Fire | None:
     """W8: no sweep may have looked at the fire's schedule lately, so its bounds are checked now."""
-    if d.fires[id].ordinary and lifecycle.expire_if_over(d, d.fires[id].schedule):
-        d.reach("W8 expired")
+    if d.fires[id].ordinary:
+        lifecycle.expire_if_over(d, d.fires[id].schedule)
     if (fire := d.fires[id]).state == "waiting":
         if ending := lifecycle.cut_off(d, fire):
-            d.reach("W8 cut off")
             lifecycle.end_fire(d, id, *ending)
         elif lifecycle.stale_reason(d, fire) == "late":
-            d.reach("W8 late")
             lifecycle.drop(d, fire, "late")
     return d.fires[id] if readiness.ready(d, d.fires[id]) else None
 
 
 def _start(d: Draft, fire: Fire, holder: str, way: str) -> Fire:
-    """F4."""
-    d.reach(f"F4 {way}")
-    if suspect(d, fire):
-        d.reach("L6")
+    """F4: begin the fire's next attempt."""
     metered = way != "handover" and queues.has_rate(d, fire.action.queue)
     fire = d.change_fire(
         fire.id, state="running", attempt=fire.attempt + 1, holder=holder, way=way, metered=metered

@@ -17,8 +17,7 @@ from duebook_model.records import Fire, Schedule
 
 
 def read_wall(d: Draft) -> None:
-    """C3."""
-    d.edge("C3 threshold", d.wall - (d.mark - d.limits.correction_ms))
+    """C3: every command begins by comparing the wall clock with its highest reading so far."""
     if d.wall < d.mark - d.limits.correction_ms:
         _correct(d)
     elif d.wall > d.mark:
@@ -33,8 +32,7 @@ def read_wall(d: Draft) -> None:
 
 
 def _correct(d: Draft) -> None:
-    """C4."""
-    d.reach("C4")
+    """C4: take the time after `wall` to have been a false future, and undo what it did."""
     d.log("corrected", first=d.mark, last=d.wall)
     before = list(d.schedules.values())
     for schedule in before:
@@ -42,9 +40,9 @@ def _correct(d: Draft) -> None:
         ran_ahead = not schedule.ended and (schedule.cursor > d.wall or _resumed_early(d, schedule))
         if revivable or ran_ahead or d.open_fires(schedule.id):
             _rewind(d, schedule.id, revivable)
-    d.peaks = _put(d, d.mark, d.peaks)
+    d.peaks = _put(d.mark, d.peaks)
     if lowered := [old.began for old in before if d.schedules[old.id].began < old.began < d.mark]:
-        d.peaks = _put(d, min(lowered), d.peaks)
+        d.peaks = _put(min(lowered), d.peaks)
 
 
 def _revivable(d: Draft, schedule: Schedule) -> bool:
@@ -57,13 +55,13 @@ def _revivable(d: Draft, schedule: Schedule) -> bool:
 
 
 def _resumed_early(d: Draft, schedule: Schedule) -> bool:
+    """C4: a false future ended its pause."""
     return schedule.state == "active" and schedule.resume_at is not None and schedule.resume_at > d.wall
 
 
 def _rewind(d: Draft, id: int, revivable: bool) -> None:
     """C4, step by step."""
     if revivable:
-        d.reach("C4 revived")
         reopen(d, id, str(d.schedules[id].before))
         watch(d, id, d.wall)
         for fire in d.waiting_fires(id):
@@ -72,7 +70,6 @@ def _rewind(d: Draft, id: int, revivable: bool) -> None:
     if not d.schedules[id].ended:
         for fire in d.fires_of(id):
             if fire.state == "missed" and _untried_and_ahead(d, fire):
-                d.reach("C4 missed fire")
                 give_up_occurrence(d, fire)
     noted = []
     for fire in d.open_fires(id):
@@ -85,7 +82,6 @@ def _rewind(d: Draft, id: int, revivable: bool) -> None:
     if schedule.alert_at is not None and (until := watched_until(schedule, d.wall)) is not None:
         d.change_schedule(id, alert_at=min(schedule.alert_at, until))
     if _resumed_early(d, schedule):
-        d.reach("C4 paused again")
         d.change_schedule(id, state="paused")
         d.log("paused", id)
     d.log("rewound", id)
@@ -97,17 +93,16 @@ def _untried_and_ahead(d: Draft, fire: Fire) -> bool:
 
 
 def _rewind_cursor(d: Draft, schedule: Schedule, noted: list[int], revived: bool) -> None:
-    """C4, steps 4 and 5."""
+    """C4, steps 4 and 5: occurrences after `wall` are owed again. The old cursor is remembered for C8."""
     if schedule.once:
         unused = all(fire.occurrence != schedule.anchor for fire in d.fires_of(schedule.id))
         if revived and unused and schedule.outcome in (None, "missed"):
-            d.reach("C4 one-shot")
             d.change_schedule(schedule.id, cursor=-1, outcome=None)
     elif not schedule.ended and schedule.cursor > d.wall:
         true_cursor = min([schedule.cursor, *(max(instant, schedule.began) for instant in noted)])
         former = schedule.former
         for instant in (true_cursor, schedule.began):
-            former = _put(d, instant, former) if instant > d.wall else former
+            former = _put(instant, former) if instant > d.wall else former
         d.change_schedule(schedule.id, cursor=d.wall, began=min(schedule.began, d.wall), former=former)
 
 
@@ -116,10 +111,8 @@ def _take_out_of_future(d: Draft, fire: Fire) -> int:
     assert fire.first is not None
     real = span(d.schedules[fire.schedule], fire.first - 1, d.wall, d.limits.count_cap)
     if real and can_shift(d, fire, real.last):
-        d.reach("C5 shifted")
         shift(d, d.change_fire(fire.id, last=real.last, count=min(fire.count, real.count)), real.last)
         return real.last
-    d.reach("C5 withdrawn")
     withdraw(d, fire, "correction")
     return fire.first - 1
 
@@ -127,20 +120,17 @@ def _take_out_of_future(d: Draft, fire: Fire) -> int:
 def _lower(d: Draft, fire: Fire) -> None:
     """C6: the fire need not wait for a false future. Its `due` stays, since this reading may be the false one."""
     if fire.kind == "occurrence" and fire.attempt == 0:
-        d.reach("C6 untried")
         last = fire.occurrence if fire.last is not None and fire.last > d.wall else fire.last
         d.change_fire(fire.id, ready=min(fire.ready, max(fire.due, d.wall)), last=last)
     else:
-        d.reach("C6 replay" if fire.replay else "C6")
         start = d.schedules[fire.schedule].plan.start
         floor = max(d.wall, start) if fire.bound_by_window and start else d.wall
         d.change_fire(fire.id, ready=min(fire.ready, floor))
 
 
-def _put(d: Draft, instant: int, instants: tuple[int, ...]) -> tuple[int, ...]:
-    """C7."""
+def _put(instant: int, instants: tuple[int, ...]) -> tuple[int, ...]:
+    """C7: add an instant to a descending list, in place of those at or below it."""
     higher = [each for each in instants if each > instant]
-    d.reach("C7 nested" if higher else "C7")
     return (*higher, instant)
 
 
@@ -149,13 +139,11 @@ def _take_back_correction(d: Draft) -> None:
     reached = d.wall + d.limits.correction_ms
     if all(peak > reached for peak in d.peaks):
         return
-    d.reach("C8")
     d.peaks = tuple(peak for peak in d.peaks if peak > reached)
     d.log("uncorrected", first=d.mark, last=d.wall)
     for schedule in list(d.schedules.values()):
         cursor = max((each for each in schedule.former if each <= reached), default=-1)
         if not schedule.ended and not schedule.once and cursor > schedule.cursor:
-            d.reach("C8 forwarded")
             former = tuple(each for each in schedule.former if each > cursor)
             d.change_schedule(schedule.id, cursor=cursor, began=cursor, former=former)
             if schedule.alert_at is not None:
@@ -166,5 +154,4 @@ def _take_back_correction(d: Draft) -> None:
 def _surely_passed_ms(d: Draft) -> int:
     """C9: count only the time that both clocks agree has passed."""
     passed = max(0, min(d.wall - d.mark, d.steady - d.steady_mark))
-    d.reach("C9 one clock" if d.steady == d.wall else "C9")
     return min(passed, d.limits.grace_ms) if d.steady == d.wall else passed

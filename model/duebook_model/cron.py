@@ -1,22 +1,18 @@
-"""O5 to O7: the instants that a cron expression yields in a zone.
+"""O5 to O7: an expression is read (O5), it matches local dates and times (O6), and those yield instants (O7)."""
 
-Each date is asked whether it matches, and each matching local time is then turned into instants.
-Days are numbered from 1970-01-01.
-"""
-
-import calendar
 import re
-from bisect import bisect_left
-from collections.abc import Callable, Iterator
-from datetime import date, datetime, timedelta
-from functools import cache, lru_cache
-from importlib.resources import files
+from bisect import bisect_right
+from calendar import monthrange
+from collections.abc import Iterator
+from datetime import date, timedelta
+from functools import lru_cache
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from attrs import frozen
 
-DAY_MS = 86_400_000
-EPOCH = datetime(1970, 1, 1)
+from duebook_model.zones import DAY_MS, EPOCH, instants_of, load_zone, offsets_ms
+
 MACROS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -26,239 +22,172 @@ MACROS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
-MONTHS = (
+MONTH_NAMES = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
 )
-WEEKDAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
-MINUTE, HOUR, DAY, MONTH, WEEKDAY = (0, 59, ()), (0, 23, ()), (1, 31, ()), (1, 12, MONTHS), (0, 7, WEEKDAYS)
+WEEKDAY_NAMES = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
 TERM = re.compile(r"(?:\*|([a-z]+|[0-9]+)(?:-([a-z]+|[0-9]+))?)(?:/([0-9]+))?")
-SPECIAL = {
-    "L": re.compile(r"l"),
-    "L-n": re.compile(r"l-([0-9]+)"),
-    "LW": re.compile(r"lw"),
-    "nW": re.compile(r"([0-9]+)w"),
-    "dL": re.compile(r"([0-9]+|(?:sun|mon|tue|wed|thu|fri|sat)[a-z]*)l"),
-    "d#n": re.compile(r"([0-9]+|[a-z]+)#([0-9]+)"),
-}
-
-Test = Callable[[date], bool]
 
 
-@frozen(eq=False)
-class Dates:
-    """The three fields that choose dates. A day or weekday field is a test for each of its terms."""
+class Field(NamedTuple):
+    low: int
+    top: int
+    names: tuple[str, ...] = ()
 
-    days: tuple[Test, ...]
-    months: tuple[int, ...]
-    weekdays: tuple[Test, ...]
-    one_is_enough: bool
 
-    def match(self, day: date) -> bool:
-        """O6."""
-        fields = (any(test(day) for test in field) for field in (self.days, self.weekdays))
-        return day.month in self.months and (any(fields) if self.one_is_enough else all(fields))
+MINUTE, HOUR, DAY = Field(0, 59), Field(0, 23), Field(1, 31)
+MONTH, WEEKDAY = Field(1, 12, MONTH_NAMES), Field(0, 7, WEEKDAY_NAMES)
+
+
+class Page(NamedTuple):
+    """A month as a wall calendar lays it out, which is all that the day and weekday fields ask of it."""
+
+    first_weekday: int  # Sunday is 0
+    length: int
+
+    def days_on(self, *weekdays: int) -> list[int]:
+        return [day for day in range(1, self.length + 1) if (self.first_weekday + day - 1) % 7 in weekdays]
+
+
+PAGES = [Page(first_weekday, length) for first_weekday in range(7) for length in (28, 29, 30, 31)]
 
 
 @frozen(eq=False)
 class Cron:
-    times_ms: tuple[int, ...]  # since local midnight
-    dates: Dates
-    every_pass: bool
+    times_ms: list[int]  # since local midnight
+    months: list[int]
+    days: dict[Page, list[int]]
+    fixed_times: bool
     zone: ZoneInfo
+
+
+# O5: reading an expression
 
 
 @lru_cache(maxsize=4096)
 def parse(expression: str, zone: str) -> Cron | None:
-    """O5, O6: None if the expression or the zone is invalid."""
+    """None if the expression or the zone is invalid."""
     try:
         minute, hour, day, month, weekday = MACROS.get(expression.strip().lower(), expression).lower().split()
-        times_ms = tuple(
-            (h * 60 + m) * 60_000 for h in _values(hour, *HOUR) for m in _values(minute, *MINUTE)
+        cron = Cron(
+            times_ms=[(h * 60 + m) * 60_000 for h in _values(hour, HOUR) for m in _values(minute, MINUTE)],
+            months=_values(month, MONTH),
+            days={page: _matching_days(day, weekday, page) for page in PAGES},
+            fixed_times=not minute.startswith("*") and not hour.startswith("*"),
+            zone=load_zone(zone),
         )
-        cron = Cron(times_ms, _dates(day, month, weekday), "*" in (minute[0], hour[0]), load_zone(zone))
     except ValueError:
         return None
-    return cron if any(_days_of(cron.dates, year) for year in _TWINS.values()) else None
+    # In any 28 years of this century, each month has every page that it can have.
+    return cron if any(_matching_dates(cron, date(2000, 1, 1), date(2027, 12, 31))) else None
 
 
-def special_forms(expression: str) -> set[str]:
-    """Which of O5's terms with L, W or # a valid expression uses. Only the count of rules reached asks."""
-    terms = re.split(r"[\s,]+", expression.lower())
-    return {name for name, form in SPECIAL.items() if any(map(form.fullmatch, terms))}
-
-
-@lru_cache(maxsize=4096)
-def _dates(day: str, month: str, weekday: str) -> Dates:
-    days, weekdays = map(_day_term, day.split(",")), map(_weekday_term, weekday.split(","))
-    return Dates(tuple(days), tuple(_values(month, *MONTH)), tuple(weekdays), "*" not in (day[0], weekday[0]))
-
-
-def _day_term(term: str) -> Test:
-    if SPECIAL["L"].fullmatch(term):
-        return lambda day: day.day == month_length(day)
-    if (match := SPECIAL["L-n"].fullmatch(term)) and (back := int(match[1])) <= 30:
-        return lambda day: day.day == month_length(day) - back
-    if SPECIAL["LW"].fullmatch(term):
-        return lambda day: day.day == max(_working_days(day.replace(day=1)))
-    if match := SPECIAL["nW"].fullmatch(term):
-        (n,) = _values(match[1], *DAY)
-        return lambda day: (
-            n <= month_length(day)
-            and day.day == min(_working_days(day.replace(day=1)), key=lambda each: abs(each - n))
-        )
-    values = _values(term, *DAY)
-    return lambda day: day.day in values
-
-
-def _weekday_term(term: str) -> Test:
-    if match := SPECIAL["dL"].fullmatch(term):
-        is_weekday = _weekday_term(match[1])
-        return lambda day: is_weekday(day) and day.day + 7 > month_length(day)
-    if (match := SPECIAL["d#n"].fullmatch(term)) and 1 <= (n := int(match[2])) <= 5:
-        is_weekday = _weekday_term(match[1])
-        return lambda day: is_weekday(day) and 7 * (n - 1) < day.day <= 7 * n
-    values = _values(term, *WEEKDAY)
-    return lambda day: day.isoweekday() % 7 in values
-
-
-def month_length(day: date) -> int:
-    return calendar.monthrange(day.year, day.month)[1]
-
-
-@cache
-def _working_days(first: date) -> list[int]:
-    """The days from Monday to Friday of the month that starts on this date."""
-    return [n for n in range(1, month_length(first) + 1) if first.replace(day=n).isoweekday() <= 5]
-
-
-def _values(text: str, low: int, top: int, names: tuple[str, ...]) -> list[int]:
-    def number(word: str) -> int:
-        named = (low + index for index, name in enumerate(names) if len(word) >= 3 and name.startswith(word))
-        return next(named, -1) if word.isalpha() else int(word)
-
+def _values(text: str, field: Field) -> list[int]:
+    """Step 1: the values of a comma list of `*`, `a` or `a-b`, each with an optional `/step`."""
     values: set[int] = set()
     for term in text.split(","):
         if not (match := TERM.fullmatch(term)):
             raise ValueError(term)
         a, b, step = match.groups()
-        first = number(a) if a else low
-        last = number(b) if b else first if a and not step else top
-        if names is WEEKDAYS and last == 0 < first:
+        first = _number(a, field) if a else field.low
+        last = _number(b, field) if b else first if a and not step else field.top
+        if field is WEEKDAY and last == 0 < first:
             last = 7
-        if not (low <= first <= last <= top and 1 <= int(step or 1) <= (len(names) or top - low + 1)):
+        longest_step = 7 if field is WEEKDAY else field.top - field.low + 1
+        if not (field.low <= first <= last <= field.top and 1 <= int(step or 1) <= longest_step):
             raise ValueError(term)
         values.update(range(first, last + 1, int(step or 1)))
-    return sorted({value % 7 for value in values} if names is WEEKDAYS else values)
+    return sorted({value % 7 for value in values} if field is WEEKDAY else values)
 
 
-@cache
-def load_zone(name: str) -> ZoneInfo:
-    """From the tzdata package, so that the answers do not depend on the system's files."""
-    if name not in files("tzdata").joinpath("zones").read_text().split():
-        raise ValueError(name)
-    with files("tzdata.zoneinfo").joinpath(name).open("rb") as data:
-        return ZoneInfo.from_file(data, name)
+def _number(word: str, field: Field) -> int:
+    """Digits, or the first three letters or more of a name."""
+    for number, name in enumerate(field.names, field.low):
+        if len(word) >= 3 and name.startswith(word):
+            return number
+    return int(word)
 
 
-@lru_cache(maxsize=4096)
-def _days_of(dates: Dates, year: int) -> list[int]:
-    """The matching days of a year. Years of one length that start on one weekday share their answer."""
-    start = (datetime(year, 1, 1) - EPOCH).days
-    return [
-        start + day for day in _walk_year(dates, _TWINS[calendar.isleap(year), calendar.weekday(year, 1, 1)])
-    ]
+def _day_term(term: str, page: Page) -> list[int]:
+    """Step 2: the days that one term of the day field names, whether or not the month has them."""
+    if term == "l":
+        return [page.length]
+    if (match := re.fullmatch(r"l-([0-9]+)", term)) and int(match[1]) <= 30:
+        return [page.length - int(match[1])]
+    if term == "lw":
+        return page.days_on(1, 2, 3, 4, 5)[-1:]
+    if re.fullmatch(r"[0-9]+w", term):
+        (n,) = _values(term[:-1], DAY)
+        return [min(page.days_on(1, 2, 3, 4, 5), key=lambda day: abs(day - n))] if n <= page.length else []
+    return _values(term, DAY)
 
 
-# Twenty-eight years hold every kind of year.
-_TWINS = {(calendar.isleap(year), calendar.weekday(year, 1, 1)): year for year in range(2000, 2028)}
+def _weekday_term(term: str, page: Page) -> list[int]:
+    """Step 3: the days that one term of the weekday field names."""
+    if re.fullmatch(r"[0-9a-z]+l", term):
+        return page.days_on(*_values(term[:-1], WEEKDAY))[-1:]
+    if (match := re.fullmatch(r"([0-9a-z]+)#([0-9]+)", term)) and 1 <= (n := int(match[2])) <= 5:
+        return page.days_on(*_values(match[1], WEEKDAY))[n - 1 : n]
+    return page.days_on(*_values(term, WEEKDAY))
 
 
-@lru_cache(maxsize=4096)
-def _walk_year(dates: Dates, year: int) -> list[int]:
-    days = range(365 + calendar.isleap(year))
-    return [day for day in days if dates.match(date(year, 1, 1) + timedelta(days=day))]
+# O6: the local dates that match
 
 
-def _year(day: int) -> int:
-    return (EPOCH + timedelta(days=day)).year
+def _matching_days(day: str, weekday: str, page: Page) -> list[int]:
+    """The day and the weekday must both match. If neither field starts with `*`, one is enough."""
+    by_day = {each for term in day.split(",") for each in _day_term(term, page) if 1 <= each <= page.length}
+    by_weekday = {each for term in weekday.split(",") for each in _weekday_term(term, page)}
+    both_must = day.startswith("*") or weekday.startswith("*")
+    return sorted(by_day & by_weekday if both_must else by_day | by_weekday)
 
 
-def offset_ms(local: datetime) -> int:
-    return (local.utcoffset() or timedelta()) // timedelta(milliseconds=1)
+def _matching_dates(cron: Cron, first: date, last: date, backward: bool = False) -> Iterator[date]:
+    """From `first` to `last`, both included."""
+    order = -1 if backward else 1
+    for months_since_year_0 in range(12 * first.year + first.month - 1, 12 * last.year + last.month)[::order]:
+        year, month = months_since_year_0 // 12, months_since_year_0 % 12 + 1
+        if month in cron.months:
+            page = Page(date(year, month, 1).isoweekday() % 7, monthrange(year, month)[1])
+            dates = [date(year, month, day) for day in cron.days[page][::order]]
+            yield from (each for each in dates if first <= each <= last)
 
 
-def _readings(zone: ZoneInfo, local_ms: int) -> tuple[int, int]:
-    """A local time as an instant, by the offsets before and after a clock change. They differ only in one."""
-    local = EPOCH + timedelta(milliseconds=local_ms)
-    before, after = (local_ms - offset_ms(local.replace(tzinfo=zone, fold=fold)) for fold in (0, 1))
-    return before, after
-
-
-@lru_cache(maxsize=200_000)
-def _plain_midnight(zone: ZoneInfo, day: int) -> int | None:
-    """The instant at which a local day starts, or None if the clocks change in it."""
-    first, last = _readings(zone, day * DAY_MS), _readings(zone, (day + 1) * DAY_MS)
-    return first[0] if first[0] == first[1] == last[0] - DAY_MS == last[1] - DAY_MS else None
-
-
-def near_clock_change(zone: str, instant: int) -> bool:
-    """Whether the offset changes within an hour of an instant. Only the count of rules reached asks."""
-    before, after = (
-        datetime.fromtimestamp(instant / 1000 + seconds, load_zone(zone)) for seconds in (-3600, 3600)
-    )
-    return before.utcoffset() != after.utcoffset()
-
-
-def instants_of(zone: ZoneInfo, local_ms: int, every_pass: bool) -> tuple[int, ...]:
-    """O7: what one matching local time yields."""
-    before, after = _readings(zone, local_ms)
-    if before <= after:
-        return (before, after) if every_pass else (before,)
-    if every_pass or before - after >= 3 * 3_600_000:
-        return ()
-    seconds = range(after // 1000, before // 1000 + 1)
-    new_offset = timedelta(milliseconds=local_ms - after)
-    gap_end = bisect_left(
-        seconds, True, key=lambda second: datetime.fromtimestamp(second, zone).utcoffset() == new_offset
-    )
-    return (seconds[gap_end] * 1000,)
-
-
-@lru_cache(maxsize=64)
-def _of_local_day(cron: Cron, day: int) -> list[int]:
-    if day not in _days_of(cron.dates, _year(day)):
-        return []
-    if (midnight := _plain_midnight(cron.zone, day)) is not None:
-        return [midnight + time_ms for time_ms in cron.times_ms]
-    local_times = (day * DAY_MS + time_ms for time_ms in cron.times_ms)
-    return [
-        instant for local_ms in local_times for instant in instants_of(cron.zone, local_ms, cron.every_pass)
-    ]
-
-
-@lru_cache(maxsize=2048)
-def _of_utc_day(cron: Cron, day: int) -> list[int]:
-    near = sorted(_of_local_day(cron, day - 1) + _of_local_day(cron, day) + _of_local_day(cron, day + 1))
-    return list(dict.fromkeys(near[bisect_left(near, day * DAY_MS) : bisect_left(near, (day + 1) * DAY_MS)]))
+# O7: the instants that they yield
 
 
 def by_day(cron: Cron, low: int, high: int, backward: bool = False) -> Iterator[list[int]]:
-    """The instants in `(low, high]`, one ascending list a day. With `backward`, the last day comes first."""
-    first, last = (low + 1) // DAY_MS, high // DAY_MS
-    years = range(_year(first), _year(last) + 1)
-    for year in reversed(years) if backward else years:
-        days = _candidate_days(cron.dates, year)
-        days = days[bisect_left(days, first) : bisect_left(days, last + 1)]
-        for day in reversed(days) if backward else days:
-            instants = _of_utc_day(cron, day)
-            if inside := instants[bisect_left(instants, low + 1) : bisect_left(instants, high + 1)]:
-                yield inside
+    """The instants in `(low, high]`, as an ascending list for each day. With `backward`, the last day comes first."""
+    # No zone is a whole day from UTC.
+    first, last = (EPOCH.date() + timedelta(days=day) for day in (low // DAY_MS - 1, high // DAY_MS + 1))
+    days = (_instants_on(cron, each) for each in _matching_dates(cron, first, last, backward))
+    for instants in _untangled(days):
+        if inside := instants[bisect_right(instants, low) : bisect_right(instants, high)]:
+            yield inside
 
 
 @lru_cache(maxsize=4096)
-def _candidate_days(dates: Dates, year: int) -> list[int]:
-    """The UTC days of a year that touch a matching local day in some zone."""
-    first, after = ((datetime(each, 1, 1) - EPOCH).days for each in (year, year + 1))
-    near = {day + shift for day in _days_of(dates, year) for shift in (-1, 0, 1)}
-    return sorted(day for day in near | {first, after - 1} if first <= day < after)
+def _instants_on(cron: Cron, day: date) -> list[int]:
+    """What the matching times of one local date yield."""
+    midnight = (day - EPOCH.date()).days * DAY_MS
+    offsets = {*offsets_ms(cron.zone, midnight), *offsets_ms(cron.zone, midnight + DAY_MS)}
+    if (
+        len(offsets) == 1
+    ):  # the clocks do not change on this date, so its times need not be asked about singly
+        start = midnight - offsets.pop()
+        return [start + time_ms for time_ms in cron.times_ms]
+    yielded = (instants_of(cron.zone, midnight + time_ms, cron.fixed_times) for time_ms in cron.times_ms)
+    return sorted({instant for instants in yielded for instant in instants})
+
+
+def _untangled(days: Iterator[list[int]]) -> Iterator[list[int]]:
+    """A clock change at midnight can mix the instants of two dates, or give both the same one. Those are joined."""
+    held: list[int] = []
+    for instants in filter(None, days):
+        if held and held[0] <= instants[-1] and instants[0] <= held[-1]:
+            held = sorted({*held, *instants})
+        else:
+            yield held
+            held = instants
+    yield held

@@ -1,6 +1,5 @@
 """The state while one command works on it. A refusal throws the draft away (G1)."""
 
-from collections import Counter
 from typing import Any, NoReturn
 
 from attrs import evolve
@@ -8,15 +7,13 @@ from attrs import evolve
 from duebook_model.records import OPEN, Clocks, Event, Fire, Schedule, Span, State
 from duebook_model.transitions import FIRE_MOVES, SCHEDULE_MOVES, Moves
 
-Marks = Counter[str]
-
 
 class RefusalError(Exception):
-    """Its one argument is the error code."""
+    """Its arguments are the error code, and the rule that refuses."""
 
 
 class Draft:
-    def __init__(self, state: State, clocks: Clocks, counting: bool = False) -> None:
+    def __init__(self, state: State, clocks: Clocks) -> None:
         self.wall, self.steady = clocks.wall, clocks.steady
         self.limits, self.mark = state.limits, state.mark
         self.steady_mark, self.age = state.steady_mark, state.age
@@ -30,11 +27,9 @@ class Draft:
         self.sessions = {session.id: session for session in state.sessions}
         self.queues = {queue.id: queue for queue in state.queues}
         self.events = list(state.events)
-        self.marks: list[str] | None = [] if counting else None
         self.since = self.wall  # W5
         for holder in state.holders:
             if holder.sweep and abs(self.wall - holder.sweep.seen) <= self.limits.grace_ms:
-                self.reach("W5")
                 self.since = min(self.since, holder.sweep.since)
 
     def freeze(self) -> State:
@@ -94,10 +89,8 @@ class Draft:
         return self.put_fire(evolve(self.fires[fire], **changes))
 
     def _move(self, record: str, moves: Moves, old: str | None, new: str) -> None:
-        if old != new:
-            if (old, new) not in moves:
-                raise AssertionError(f"a {record} cannot go from {old} to {new}")
-            self.reach(f"{record} {old} > {new}")
+        if old != new and (old, new) not in moves:
+            raise AssertionError(f"a {record} cannot go from {old} to {new}")
 
     def log(self, kind: str, schedule: int | None = None, span: Span | None = None, **fields: Any) -> None:
         self.last_event += 1
@@ -112,18 +105,4 @@ class Draft:
         )
 
     def refuse(self, rule: str, code: str) -> NoReturn:
-        if self.marks is not None:
-            # What it reached before had no effect, but for a boundary of this rule, which may have decided it.
-            decisive = [mark for mark in self.marks[-1:] if mark.startswith(rule) and mark[-2] in "+-"]
-            self.marks = [*decisive, f"{rule} {code}"]
-        raise RefusalError(code)
-
-    def reach(self, mark: str) -> None:
-        """Count that a rule, or one branch of it, was reached. A mark starts with the rule's number."""
-        if self.marks is not None:
-            self.marks.append(mark)
-
-    def edge(self, mark: str, distance: int) -> None:
-        """Count a comparison that came within one unit of its boundary."""
-        if self.marks is not None and -1 <= distance <= 1:
-            self.marks.append(f"{mark} {distance:+}")
+        raise RefusalError(code, rule)

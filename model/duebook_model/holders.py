@@ -15,13 +15,13 @@ Woken = list[tuple[int, Schedule]]
 
 
 def step(d: Draft, c: Step) -> Reply:
+    """W1 to W10: settle, release the dead, sweep, start fires, and prune."""
     kind = "host" if sessions.is_host(c) else "worker"
     if c.session is not None:
         sessions.check_may_own(d, c.session)
     known = d.holders.get(c.holder)
     if known and (known.kind, known.session, known.patterns) != (kind, c.session, c.patterns):
         d.refuse("W1", "holder_conflict")
-    d.reach("W2")
     accepted = _take_outcomes(d, c)
     leases.release_others(d, c.holder, c.dead, c.alive)
     more = _sweep(d, c)
@@ -47,7 +47,6 @@ def _take_outcomes(d: Draft, c: Step | Settle) -> list[bool]:
     leases.renew(d, c.holder, c.lease_ms)
     for begun in c.begun:
         if fire := settling.current_attempt(d, c.holder, begun.fire, begun.attempt):
-            d.reach("W2 begun")
             queues.stop_metering(d, fire)
     return [settling.settle(d, c.holder, outcome) for outcome in c.outcomes]
 
@@ -60,17 +59,13 @@ def _sweep(d: Draft, c: Step) -> bool:
     """W3: returns whether the holder has more."""
     host, woken = sessions.is_host(c), Woken()
     for schedule in d.schedules.values():
-        if (not host or sessions.in_scope(c, schedule)) and (wake := lifecycle.wake(d, schedule)) is not None:
-            d.edge("A7 wake", d.wall - wake)
-            if wake <= d.wall:
-                woken.append((wake, schedule))
-    if not host and c.sweep > 0:
-        d.edge("W3 sweep", len(woken) - c.sweep)
+        wake = lifecycle.wake(d, schedule) if not host or sessions.in_scope(c, schedule) else None
+        if wake is not None and wake <= d.wall:
+            woken.append((wake, schedule))
     ids = [id for _, id in sorted((wake, s.id) for wake, s in woken)] if host else _in_turns(woken)[: c.sweep]
     enough = d.last_event + d.limits.batch
     for id in ids:
         if d.last_event >= enough:
-            d.reach("W3 stopped early")
             return True
         lifecycle.advance(d, id)
     return not host and 0 < c.sweep == len(ids)
@@ -89,8 +84,7 @@ def _in_turns(woken: Woken) -> list[int]:
 
 
 def settle(d: Draft, c: Settle) -> Reply:
-    """H1."""
-    d.reach("H1")
+    """H1: report outcomes and start nothing, and perhaps leave."""
     held = c.holder in d.holders
     accepted = _take_outcomes(d, c)
     if c.leave and held:
@@ -99,7 +93,7 @@ def settle(d: Draft, c: Settle) -> Reply:
 
 
 def adopt(d: Draft, c: Adopt) -> Reply:
-    """H2."""
+    """H2: a runner takes over a command, so that the command can outlive its worker."""
     known = d.holders.get(c.holder)
     if known and known.kind != "runner":
         d.refuse("H2", "holder_conflict")
@@ -113,7 +107,6 @@ def adopt(d: Draft, c: Adopt) -> Reply:
     ):
         d.refuse("H2", "stale_attempt")
     if known:
-        d.reach("H2 another command")
         leases.renew(d, c.holder, c.lease_ms)
     else:
         leases.join(d, c.holder, "runner", c.lease_ms)

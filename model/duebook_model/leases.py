@@ -16,16 +16,14 @@ def join(
     session: str | None = None,
     patterns: tuple[Pattern, ...] = (),
 ) -> None:
-    """W4."""
-    d.reach(f"W4 {kind}")
+    """W4: give a new holder its record and its first lease."""
     d.holders[id] = Holder(id, kind, session, d.steady, d.steady + lease_ms, patterns=patterns)
     d.log("joined", subject=id, reason=kind)
 
 
 def renew(d: Draft, id: str, lease_ms: int) -> None:
-    """L1."""
+    """L1: a holder's own command grants it a new lease, if it has not been released."""
     if holder := d.holders.get(id):
-        d.reach("L1" if holds(holder, d.steady) else "L1 lapsed")
         d.holders[id] = evolve(holder, granted=d.steady, until=d.steady + lease_ms)
 
 
@@ -35,23 +33,18 @@ def holds(holder: Holder, steady_ms: int) -> bool:
 
 
 def release_others(d: Draft, caller: str, dead: tuple[str, ...], alive: tuple[str, ...]) -> None:
-    """L3."""
+    """L3: release the holders that are dead, or whose lease has lapsed."""
     for id in sorted(d.holders.keys() - {caller}):
         holder = d.holders[id]
-        d.edge("L2 granted", d.steady - holder.granted)
-        d.edge("L2 until", d.steady - holder.until)
+        spared = holder.kind == "runner" and id in alive
         if id in dead:
             release(d, holder, "dead")
-        elif not holds(holder, d.steady):
-            if holder.kind == "runner" and id in alive:
-                d.reach("L3 spared")
-            else:
-                release(d, holder, "lapsed")
+        elif not holds(holder, d.steady) and not spared:
+            release(d, holder, "lapsed")
 
 
 def release(d: Draft, holder: Holder, reason: str) -> None:
-    """L4."""
-    d.reach(f"L4 {reason}")
+    """L4: remove a holder, and free or end the fires that it was running."""
     del d.holders[holder.id]
     d.log("released", subject=holder.id, reason=reason)
     running = d.running_fires(holder.id)
@@ -60,10 +53,8 @@ def release(d: Draft, holder: Holder, reason: str) -> None:
         expire_if_over(d, fire.schedule)
         not_started = fire.way in COMMAND_WAYS and holder.kind != "runner"
         if fire.killed:
-            d.reach("L4 killed")
             end_fire(d, fire.id, "cancelled", "killed")
         elif not_started or (fire.way == "task" and reason == "left"):
-            d.reach("L4 not started" if not_started else "L4 task left")
             d.log_fire("lost", fire)
             wait_again(d, fire)
         else:
@@ -74,7 +65,6 @@ def count_loss(d: Draft, fire: Fire, running: list[Fire]) -> None:
     """L5: a task is blamed only if it was alone. `running` is what its holder was running."""
     fire = d.change_fire(fire.id, losses=fire.losses + 1)
     d.log_fire("lost", fire)
-    d.edge("L5 losses", fire.losses - d.limits.lone_losses)
     in_company = fire.way == "task" and any(other.way == "task" and other.id != fire.id for other in running)
     if fire.losses > d.limits.lone_losses and not in_company:
         end_fire(d, fire.id, "failed", "losses")

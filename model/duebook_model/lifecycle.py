@@ -4,7 +4,7 @@ from typing import Any
 
 from attrs import evolve
 
-from duebook_model import cron, queues, sessions
+from duebook_model import queues, sessions
 from duebook_model.draft import Draft
 from duebook_model.occurrences import (
     exhausted,
@@ -37,25 +37,21 @@ def advance(d: Draft, id: int) -> None:
 
 
 def expire_if_over(d: Draft, id: int) -> bool:
-    """A1."""
+    """A1: end a schedule whose window has closed. Returns whether it did."""
     schedule = d.schedules[id]
     if schedule.ended or schedule.end is None:
         return False
-    d.edge("A1 end", d.wall - schedule.end)
     if d.wall < schedule.end:
         return False
-    d.reach("A1")
     if next_occurrence(schedule) is not None:
         rest = span(schedule, schedule.cursor, schedule.end, d.limits.count_cap)
         assert rest
-        d.reach("A1 skipped")
         d.log("skipped", id, rest, reason="window")
         d.change_schedule(id, cursor=rest.last)
     end_schedule(d, id, "expired")
     clear(d, id)
     action = schedule.plan.action
     if action.session is not None and not sessions.stopped(d, action) and not schedule.satisfied:
-        d.reach("A1 notice")
         notice = evolve(action, delivery="followup", check=None, until_success=False, approved=True)
         make_fire(d, id, "notice", notice)
     return True
@@ -84,7 +80,6 @@ def stale_reason(d: Draft, fire: Fire) -> str | None:
     """A2: None unless the waiting fire is stale now."""
     if (stale := stale_from(d, fire)) is None:
         return None
-    d.edge("A2 grace", d.wall - stale)
     if d.wall < stale:
         return None
     return "unreachable" if late_from(d, fire) is None else "late"
@@ -96,10 +91,8 @@ def drop(d: Draft, fire: Fire, reason: str) -> None:
     if reason == "late" and fire.attempt == 0 and last is not None and last > (fire.occurrence or 0):
         in_time = d.wall <= last + offset_ms(schedule) + (schedule.plan.max_late_ms or 0)
         if in_time and can_shift(d, fire, last):
-            d.reach("A2 shifted")
             shift(d, fire, last)
             return
-    d.reach("A2 late" if reason == "late" else "A2 unreachable")
     end_fire(d, fire.id, "missed", reason)
 
 
@@ -114,75 +107,47 @@ def _owed(d: Draft, schedule: Schedule) -> list[Span]:
     missed = lapsed if plan.missed == "skip" else max(lapsed, beyond_grace)
     last = newest(schedule, cursor, past, 1)[0]
     d.change_schedule(schedule.id, cursor=last)
-    _mark_rule(d, schedule, last)
 
     def whole(low: int, high: int) -> list[Span]:
         found = span(schedule, low, high, cap)
-        if found and plan.rule.zone is not None and found.count == cap:
-            d.reach("O4 capped")
         return [found] if found else []
 
     def singly(low: int, high: int) -> list[Span]:
         kept = newest(schedule, low, high, d.limits.catch_up)
         for older in whole(low, kept[0] - 1) if kept else []:
-            d.reach("A5 overflow")
             d.log("skipped", schedule.id, older, reason="overflow")
         return [Span(occurrence, occurrence, 1) for occurrence in kept]
 
     for too_late in whole(cursor, lapsed):
-        d.reach("A4" if plan.max_late_ms is None else "A4 max_late")
         d.log("skipped", schedule.id, too_late, reason="missed")
         if schedule.once:
             d.change_schedule(schedule.id, outcome="missed")
     if plan.overlap == "coalesce":
-        d.reach("A5 coalesce")
         return whole(lapsed, past)
-    d.reach("A5 all" if plan.missed == "all" else "A5 allow")
     return (singly if plan.missed == "all" else whole)(lapsed, missed) + singly(missed, past)
 
 
-def _mark_rule(d: Draft, schedule: Schedule, last: int) -> None:
-    """Count which kinds of rule have come due. This changes nothing."""
-    plan, offset = schedule.plan, offset_ms(schedule)
-    d.reach("O2 offset" if offset else "O2 no offset")
-    d.reach(f"O1 {plan.rule.kind}")
-    d.edge("A3 grace", d.since - d.limits.grace_ms - offset - last)
-    if plan.max_late_ms is not None:
-        d.edge("A3 max_late", d.wall - plan.max_late_ms - offset - last)
-    if plan.rule.kind == "calendar":
-        d.reach("O8 days" if plan.rule.days else "O8 months")
-    elif plan.rule.zone is not None:
-        d.reach("O7" if cron.near_clock_change(plan.rule.zone, last) else "O6")
-    if plan.exclude is not None:
-        d.reach("O9")
-
-
 def _give_fires(d: Draft, id: int, owed: list[Span]) -> None:
-    """A6."""
+    """A6: give each owed span a fire, a share in one, or a recorded skip."""
     coalescing = d.schedules[id].plan.overlap == "coalesce"
     head = next((fire for fire in d.open_fires(id) if fire.ordinary), None)
     if owed and coalescing and head and stranded(head):
-        d.reach("A6 rearmed")
         d.log_fire("rearmed", d.change_fire(head.id, failures=head.action.retries))
     taken = {fire.occurrence for fire in d.fires_of(id)}
     for index, each in enumerate(owed):
         schedule = d.schedules[id]
         if used_up(schedule):
-            d.reach("A6 times")
             rest = Span(each.first, owed[-1].last, sum(later.count for later in owed[index:]))
             d.log("skipped", id, rest, reason="times")
             return
         if each.last in taken:
-            d.reach("A6 repeated")
             d.log("skipped", id, each, reason="repeated")
         elif coalescing and (
             fresh := [f for f in d.waiting_fires(id) if f.kind == "occurrence" and f.attempt == 0]
         ):
-            d.reach("A6 absorbed")
             d.change_fire(fresh[-1].id, count=fresh[-1].count + each.count, last=each.last)
             d.log("absorbed", id, each, fire=fresh[-1].id)
         else:
-            d.reach("A6 made")
             d.change_schedule(id, made=schedule.made + 1)
             make_fire(d, id, "occurrence", schedule.plan.action, each)
 
@@ -194,7 +159,7 @@ def stranded(fire: Fire) -> bool:
 
 
 def wake(d: Draft, schedule: Schedule) -> int | None:
-    """A7."""
+    """A7: when advancing the schedule would next do something."""
     if schedule.ended:
         return 0 if any(cut_off(d, fire) for fire in d.waiting_fires(schedule.id)) else None
     times = [next_due(schedule), schedule.end]
@@ -212,28 +177,26 @@ def watched_until(schedule: Schedule, instant: int) -> int | None:
 
 
 def watch(d: Draft, id: int, instant: int) -> None:
-    """A8."""
+    """A8: count the time without a success from this instant."""
     d.change_schedule(id, alert_at=watched_until(d.schedules[id], instant))
 
 
 def _alert_if_overdue(d: Draft, schedule: Schedule) -> None:
-    """A8."""
+    """A8: log a silence that has gone on for too long, once."""
     if schedule.state == "active" and schedule.alert_at is not None and d.wall >= schedule.alert_at:
-        d.reach("A8")
         d.change_schedule(schedule.id, alert_at=None)
         d.log("overdue", schedule.id)
 
 
 def _resume_if_due(d: Draft, schedule: Schedule) -> None:
-    """A9."""
+    """A9: end a pause whose time is up, so that an occurrence at that very time runs."""
     if schedule.state == "paused" and schedule.resume_at is not None and d.wall >= schedule.resume_at:
-        d.reach("A9")
         resume_as_of(d, schedule.id, schedule.resume_at - 1)
         d.change_schedule(schedule.id, former=schedule.former)
 
 
 def resume_as_of(d: Draft, id: int, instant: int) -> None:
-    """U6."""
+    """U6: go on from an instant, passing over the occurrences of the pause."""
     schedule = d.change_schedule(id, state="active", streak=0, bad_reports=0)
     d.put_schedule(afresh(d, schedule, instant - offset_ms(schedule)))
     watch(d, id, instant)
@@ -244,14 +207,12 @@ def afresh(d: Draft, schedule: Schedule, instant: int) -> Schedule:
     """V3: nobody has asked for its occurrences up to this instant."""
     if schedule.once:
         return schedule
-    d.reach("V3 after a correction" if d.peaks else "V3")
     cursor = max(schedule.cursor, instant)
     return evolve(schedule, cursor=cursor, began=cursor, former=d.peaks)
 
 
 def make_fire(d: Draft, id: int, kind: str, action: Action, owed: Span | None = None, **fields: Any) -> Fire:
     """F1. `fields` are what an alarm or a replay has of its own."""
-    d.reach(f"F1 {kind}")
     d.last_fire += 1
     d.log("made", id, owed, fire=d.last_fire, reason=None if owed else kind)
     due = owed.last + offset_ms(d.schedules[id]) if owed else d.wall
@@ -264,19 +225,17 @@ def make_fire(d: Draft, id: int, kind: str, action: Action, owed: Span | None = 
 
 
 def wait_again(d: Draft, fire: Fire) -> None:
-    """F5."""
+    """F5: an attempt is over and the fire is not. It waits for another, unless there can be none."""
     if sessions.stopped(d, fire.action):
-        d.reach("F5 stopped")
         end_fire(d, fire.id, "cancelled", "stopped")
     elif ending := cut_off(d, fire):
-        d.reach("F5 cut off")
         end_fire(d, fire.id, *ending)
     else:
         take_present_action(d, d.change_fire(fire.id, state="waiting"))
 
 
 def end_fire(d: Draft, id: int, state: str, reason: str | None = None) -> None:
-    """F6."""
+    """F6: end a fire, with all that follows for its schedule."""
     fire, keep = d.fires[id], None
     if state == "failed":
         keep = d.age + d.limits.keep_failures_ms
@@ -288,7 +247,6 @@ def end_fire(d: Draft, id: int, state: str, reason: str | None = None) -> None:
         return
     schedule = d.change_schedule(fire.schedule, outcome=state)
     if state in ("completed", "delivered"):
-        d.reach("F6 success")
         d.change_schedule(schedule.id, streak=0, succeeded=d.wall)
         if not schedule.ended:
             watch(d, schedule.id, d.wall)
@@ -298,12 +256,10 @@ def end_fire(d: Draft, id: int, state: str, reason: str | None = None) -> None:
 
 
 def end_if_finished(d: Draft, id: int) -> None:
-    """F7."""
+    """F7: end a schedule that will make no more fires and has none open."""
     schedule = d.schedules[id]
     if schedule.ended or not exhausted(schedule) or any(fire.ordinary for fire in d.open_fires(id)):
         return
-    d.reach("F7")
-    d.reach("O3 satisfied" if schedule.satisfied else "O3 once" if schedule.once else "O3 times")
     if schedule.once and schedule.outcome in ("missed", "failed", "cancelled"):
         end_schedule(d, id, schedule.outcome)
     else:
@@ -311,7 +267,7 @@ def end_if_finished(d: Draft, id: int) -> None:
 
 
 def end_schedule(d: Draft, id: int, state: str) -> None:
-    """F7."""
+    """F7: it remembers the state that it ended from, in case it comes back."""
     schedule = d.schedules[id]
     keep = None if schedule.plan.key is None else d.age + d.limits.keep_keys_ms
     d.change_schedule(id, state=state, before=schedule.state, alert_at=None, keep=keep)
@@ -336,18 +292,12 @@ def clear(d: Draft, id: int) -> None:
     """F8: a batch at a time, so that no command holds the store for long."""
     waiting = d.waiting_fires(id)
     doomed = [(fire, ending) for fire in waiting if (ending := cut_off(d, fire))]
-    if len(doomed) < sum(fire.ordinary for fire in waiting):
-        d.reach("F12")
-    if len(doomed) > d.limits.batch:
-        d.reach("F8 some are left")
     for fire, ending in doomed[: d.limits.batch]:
-        d.reach("F8")
         end_fire(d, fire.id, *ending)
 
 
 def give_up_occurrence(d: Draft, fire: Fire) -> None:
     """F10: the occurrence can then get another fire."""
-    d.reach("F10")
     schedule = d.schedules[fire.schedule]
     cursor = -1 if schedule.once and schedule.anchor == fire.occurrence else schedule.cursor
     d.change_schedule(schedule.id, cursor=cursor, made=schedule.made - 1)
@@ -362,7 +312,7 @@ def withdraw(d: Draft, fire: Fire, reason: str) -> None:
 
 
 def can_shift(d: Draft, fire: Fire, occurrence: int) -> bool:
-    """F10."""
+    """F10: no two fires of a schedule have one occurrence as their own."""
     return all(other.occurrence != occurrence for other in d.fires_of(fire.schedule))
 
 
@@ -377,27 +327,22 @@ def take_present_action(d: Draft, fire: Fire) -> None:
     plan = d.schedules[fire.schedule].plan
     action = plan.action if fire.ordinary else plan.on_failure if fire.kind == "alarm" else None
     if action is not None and action != fire.action and action.session == fire.action.session:
-        d.reach("F11 attempted" if fire.attempt else "F11")
         checking = action.check is not None and (fire.checking or fire.action.check is None)
         changed = d.change_fire(fire.id, action=action, checking=checking)
         if stranded(changed) and not stranded(fire):
-            d.reach("F11 keeps its try")
             d.change_fire(fire.id, failures=action.retries)
 
 
 def count_failure(d: Draft, fire: Fire) -> None:
-    """F13."""
+    """F13: raise the alarm, and pause a schedule that keeps failing."""
     schedule = d.change_schedule(fire.schedule, streak=d.schedules[fire.schedule].streak + 1)
     alarm, pause_after = schedule.plan.on_failure, schedule.plan.pause_after
     if alarm and schedule.state != "cancelled" and not sessions.stopped(d, alarm):
-        if sum(not other.ordinary for other in d.open_fires(schedule.id)) < d.limits.aside_cap:
+        asides = sum(not other.ordinary for other in d.open_fires(schedule.id))
+        if asides < d.limits.aside_cap:
             make_fire(d, schedule.id, "alarm", alarm, cause=fire.id)
-        else:
-            d.reach("F13 enough alarms")
-    if pause_after is not None:
-        d.edge("F13 streak", schedule.streak - pause_after)
-        if schedule.streak >= pause_after:
-            halt(d, schedule.id, "failures")
+    if pause_after is not None and schedule.streak >= pause_after:
+        halt(d, schedule.id, "failures")
 
 
 def halt(d: Draft, id: int, reason: str) -> None:
@@ -406,6 +351,5 @@ def halt(d: Draft, id: int, reason: str) -> None:
         return
     advance(d, id)
     if d.schedules[id].state == "active":
-        d.reach("F13 halted")
         d.change_schedule(id, state="paused", resume_at=None)
         d.log("paused", id, reason=reason)

@@ -6,7 +6,7 @@ from typing import Any
 from duebook_model import commands as c
 from duebook_model import holders, operators, users
 from duebook_model.clocks import read_wall
-from duebook_model.draft import Draft, Marks, RefusalError
+from duebook_model.draft import Draft, RefusalError
 from duebook_model.records import Clocks, State
 
 RULES: dict[type, Callable[[Draft, Any], c.Reply]] = {
@@ -34,19 +34,12 @@ RULES: dict[type, Callable[[Draft, Any], c.Reply]] = {
 }
 
 
-def step(
-    state: State, command: c.Command, clocks: Clocks, marks: Marks | None = None
-) -> tuple[State, c.Reply]:
-    """Apply one command. `marks`, if given, counts the rules and boundaries reached, and affects nothing."""
-    draft = Draft(state, clocks, counting=marks is not None)
+def step(state: State, command: c.Command, clocks: Clocks) -> tuple[State, c.Reply]:
+    """Apply one command. One that is refused leaves the state as it was (G1)."""
+    draft = Draft(state, clocks)
     try:
         read_wall(draft)
         reply = RULES[type(command)](draft, command)
     except RefusalError as refusal:
-        draft.reach("G1")
-        reply = {"error": refusal.args[0]}
-    else:
-        state = draft.freeze()
-    if marks is not None:
-        marks.update(draft.marks)
-    return state, reply
+        return state, {"error": refusal.args[0]}
+    return draft.freeze(), reply

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from duebook_model import calendars, cron
-from duebook_model.records import LAST_INSTANT, Rule, Schedule, Span
+from duebook_model.records import LAST_INSTANT, Exclude, Rule, Schedule, Span
 
 Runs = Iterator[Sequence[int]]
 """Instants as ascending runs that are not empty, so that billions of them need not be listed."""
@@ -27,16 +27,23 @@ def yielded(rule: Rule, anchor: int, low: int, high: int, backward: bool = False
         yield from cron.by_day(parsed, low, high, backward)
 
 
-def not_excluded(schedule: Schedule, low: int, high: int, backward: bool = False) -> Runs:
-    """O9: what its rule yields in a range on the dates that are not excluded, whatever the window."""
-    runs = yielded(schedule.plan.rule, schedule.anchor, max(low, -1), min(high, LAST_INSTANT), backward)
-    exclude = schedule.plan.exclude
+def not_excluded(
+    rule: Rule, anchor: int, exclude: Exclude | None, low: int, high: int, backward: bool = False
+) -> Runs:
+    """O9: what a rule yields in a range on the dates that are not excluded."""
+    runs = yielded(rule, anchor, max(low, -1), min(high, LAST_INSTANT), backward)
     return runs if exclude is None else calendars.without(runs, exclude.dates, exclude.zone, backward)
 
 
-def _occurrences(schedule: Schedule, low: int, high: int, backward: bool = False) -> Runs:
+def _in_window(schedule: Schedule, low: int, high: int) -> tuple[int, int]:
+    """The part of a range that lies in `[start, end)`."""
     last = LAST_INSTANT if schedule.end is None else schedule.end - 1
-    return not_excluded(schedule, max(low, (schedule.plan.start or 0) - 1), min(high, last), backward)
+    return max(low, (schedule.plan.start or 0) - 1), min(high, last)
+
+
+def _occurrences(schedule: Schedule, low: int, high: int, backward: bool = False) -> Runs:
+    low, high = _in_window(schedule, low, high)
+    return not_excluded(schedule.plan.rule, schedule.anchor, schedule.plan.exclude, low, high, backward)
 
 
 def scatter(number: int) -> int:
@@ -45,7 +52,7 @@ def scatter(number: int) -> int:
 
 
 def offset_ms(schedule: Schedule) -> int:
-    """O2."""
+    """O2: how long after each occurrence its fire is due."""
     return scatter(schedule.id) % (schedule.plan.jitter_ms + 1)
 
 
@@ -54,12 +61,12 @@ def used_up(schedule: Schedule) -> bool:
 
 
 def exhausted(schedule: Schedule) -> bool:
-    """O3."""
+    """O3: whether it will make no more fires of its own accord."""
     return schedule.satisfied or (schedule.once and schedule.cursor >= schedule.anchor) or used_up(schedule)
 
 
 def next_occurrence(schedule: Schedule) -> int | None:
-    """O3."""
+    """O3: the first that is not yet accounted for, if the schedule is going."""
     return first_after_cursor(schedule) if schedule.state == "active" and not exhausted(schedule) else None
 
 
@@ -68,9 +75,15 @@ def next_due(schedule: Schedule) -> int | None:
     return None if occurrence is None else occurrence + offset_ms(schedule)
 
 
-@lru_cache(maxsize=4096)
 def first_after_cursor(schedule: Schedule) -> int | None:
-    return next((run[0] for run in _occurrences(schedule, schedule.cursor, LAST_INSTANT)), None)
+    low, high = _in_window(schedule, schedule.cursor, LAST_INSTANT)
+    return _first(schedule.plan.rule, schedule.anchor, schedule.plan.exclude, low, high)
+
+
+@lru_cache(maxsize=4096)
+def _first(rule: Rule, anchor: int, exclude: Exclude | None, low: int, high: int) -> int | None:
+    """Every sweep asks this of every schedule, so the answer is remembered."""
+    return next((run[0] for run in not_excluded(rule, anchor, exclude, low, high)), None)
 
 
 def newest(schedule: Schedule, low: int, high: int, most: int) -> list[int]:
@@ -84,7 +97,7 @@ def newest(schedule: Schedule, low: int, high: int, most: int) -> list[int]:
 
 
 def span(schedule: Schedule, low: int, high: int, count_cap: int) -> Span | None:
-    """O4."""
+    """O4: the first and last occurrence of a range, and their count."""
     first, count = None, 0
     for run in _occurrences(schedule, low, high):
         first = run[0] if first is None else first

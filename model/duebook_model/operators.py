@@ -22,7 +22,6 @@ def _prepare(d: Draft, id: int) -> str | None:
     if schedule.state == "paused":
         return "schedule_paused"
     if schedule.ended and schedule.state != "expired":
-        d.reach("U13 reopened")
         reopen(d, id, "active")
         if not schedule.once:
             d.change_schedule(id, cursor=min(schedule.cursor, d.mark), began=min(schedule.began, d.mark))
@@ -30,7 +29,7 @@ def _prepare(d: Draft, id: int) -> str | None:
 
 
 def retry(d: Draft, c: Retry) -> Reply:
-    """U14."""
+    """U14: for each fire that did not succeed, make a rerun or say why there can be none."""
     existing = set(d.fires)
     return {"fires": [_rerun(d, id) if id in existing else "fire_not_found" for id in c.fires]}
 
@@ -39,13 +38,10 @@ def _rerun(d: Draft, id: int) -> int | str:
     """U14: the new fire's id, or a refusal's code."""
     fire = d.fires[id]
     if not fire.ordinary or fire.state not in ("failed", "missed", "cancelled"):
-        d.reach("U14 not retriable")
         return "not_retriable"
     if fire.handled == "retried":
-        d.reach("U14 already retried")
         return "already_retried"
     if refusal := _prepare(d, fire.schedule):
-        d.reach("U14 refused by its schedule")
         return refusal
     d.change_fire(id, handled="retried")
     action = d.schedules[fire.schedule].plan.action
@@ -53,21 +49,19 @@ def _rerun(d: Draft, id: int) -> int | str:
 
 
 def backfill(d: Draft, c: Backfill) -> Reply:
-    """U15."""
+    """U15: make a fire for each past instant of the rule in a range."""
     if refusal := _prepare(d, c.id):
         d.refuse("U13", refusal)
     schedule, cap = d.schedules[c.id], d.limits.backfill_cap
-    runs = not_excluded(schedule, c.start - 1, min(c.until - 1, d.wall))
+    plan = schedule.plan
+    runs = not_excluded(plan.rule, schedule.anchor, plan.exclude, c.start - 1, min(c.until - 1, d.wall))
     instants = list(islice(chain.from_iterable(runs), cap + 1))
     if not instants:
         d.refuse("U15", "empty_window")
     if len(instants) > cap:
         d.refuse("U15", "too_many_fires")
-    d.reach("U15")
-    action = schedule.plan.action
-    return {
-        "fires": [make_fire(d, c.id, "backfill", action, due=instant, count=1).id for instant in instants]
-    }
+    fires = [make_fire(d, c.id, "backfill", plan.action, due=instant, count=1) for instant in instants]
+    return {"fires": [fire.id for fire in fires]}
 
 
 def kill(d: Draft, c: Kill) -> Reply:
@@ -78,17 +72,15 @@ def kill(d: Draft, c: Kill) -> Reply:
     if fire.state == "waiting":
         return users.cancel(d, Cancel(c.fire))
     if not fire.killed:
-        d.reach("U16 killed")
         d.log_fire("killed", d.change_fire(fire.id, killed=True))
     return {}
 
 
 def dismiss(d: Draft, c: Dismiss) -> Reply:
-    """U16."""
+    """U16: note that somebody has seen these failures."""
     dismissed = 0
     for id in c.fires:
         if (fire := d.fires.get(id)) and fire.state == "failed" and fire.handled is None:
-            d.reach("U16 dismissed")
             d.log("dismissed", d.change_fire(id, handled="dismissed").schedule, fire=id)
             dismissed += 1
     return {"dismissed": dismissed}
@@ -100,7 +92,6 @@ def hold(d: Draft, c: Hold) -> Reply:
     for name in sorted(d.queues) if c.queue == "*" and not c.held else [c.queue]:
         queue = d.queues.get(name, Queue(name))
         if queue.held != c.held:
-            d.reach("U17 held" if c.held else "U17 freed")
             _put_queue(d, evolve(queue, held=c.held))
             d.log("held" if c.held else "freed", subject=name)
     for fire in sorted(held, key=lambda fire: (fire.schedule, fire.id)):
@@ -111,12 +102,11 @@ def hold(d: Draft, c: Hold) -> Reply:
 
 def _spare(d: Draft, fire: Fire) -> None:
     """U17: its queue is no longer held, so its lateness counts from now."""
-    d.reach("U17 spared")
     d.log_fire("spared", d.change_fire(fire.id, freed=max(fire.freed or 0, d.wall)))
 
 
 def limit(d: Draft, c: Limit) -> Reply:
-    """U17."""
+    """U17: set how many of a queue's fires may run at once, and how often one may start."""
     counts = [count for count in (c.concurrency, c.rate, c.per_ms) if count is not None]
     if min(counts) < 1 or (c.rate or 0) > 10_000:
         d.refuse("U17", "invalid_policy")
@@ -125,7 +115,6 @@ def limit(d: Draft, c: Limit) -> Reply:
     if c.rate is None:
         new = evolve(new, per_ms=None, starts=())
     if new != old:
-        d.reach("U17 limited")
         _put_queue(d, new)
         d.log("limited", subject=c.queue)
     return {}
@@ -140,13 +129,12 @@ def _put_queue(d: Draft, queue: Queue) -> None:
 
 def restore(d: Draft, c: Restore) -> Reply:
     """U18: go on above every id that the store can have given out since its backup."""
-    d.reach("U18")
     d.last_schedule, d.last_fire = max(d.last_schedule, c.floor), max(d.last_fire, c.floor)
     return {}
 
 
 def move(d: Draft, c: Move) -> Reply:
-    """U19."""
+    """U19: give a schedule, with its waiting prompts, to another session."""
     plan = users.unended(d, c.id).plan
     home = plan.action.session if plan.creator is None else plan.creator
     if home is None:
@@ -167,7 +155,6 @@ def move(d: Draft, c: Move) -> Reply:
     )
     for fire in d.waiting_fires(c.id):
         if fire.action.session == home:
-            d.reach("U19 fire")
             d.change_fire(fire.id, action=moved(fire.action), failures=0)
     d.log("moved", c.id, subject=c.session)
     return {}

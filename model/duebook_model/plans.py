@@ -7,6 +7,7 @@ from duebook_model.draft import Draft
 from duebook_model.lifecycle import afresh, end_if_finished, take_present_action, watch, withdraw
 from duebook_model.occurrences import exhausted, first_after_cursor, offset_ms
 from duebook_model.records import LAST_INSTANT, Plan, Schedule
+from duebook_model.zones import DAY_MS
 
 
 def normal(plan: Plan) -> Plan:
@@ -14,7 +15,7 @@ def normal(plan: Plan) -> Plan:
 
 
 def check_rule(d: Draft, plan: Plan) -> None:
-    """V1, step 1."""
+    """V1, step 1: refuse a rule, exclusions or a zone that cannot be read."""
     rule, exclude = plan.rule, plan.exclude
     if rule.kind == "cron" and cron.parse(rule.cron, rule.zone) is None:
         d.refuse("V1", "invalid_rule")
@@ -27,12 +28,10 @@ def check_rule(d: Draft, plan: Plan) -> None:
 
 
 def validate(d: Draft, plan: Plan) -> None:
-    """V1."""
+    """V1: refuse a plan that makes no sense."""
     rule, alarm = plan.rule, plan.on_failure
     actions = [plan.action, alarm] if alarm else [plan.action]
     check_rule(d, plan)
-    if rule.cron is not None:
-        d.reach("O5 moving day" if cron.special_forms(rule.cron) else "O5")
     if rule.every_ms is not None and rule.every_ms < 1000:
         d.refuse("V1", "frequency_too_high")
     if plan.end is not None and plan.for_ms is not None:
@@ -71,10 +70,8 @@ def _arm(d: Draft, plan: Plan, old: Schedule | None) -> int:
         return _in_range(d, plan.start)
     if rule.kind == "calendar" and old is not None:
         if old.plan.rule.kind == "calendar":
-            d.reach("V2 keeps its anchor")
             return old.anchor
-        if (every_ms := old.plan.rule.every_ms) and every_ms % cron.DAY_MS == 0:
-            d.reach("V2 keeps its time of day")
+        if (every_ms := old.plan.rule.every_ms) and every_ms % DAY_MS == 0:
             return _in_range(d, d.wall + every_ms - (d.wall - old.anchor) % every_ms)
     return _in_range(d, d.wall)
 
@@ -82,10 +79,8 @@ def _arm(d: Draft, plan: Plan, old: Schedule | None) -> int:
 def _set_window(d: Draft, plan: Plan) -> int | None:
     """V2: the end."""
     end = plan.end if plan.for_ms is None else max(plan.start or 0, d.wall) + plan.for_ms
-    if end is not None:
-        d.edge("V2 end", end - d.wall)
-        if _in_range(d, end) <= d.wall:
-            d.refuse("V2", "not_future")
+    if end is not None and _in_range(d, end) <= d.wall:
+        d.refuse("V2", "not_future")
     return end
 
 
@@ -98,7 +93,7 @@ def admit(d: Draft, session: str) -> None:
 
 
 def create(d: Draft, plan: Plan) -> int:
-    """U2."""
+    """U2: make a new schedule."""
     validate(d, plan)
     for session in (plan.creator, plan.action.session):
         if session is not None:
@@ -125,7 +120,6 @@ def revise(d: Draft, old: Schedule, plan: Plan, named: set[str]) -> None:
     if armed and old.once:
         for fire in d.waiting_fires(old.id):
             if fire.kind == "occurrence" and not fire.news:
-                d.reach("U5 rescheduled")
                 withdraw(d, fire, "rescheduled")
     if new_start:
         _withdraw_before(d, old, plan.start or 0)
@@ -147,7 +141,6 @@ def _withdraw_before(d: Draft, old: Schedule, start: int) -> None:
         if fire.bound_by_window and (earliest < start or d.wall < (old.plan.start or 0)):
             if fire.state == "running":
                 d.refuse("U5", "fire_running")
-            d.reach("U5 before the start")
             withdraw(d, fire, "rescheduled")
 
 
@@ -155,12 +148,10 @@ def _retimed(d: Draft, old: Schedule, plan: Plan, armed: bool, names_length: boo
     """U5, steps 2 to 7: the schedule with its new plan, anchor, window and cursor."""
     new = evolve(d.schedules[old.id], plan=plan)
     if armed:
-        d.reach("U5 armed")
         new = evolve(new, anchor=_arm(d, plan, old), cursor=min(new.cursor, d.mark))
     window_differs = (plan.end, plan.for_ms) != (old.plan.end, old.plan.for_ms)
     new_start = plan.start != old.plan.start
     if window_differs or ((names_length or new_start) and plan.for_ms is not None):
-        d.reach("U5 window")
         new = evolve(new, end=_set_window(d, plan))
     if new.once and armed and new.anchor <= new.cursor:
         d.refuse("U5", "not_future")
@@ -168,7 +159,6 @@ def _retimed(d: Draft, old: Schedule, plan: Plan, armed: bool, names_length: boo
     if armed or exhausted(old):
         new = afresh(d, new, d.wall)
     elif other_dates:
-        d.reach("U5 exclusions")
         new = afresh(d, new, d.wall - offset_ms(new))
     if (armed or other_dates or (new_start and not exhausted(new))) and first_after_cursor(new) is None:
         d.refuse("U5", "empty_window")

@@ -14,7 +14,6 @@ Kept = TypeVar("Kept", Fire, Schedule, Session)
 
 def prune(d: Draft) -> None:
     excess = len(d.events) - d.limits.keep_events
-    d.edge("W10 batch", excess - d.limits.prune_batch)
     if excess < d.limits.prune_batch:
         return
     count = min(excess, 8 * d.limits.prune_batch)
@@ -24,10 +23,8 @@ def prune(d: Draft) -> None:
             d.change_fire(event.fire, unlogged=True)
     touched = {event.schedule for event in gone if event.schedule is not None}
     for fire in _past_keep(d, [fire for fire in d.fires.values() if fire.unlogged]):
-        d.reach("W10 fire past its keep")
         touched.add(d.change_fire(fire.id, keep=None).schedule)
     for schedule in _past_keep(d, d.schedules.values()):
-        d.reach("W10 key past its keep")
         touched.add(d.change_schedule(schedule.id, keep=None).id)
     for id in touched:
         _review(d, d.schedules[id])
@@ -35,7 +32,6 @@ def prune(d: Draft) -> None:
         if sessions.live(d, session.id) or any(each.in_scope_of(session.id) for each in d.schedules.values()):
             sessions.renew(d, session)
         else:
-            d.reach("W10 session")
             del d.sessions[session.id]
 
 
@@ -47,15 +43,8 @@ def _past_keep(d: Draft, records: Iterable[Kept]) -> list[Kept]:
 def _review(d: Draft, schedule: Schedule) -> None:
     live = not schedule.ended or schedule.keep is not None
     for newer, fire in enumerate(reversed(d.fires_of(schedule.id))):
-        if not fire.unlogged:
-            continue
-        if fire.keep is not None:
-            d.reach("W10 kept by age")
-        elif live and newer < d.limits.keep_fires:
-            d.reach("W10 kept as one of the newest")
-        else:
-            d.reach("W10 fire")
+        recent = live and newer < d.limits.keep_fires
+        if fire.unlogged and fire.keep is None and not recent:
             del d.fires[fire.id]
     if not live and not d.fires_of(schedule.id) and all(event.schedule != schedule.id for event in d.events):
-        d.reach("W10 schedule")
         del d.schedules[schedule.id]

@@ -9,11 +9,8 @@ from duebook_model.records import Fire
 
 
 def held(d: Draft, queue: str) -> bool:
-    """Q1."""
-    if any(name in d.queues and d.queues[name].held for name in (queue, "*")):
-        d.reach("Q1 held")
-        return True
-    return False
+    """Q1: whether this queue, or every queue, is held for maintenance."""
+    return any(each.held and each.id in (queue, "*") for each in d.queues.values())
 
 
 def has_rate(d: Draft, queue: str) -> bool:
@@ -26,12 +23,10 @@ def full(d: Draft, name: str, chosen: int) -> bool:
         return False
     running = [fire for fire in d.running_fires() if fire.action.queue == name and fire.way != "handover"]
     if queue.concurrency is not None and len(running) + chosen >= queue.concurrency:
-        d.reach("Q1 concurrency")
         return True
     if queue.rate is not None and queue.per_ms is not None:
         metered = sum(fire.metered for fire in running) + chosen
         if metered + len(recent(d, queue.starts, queue.per_ms)) >= queue.rate:
-            d.reach("Q1 rate")
             return True
     return False
 
@@ -43,14 +38,10 @@ def stop_metering(d: Draft, fire: Fire, may_have_begun: bool = True) -> None:
     d.change_fire(fire.id, metered=False)
     queue = d.queues.get(fire.action.queue)
     if may_have_begun and queue is not None and queue.per_ms is not None:
-        d.reach("Q2")
         starts = sorted([*recent(d, queue.starts, queue.per_ms), d.steady])
         d.queues[queue.id] = evolve(queue, starts=tuple(starts))
 
 
 def recent(d: Draft, readings: Sequence[int], length_ms: int) -> list[int]:
     """Q3: a reading that is far ahead is from before the clock restarted."""
-    found = [reading for reading in readings if abs(d.steady - reading) < length_ms]
-    if len(found) < len(readings):
-        d.reach("Q3")
-    return found
+    return [reading for reading in readings if abs(d.steady - reading) < length_ms]

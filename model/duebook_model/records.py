@@ -36,7 +36,7 @@ class Limits:
     keep_results_ms: int = 86_400_000
 
 
-@frozen
+@frozen(cache_hash=True)
 class Rule:
     kind: str
     at: int | None = None
@@ -176,7 +176,7 @@ class Fire:
 
     @property
     def bound_by_window(self) -> bool:
-        """F12."""
+        """F12: whether it may start only inside its schedule's window."""
         return self.kind in ("occurrence", "triggered") and not self.news
 
 

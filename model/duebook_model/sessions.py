@@ -20,7 +20,7 @@ def is_host(c: Step) -> bool:
 
 
 def serves(host: Holder | Step, session: str | None) -> bool:
-    """S1."""
+    """S1: whether the host delivers this session's prompts."""
     return session is not None and (
         session == host.session
         or any(
@@ -31,12 +31,12 @@ def serves(host: Holder | Step, session: str | None) -> bool:
 
 
 def in_scope(host: Step, schedule: Schedule) -> bool:
-    """S1."""
+    """S1: whether the schedule prompts, or was made by, a session that the host serves."""
     return serves(host, schedule.plan.action.session) or serves(host, schedule.plan.creator)
 
 
 def live(d: Draft, session: str) -> bool:
-    """S1."""
+    """S1: whether some host serves the session."""
     return any(serves(holder, session) for holder in d.holders.values())
 
 
@@ -45,9 +45,8 @@ def stopped(d: Draft, action: Action) -> bool:
 
 
 def need(d: Draft, session: str) -> Session:
-    """S2."""
+    """S2: the session's record, made if there is none."""
     if session not in d.sessions:
-        d.reach("S2")
         renew(d, Session(session))
     return d.sessions[session]
 
@@ -67,21 +66,18 @@ def check_may_own(d: Draft, name: str) -> None:
 
 
 def reachable(d: Draft, fire: Fire) -> bool:
-    """S3."""
+    """S3: whether the fire's session is live, or can still be resumed for it."""
     session = d.sessions[fire.action.target]
     if live(d, session.id):
         return True
-    if session.resume is not None:
-        d.edge("S3 retries", fire.failures - fire.action.retries)
     return session.resume is not None and fire.failures <= fire.action.retries
 
 
 def resumable(d: Draft, fire: Fire) -> bool:
-    """S4."""
+    """S4: a cold session is resumed for one fire at a time."""
     session = fire.action.target
     if live(d, session) or not reachable(d, fire):
         return False
-    d.reach("S4")
     return not any(
         other.state == "running" and other.way == "resume" and other.action.session == session
         for other in d.open.values()
@@ -89,13 +85,10 @@ def resumable(d: Draft, fire: Fire) -> bool:
 
 
 def handed_over(d: Draft, c: Step, fire: Fire) -> bool:
-    """S5."""
+    """S5: whether the host can take this prompt at the boundary that it has come to."""
     session = fire.action.session
     if not serves(c, session) or fire.checking or fire.action.delivery not in DELIVERIES[c.boundary]:
         return False
-    d.reach(
-        "S5 busy" if session in c.busy else "S5 own session" if session == c.session else "S5 by a pattern"
-    )
     return session not in c.busy
 
 
@@ -110,7 +103,6 @@ def wake_up(d: Draft, fire: Fire) -> bool:
             if len(wakes := recent(d, session.wakes, length_ms)) >= most:
                 spent_ms = max(spent_ms, sorted(wakes)[-most] + length_ms - d.steady)
     if spent_ms:
-        d.reach("S6")
         d.log_fire("throttled", d.change_fire(fire.id, ready=d.wall + spent_ms))
         return False
     d.sessions[session.id] = evolve(session, wakes=tuple(recent(d, (*session.wakes, d.steady), longest_ms)))

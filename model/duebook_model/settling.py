@@ -16,9 +16,8 @@ def current_attempt(d: Draft, holder: str, id: int, attempt: int) -> Fire | None
 
 
 def settle(d: Draft, holder: str, outcome: Outcome) -> bool:
-    """T1."""
+    """T1: apply an outcome if it is of the current attempt, and say whether it was."""
     if (fire := current_attempt(d, holder, outcome.fire, outcome.attempt)) is None:
-        d.reach("T1 stale")
         return False
     word = outcome.outcome
     stop_metering(d, fire, may_have_begun=word != "returned")
@@ -26,43 +25,35 @@ def settle(d: Draft, holder: str, outcome: Outcome) -> bool:
     if word != "returned" and outcome.result is not None:
         fire = d.change_fire(fire.id, result=outcome.result)
     if fire.killed:
-        d.reach("T1 killed")
         end_fire(d, fire.id, "cancelled", "killed")
     elif word == "failed":
         _fail(d, fire)
     elif word == "returned":
-        d.reach("T4")
         d.log_fire("returned", fire)
         wait_again(d, fire)
     elif word == "checked" and fire.way == "check":
         _take_check(d, fire, outcome)
     elif word == "fatal":
-        d.reach("T6 fatal")
         end_fire(d, d.change_fire(fire.id, failures=fire.failures + 1).id, "failed", "fatal")
     elif word == "postponed":
         _postpone(d, fire, outcome.after_ms)
     elif word == "lost":
-        d.reach("T7")
         count_loss(d, fire, d.running_fires(holder))
     else:
-        d.reach("T2")
         end_fire(d, fire.id, "delivered" if fire.way in ("handover", "resume") else "completed")
     return True
 
 
 def _fail(d: Draft, fire: Fire) -> None:
-    """T3."""
+    """T3: try again after a wait, until the retries are spent."""
     fire = d.change_fire(fire.id, failures=fire.failures + 1)
-    d.edge("T3 retries", fire.failures - fire.action.retries)
     spent = fire.failures > fire.action.retries
     next_try, late = _next_try(d, fire, _backoff_ms(d, fire)), late_from(d, fire)
     too_late = late is not None and next_try >= late
     if fire.way in ("task", "job", "check") and (spent or too_late or cut_off(d, fire)):
-        d.reach("T3 too late to retry" if too_late and not spent else "T3 failed")
         end_fire(d, fire.id, "failed")
         return
     d.retried = d.wall
-    d.reach("T3 stranded" if spent else "T3 retry")
     d.log_fire("stranded" if spent else "retry", fire)
     wait_again(d, d.change_fire(fire.id, ready=next_try))
     if spent and fire.ordinary and d.fires[fire.id].state == "waiting":
@@ -72,10 +63,7 @@ def _fail(d: Draft, fire: Fire) -> None:
 def _backoff_ms(d: Draft, fire: Fire) -> int:
     """T3: the wait doubles, and fires that fail together come back apart."""
     wait_ms: int = min(fire.action.backoff_ms * 2 ** (fire.failures - 1), d.limits.max_backoff_ms)
-    if wait_ms == d.limits.max_backoff_ms:
-        d.reach("T3 longest wait")
     if d.retried is not None and abs(d.wall - d.retried) < 1000:
-        d.reach("T3 spread")
         return wait_ms + scatter(fire.id + fire.failures) % (wait_ms // 2 + 1)
     return wait_ms
 
@@ -88,7 +76,6 @@ def _next_try(d: Draft, fire: Fire, wait_ms: int) -> int:
 def _postpone(d: Draft, fire: Fire, after_ms: int) -> None:
     """T6: it uses no retry, so it has a bound of its own."""
     fire = d.change_fire(fire.id, postponements=fire.postponements + 1)
-    d.edge("T6 postponements", fire.postponements - d.limits.max_postponements)
     if fire.postponements > d.limits.max_postponements:
         end_fire(d, fire.id, "failed", "postponements")
         return
@@ -97,22 +84,19 @@ def _postpone(d: Draft, fire: Fire, after_ms: int) -> None:
 
 
 def _take_check(d: Draft, fire: Fire, outcome: Outcome) -> None:
-    """T5."""
+    """T5: a check has run. Either its prompt goes on to the session, or the fire ends quietly."""
     action, schedule = fire.action, d.schedules[fire.schedule]
     satisfies = action.until_success and outcome.passed
     news = satisfies or (action.check == "change" and schedule.digest not in (None, outcome.digest))
     wakes = news or (action.check == "success" and outcome.passed)
     d.change_schedule(schedule.id, digest=outcome.digest)
     if satisfies and not schedule.ended:
-        d.reach("T5 satisfied")
         d.change_schedule(schedule.id, satisfied=True)
         for other in d.waiting_fires(schedule.id):
             if other.ordinary and other.checking:
                 end_fire(d, other.id, "cancelled", "satisfied")
     if wakes:
-        d.reach("T5 wakes")
         d.log_fire("checked", fire)
         wait_again(d, d.change_fire(fire.id, checking=False, failures=0, news=news))
     else:
-        d.reach("T5 quiet")
         end_fire(d, fire.id, "completed", "quiet")

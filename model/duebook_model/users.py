@@ -54,8 +54,7 @@ def named_fire(d: Draft, id: int) -> Fire:
 
 
 def add(d: Draft, c: Add) -> Reply:
-    """U1, U4."""
-    d.reach("U1")
+    """U1, U4: delete the schedules in `scope` that no plan names, and then take each plan."""
     for plan in c.plans:
         plans.check_rule(d, plan)
     names = [(plan.owner, plan.key) for plan in c.plans]
@@ -64,7 +63,6 @@ def add(d: Draft, c: Add) -> Reply:
             owner, key = schedule.plan.owner, schedule.plan.key
             covered = owner == c.scope.owner and key is not None and key.startswith(c.scope.prefix)
             if covered and (owner, key) not in names and not schedule.sealed:
-                d.reach("U4")
                 _delete(d, schedule.id)
     taken = [
         _take(d, plans.normal(plan), names[index] in names[:index], c.deferring)
@@ -74,13 +72,12 @@ def add(d: Draft, c: Add) -> Reply:
 
 
 def _take(d: Draft, plan: Plan, named_before: bool, deferring: bool) -> tuple[int, str]:
-    """U3."""
+    """U3: a plan with a key leaves alone, edits or replaces the schedule that has the key."""
     same_name = (s for s in d.schedules.values() if (s.plan.owner, s.plan.key) == (plan.owner, plan.key))
     old = None if plan.key is None else next(same_name, None)
     if old is None:
         return plans.create(d, plan), "created"
     if old.plan == plan and old.state != "cancelled":
-        d.reach("U3 unchanged")
         return old.id, "unchanged"
     if named_before:
         d.refuse("U3", "duplicate_key")
@@ -89,17 +86,13 @@ def _take(d: Draft, plan: Plan, named_before: bool, deferring: bool) -> tuple[in
     policy_alone = evolve(plan, **{name: getattr(old.plan, name) for name in TIMING})
     if _has_had_its_run(d, old, plan, same_timing=policy_alone == plan, deferring=deferring):
         if old.ended or policy_alone == old.plan:
-            d.reach("U3 not run again")
             return old.id, "unchanged"
-        d.reach("U3 policy alone")
         plans.revise(d, old, policy_alone, set())
         return old.id, "edited"
     fixed = [(each.start, each.action.session, each.creator) for each in (old.plan, plan)]
     if not old.ended and fixed[0] == fixed[1] and not _spent(d, old, plan):
-        d.reach("U3 edited")
         plans.revise(d, old, plan, set())
         return old.id, "edited"
-    d.reach("U3 replaced")
     _delete(d, old.id)
     d.change_schedule(old.id, plan=evolve(old.plan, key=None), keep=None)
     d.log("replaced", old.id)
@@ -112,7 +105,6 @@ def _has_had_its_run(d: Draft, old: Schedule, plan: Plan, same_timing: bool, def
     if work[0] != work[1] or old.state == "cancelled" or not (old.ended or exhausted(old)):
         return False
     if not same_timing and deferring and old.once and plan.rule.kind == "once" and old.made > 0:
-        d.reach("U3 deferred to another time")
         return True
     return same_timing
 
@@ -120,14 +112,11 @@ def _has_had_its_run(d: Draft, old: Schedule, plan: Plan, same_timing: bool, def
 def _spent(d: Draft, old: Schedule, plan: Plan) -> bool:
     """U3: no edit would get the plan a fire."""
     same_once = old.once and plan.rule == old.plan.rule
-    if exhausted(old) and (old.satisfied or same_once or used_up(evolve(old, plan=plan))):
-        d.reach("U3 spent")
-        return True
-    return False
+    return exhausted(old) and (old.satisfied or same_once or used_up(evolve(old, plan=plan)))
 
 
 def edit(d: Draft, c: Edit) -> Reply:
-    """U5."""
+    """U5: replace some fields of a schedule's plan."""
     schedule, changes = unended(d, c.id), dict(c.changes)
     if "end" in changes or "for_ms" in changes:
         changes = {"end": None, "for_ms": None} | changes
@@ -136,35 +125,31 @@ def edit(d: Draft, c: Edit) -> Reply:
 
 
 def pause(d: Draft, c: Pause) -> Reply:
-    """U6."""
+    """U6: make no fires and hold those that wait, until a resume or an instant."""
     schedule = unended(d, c.id)
     if c.until is not None and c.until <= d.wall:
         d.refuse("U6", "not_future")
     if (schedule.state, schedule.resume_at) != ("paused", c.until):
-        d.reach("U6 paused")
         d.change_schedule(c.id, state="paused", resume_at=c.until)
         d.log("paused", c.id)
     return {}
 
 
 def resume(d: Draft, c: Resume) -> Reply:
-    """U6."""
+    """U6: go on from now."""
     if unended(d, c.id).state == "paused":
-        d.reach("U6 resumed")
         d.change_schedule(c.id, resume_at=None)
         resume_as_of(d, c.id, d.wall)
     return {}
 
 
 def trigger(d: Draft, c: Trigger) -> Reply:
-    """U7."""
+    """U7: make one extra fire now, without moving the schedule's own times."""
     schedule = unended(d, c.id)
     if schedule.state == "paused":
         d.refuse("U7", "schedule_paused")
-    if schedule.plan.start is not None:
-        d.edge("U7 start", d.wall - schedule.plan.start)
-        if d.wall < schedule.plan.start:
-            d.refuse("U7", "outside_window")
+    if schedule.plan.start is not None and d.wall < schedule.plan.start:
+        d.refuse("U7", "outside_window")
     return {"fire": make_fire(d, c.id, "triggered", schedule.plan.action).id}
 
 
@@ -175,23 +160,20 @@ def delete(d: Draft, c: Delete) -> Reply:
     if None not in (creator, session) and creator != session:
         for id in [each.id for each in d.schedules.values() if each.plan.creator == session]:
             if not d.schedules[id].ended:
-                d.reach("U8 what its session made")
                 delete(d, Delete(id))
     return {"deleted": deleted}
 
 
 def _delete(d: Draft, id: int) -> bool:
-    """U8."""
+    """U8: cancel a schedule and its waiting fires for good. False if it had already ended."""
     schedule = advanced(d, id)
     if schedule.sealed:
         return False
     if schedule.ended:
-        d.reach("U8 sealed")
         d.change_schedule(id, before=None)
         d.log("sealed", id)
         clear(d, id)
         return False
-    d.reach("U8")
     end_schedule(d, id, "cancelled")
     d.change_schedule(id, before=None, keep=None)
     clear(d, id)
@@ -202,50 +184,45 @@ def _delete(d: Draft, id: int) -> bool:
 
 
 def cancel(d: Draft, c: Cancel) -> Reply:
-    """U9."""
+    """U9: end one waiting fire, and leave its schedule to go on."""
     if named_fire(d, c.fire).state != "waiting":
         d.refuse("U9", "fire_not_waiting")
-    d.reach("U9")
     end_fire(d, c.fire, "cancelled", "cancelled")
     return {}
 
 
 def report(d: Draft, c: Report) -> Reply:
-    """U10."""
+    """U10: keep what a session says that it did about a prompt."""
     fire = named_fire(d, c.fire)
     if fire.way not in ("handover", "resume"):
         d.refuse("U10", "not_delivered")
-    d.reach("U10")
     d.change_fire(fire.id, report=c.report)
     d.log("reported", fire.schedule, fire=fire.id)
     if fire.ordinary and fire.report is None:
         bad_reports = d.schedules[fire.schedule].bad_reports + 1 if c.failed else 0
         d.change_schedule(fire.schedule, bad_reports=bad_reports)
         if c.failed and bad_reports >= d.limits.report_streak:
-            d.reach("U10 too many failed")
             halt(d, fire.schedule, "reports")
     return {}
 
 
 def set_session(d: Draft, c: SetSession) -> Reply:
-    """U11."""
+    """U11: record how a session is resumed, and whether it is another's child."""
     old = d.sessions.get(c.id)
     if old and old.stopped:
         d.refuse("U11", "session_stopped")
     new = evolve(old or Session(c.id), resume=c.resume, machine=c.machine, child=c.child)
     sessions.renew(d, new)
     if new != old:
-        d.reach("U11")
         d.log("session", subject=c.id)
     return {}
 
 
 def stop(d: Draft, c: Stop) -> Reply:
-    """U12."""
+    """U12: end a session for good, and with it every prompt for it."""
     session = sessions.need(d, c.id)
     if session.stopped:
         return {}
-    d.reach("U12")
     sessions.renew(d, evolve(session, stopped=True))
     d.log("stopped", subject=c.id)
     for schedule in [each for each in d.schedules.values() if each.in_scope_of(c.id)]:
@@ -253,6 +230,5 @@ def stop(d: Draft, c: Stop) -> Reply:
             _delete(d, schedule.id)
         for fire in d.waiting_fires(schedule.id):
             if fire.action.session == c.id and not cut_off(d, fire):
-                d.reach("U12 aside")
                 end_fire(d, fire.id, "cancelled", "stopped")
     return {}

@@ -2,7 +2,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from duebook_fuzz.campaign import fuzz
-from duebook_fuzz.oracles.coverage import expected_marks
+from duebook_fuzz.marks import expected_marks
 from duebook_fuzz.stateful import state_machine
 from duebook_fuzz.subject.product import Product, mixed_product
 from duebook_fuzz.timeline import timeline

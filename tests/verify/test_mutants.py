@@ -43,8 +43,8 @@ def test_a_rule_that_the_model_does_not_mark_counts_as_unreached():
     }
 
 
-def test_a_function_is_altered_but_not_its_messages_or_marks():
-    source = "def f(d, a):\n d.reach('A1' if a else 'A2')\n if a < 2:\n  raise Refused(a + 1)"
+def test_a_function_is_altered_but_not_its_messages():
+    source = "def f(d, a):\n if a < 2:\n  raise Refused(a + 1)"
     changes = [(ast.unparse(old), ast.unparse(new)) for old, new, _ in alterations(ast.parse(source).body[0])]
     assert changes == [
         ("a < 2", "True"),

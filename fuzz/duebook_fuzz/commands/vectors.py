@@ -8,13 +8,13 @@ import click
 
 from duebook_fuzz.arguments import CannotRun
 from duebook_fuzz.commands.replay import load_trace
+from duebook_fuzz.marks import Marks
 from duebook_fuzz.oracles.coverage import unreached
 from duebook_fuzz.port import vectors
 from duebook_fuzz.port.diagram import redrawn
 from duebook_fuzz.port.harvest import harvest
 from duebook_fuzz.port.levels import LEVELS
 from duebook_fuzz.trace import Failure, Trace
-from duebook_model.draft import Marks
 
 
 @click.command("vectors")

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 BOUNDARIES: dict[type, type[ast.cmpop]] = {ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Gt: ast.GtE, ast.GtE: ast.Gt}
 OPPOSITES: dict[type, type[ast.operator]] = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.FloorDiv}
-MARKS = ("reach", "edge")  # the model's counters, which affect nothing
 
 
 class Alteration(NamedTuple):
@@ -24,7 +23,7 @@ def alterations(function: ast.FunctionDef) -> Iterator[Alteration]:
 
 
 def _below(node: ast.AST, parent: ast.AST) -> Iterator[Alteration]:
-    if _only_counts(node) or isinstance(node, ast.Assert | ast.arguments):
+    if isinstance(node, ast.Assert | ast.arguments):
         return
     yield from _forced(node, parent)
     yield from _changed(node)
@@ -32,16 +31,6 @@ def _below(node: ast.AST, parent: ast.AST) -> Iterator[Alteration]:
         for child in ast.iter_child_nodes(node):
             if child not in (getattr(node, "annotation", None), getattr(node, "returns", None)):
                 yield from _below(child, node)
-
-
-def _only_counts(node: ast.AST) -> bool:
-    match node:
-        case ast.Expr(ast.Call(ast.Attribute(attr=name))):
-            return name in MARKS
-        case ast.If(test, body, []):
-            acts = any(isinstance(part, ast.Call) for part in ast.walk(test))
-            return not acts and all(map(_only_counts, body))
-    return False
 
 
 def _forced(node: ast.AST, parent: ast.AST) -> Iterator[Alteration]:

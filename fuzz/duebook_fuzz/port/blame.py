@@ -10,11 +10,11 @@ from attrs import evolve
 from tzdata import IANA_VERSION  # type: ignore[import-untyped]
 
 from duebook_fuzz.campaign import replay
+from duebook_fuzz.marks import Marks, step
 from duebook_fuzz.oracles import invariants
 from duebook_fuzz.run import OTHER_FIELDS, Opener
 from duebook_fuzz.trace import Failure, Json, Move, Trace
-from duebook_model import Clocks, Limits, State, command_from_json, from_json, step, to_json
-from duebook_model.draft import Marks
+from duebook_model import Clocks, Limits, State, command_from_json, from_json, to_json
 from duebook_model.transitions import EVENT_RULES
 
 # The rules that set each field, for a difference that no event shows.

@@ -6,12 +6,11 @@ from functools import partial
 from random import Random
 
 from duebook_fuzz.generate.world import World
-from duebook_fuzz.oracles.coverage import event_marks
+from duebook_fuzz.marks import Marks, step
 from duebook_fuzz.port.levels import LEVELS, level_of
 from duebook_fuzz.shrink import shrink_while
 from duebook_fuzz.trace import Json, Move, Trace
-from duebook_model import Clocks, Limits, State, command_from_json, step
-from duebook_model.draft import Marks
+from duebook_model import Clocks, Limits, State, command_from_json
 
 RUN_STEPS = 200
 MOST_FIRES = 60
@@ -53,9 +52,7 @@ def _run(seed: int, allows: Callable[[Move], bool]) -> tuple[Trace, Marks]:
 
 
 def _step(state: State, move: Move, marks: Marks) -> tuple[State, Json]:
-    after, reply = step(state, command_from_json(move.command), Clocks(move.wall, move.steady), marks)
-    marks.update(event_marks(state, after))
-    return after, reply
+    return step(state, command_from_json(move.command), Clocks(move.wall, move.steady), marks)
 
 
 def _played(trace: Trace) -> Iterator[Marks]:

@@ -5,12 +5,12 @@ from collections import Counter
 from pathlib import Path
 
 import duebook_model
+from duebook_fuzz.marks import Marks
 from duebook_fuzz.port.levels import LEVELS, level_of
 from duebook_fuzz.port.protocol import VERSION, move_from, move_json
 from duebook_fuzz.run import Run
 from duebook_fuzz.trace import Failure, Json, Trace
 from duebook_model import to_json
-from duebook_model.draft import Marks
 
 _BESIDE_MODEL = Path(duebook_model.__file__).parents[1]
 _INSTALLED = _BESIDE_MODEL / "duebook_vectors"  # see pyproject.toml

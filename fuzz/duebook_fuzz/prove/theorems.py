@@ -230,7 +230,7 @@ def _fit_for_unknowns() -> Iterator[None]:
     stand_ins = {
         "range": Range,
         "len": length,
-        "first_after_cursor": occurrences.first_after_cursor.__wrapped__,
+        "_first": occurrences._first.__wrapped__,
     }
     with patch.dict(vars(occurrences), stand_ins):
         yield
