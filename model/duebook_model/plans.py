@@ -145,7 +145,7 @@ def _withdraw_before(d: Draft, old: Schedule, start: int) -> None:
 
 
 def _retimed(d: Draft, old: Schedule, plan: Plan, armed: bool, names_length: bool) -> Schedule:
-    """U5, steps 2 to 7: the schedule with its new plan, anchor, window and cursor."""
+    """U5, steps 4 to 7: the schedule with its new plan, anchor, window and cursor."""
     new = evolve(d.schedules[old.id], plan=plan)
     if armed:
         new = evolve(new, anchor=_arm(d, plan, old), cursor=min(new.cursor, d.mark))
