@@ -353,6 +353,13 @@ class WriteTransaction(ReadTransaction):
         if event_ids:
             self.newest_event = event_ids[-1], change.wall
 
+    def save_holder(self, holder: Holder) -> None:
+        """A write beside a step leaves the lease to that, or each would wait for the other's commit."""
+        if self._locks.beside and (stored := self._stored_holders.get(holder.id)) is not None:
+            was = rows.holder_from(stored)
+            holder.granted, holder.until = was.granted, was.until
+        super().save_holder(holder)
+
     def save_mark(self, slack_ms: int = 0) -> None:
         marks = self.mark_ms, self.steady_mark_ms, self.age_ms, readings_text(self.peaks)
         if self.mark_ms < self._stored_mark_ms:
