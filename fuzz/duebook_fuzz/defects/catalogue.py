@@ -202,6 +202,50 @@ _seed("large-batch-drops-row", "The largest statement, which only a large batch 
       ("store.sqlite.transaction:SqliteTransaction._in_batches", "some, rows = rows[:size], rows[size:]",
        "some, rows = rows[:size], rows[size:]\nif size > 100 and sql is not _insert: some[-1] = some[0]"))
 
+# Batches of a real size
+
+_seed("shared-column-by-its-ends", "A column of a batch is written once if its first and last values are equal.",
+      ("store.sqlite.transaction:_shared_first", "values.count(values[0]) < len(rows)", "False"))
+_seed("long-key-list-cut", "Only the first hundred keys of an add are looked up, so the rest are made twice.",
+      ("store.transaction:Transaction._keyed", "self.id_list(k)", "self.id_list(k[:100])"))
+_seed("dead-holder-keeps-some", "A dead holder's fires are freed a hundred at most.",
+      ("core.settling:lose_all", "change.held_by(holder)", "change.held_by(holder)[:100]"))
+_seed("long-backfill-cut", "A backfill makes 64 fires at most, and does not say so.",
+      ("core.controls:backfill", "cap + 1", "min(cap + 1, 64)"))
+_seed("long-dismissal-cut", "Only the first 50 of the fires that are dismissed together are loaded.",
+      ("core.controls:dismiss", "change.load_fires(fire_ids)", "change.load_fires(fire_ids[:50])"))
+_seed("large-pruning-leaves-fires", "Pruning forgets the fires of all but the first 70 endings that it drops.",
+      ("store.pruning:prune", "execute(_UNLOG, listed(ended))", "execute(_UNLOG, listed(ended[:70]))"))
+
+# One part of an edit
+
+_seed("edit-of-alarm-text-lost", "A waiting alarm keeps its old text if nothing else was edited.",
+      ("core.planning:_revise", "_FOR_FIRES(terms) != _FOR_FIRES(old.terms)",
+       "_FOR_FIRES(attrs.evolve(terms, on_failure_payload=old.terms.on_failure_payload)) != _FOR_FIRES(old.terms)"),
+      ("core.planning:_revise", "_validate(plan)", "_validate(plan)\nimport attrs"))
+_seed("edit-of-delivery-lost", "A waiting prompt keeps its old delivery if nothing else was edited.",
+      ("core.transitions:take_present_action", "action != fire.action",
+       "attrs.evolve(action, delivery=fire.action.delivery) != fire.action"))
+_seed("edit-of-machine-lost", "A waiting job stays with its old machine if nothing else was edited.",
+      ("core.transitions:take_present_action", "action != fire.action",
+       "attrs.evolve(action, machine=fire.action.machine) != fire.action"))
+
+# Long runs of retries
+
+_seed("failures-stop-at-31", "The count of failures stops at 31, so a fire with more retries never gives up.",
+      ("core.settling:_fail", "fire.failures += 1", "fire.failures = min(fire.failures + 1, 31)"))
+_seed("attempt-compared-as-digit", "The completion guard compares only the last digit of the attempt.",
+      ("core.settling:settle_all", "fire.attempt != outcome.attempt", "fire.attempt % 10 != outcome.attempt % 10"))
+_seed("postponements-wrap", "The count of postponements starts again at 16, so the limit is never reached.",
+      ("core.settling:_postpone", "fire.postponements += 1", "fire.postponements = (fire.postponements + 1) % 16"))
+_seed("streak-stops-at-20", "A schedule's count of failures in a row stops at 20.",
+      ("core.transitions:count_failure", "schedule.streak += 1", "schedule.streak = min(schedule.streak + 1, 20)"))
+
+# Ways into the engine
+
+_seed("one-limit-resets-period", "Setting a queue's concurrency alone puts its rate's period back to a second.",
+      ("engine.operations:Operations.set_queue", "old.per_ms or per_ms", "per_ms"))
+
 IN_THE_SPECIFICATION = tuple(DEFECTS)
 """The defects above. Those below change no reply or state, so the port kit cannot see them."""
 
@@ -219,5 +263,33 @@ _seed("overdue-untold", "A schedule that has gone too long without a success sen
       ("core.transitions:advance", "change.notify()", "pass"))
 _seed("new-zone-data-ignored", "Calendar intervals keep the next times that older zone data gave them.",
       ("core.plan:Terms.follows_zone", "('cron', 'calendar')", "('cron',)"))
+_seed("zone-data-skips-exclusions", "An interval with excluded dates keeps the next time that older zone data gave it.",
+      ("core.plan:Terms.follows_zone", "bool(self.exclude)", "False"))
+_seed("zone-data-rings-nobody", "New zone data brings a next time forward, and wakes no sleeping worker.",
+      ("core.clocks:rezone", "change.news = True", "pass"))
+_seed("old-zone-data-wins", "A worker with older zone data works the next times out again.",
+      ("engine.operations:Operations.use_zone_data", "seen >= version", "seen == version"),
+      ("engine.operations:Operations.use_zone_data",
+       "self.store.read(lambda transaction: transaction.query(query)[0][0]) >= version", "False"))
+_seed("freed-queue-rings-nobody", "Ending a queue's hold, or raising its limit, wakes no sleeping worker.",
+      ("core.queues:_save", "change.ring_everyone()", "pass"))
+_seed("freed-place-rings-nobody", "A fire that ends in a full queue wakes no worker for the next.",
+      ("core.settling:settle_all", "change.ring_everyone()", "pass"))
+_seed("hosts-are-not-rung", "A ring goes to the workers, and to no host.",
+      ("store.sqlite.store:SqliteStore.announce", "change.concerns(holder.session)",
+       "holder.session is None and change.news"))
+_seed("started-without-payload", "A worker is handed the name of a long payload in place of the payload.",
+      ("engine.operations:Operations.step", "transaction.load_payloads(stepped.started)", "pass"))
+_seed("retry-event-without-error", "The event of a retry has the start of the error, and not its end.",
+      ("core.settling:_log_with_error", "error.strip()[-ERROR_IN_EVENT:]", "error.strip()[:ERROR_IN_EVENT]"))
+_seed("trace-not-kept", "A schedule does not keep the trace of the call that added it.",
+      ("core.planning:_create", "plan.trace", "None"))
+_seed("edit-of-timeout-lost", "A waiting fire keeps its old timeout if nothing else was edited.",
+      ("core.transitions:take_present_action", "action != fire.action",
+       "attrs.evolve(action, timeout_ms=fire.action.timeout_ms) != fire.action"))
+_seed("holder-description-stale", "What a worker says about itself is stored only when it joins.",
+      ("core.holders:step", "holder.about = me.about", "pass"))
+_seed("dismissed-stays-outstanding", "A failure that has been dismissed still counts as needing attention.",
+      ("core.controls:_handle", "how, 0", "how, fire.outstanding"))
 
 # fmt: on
