@@ -44,6 +44,7 @@ EXERCISED = {
     "corrections taken back": ["C8"],
     "leases that lapsed": ["L4 lapsed"],
     "stale outcomes refused": ["T1 stale"],
+    "adds in one round trip to PostgreSQL": ["add in one trip"],
     "peeks that said to sleep": ["peek sleep"],
 }
 

@@ -1,6 +1,6 @@
 """A subject, held against what the model did in each move."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -26,6 +26,9 @@ class Step(NamedTuple):
 
 class Subject:
     """What the model is compared with. Only `apply` and `state` are required."""
+
+    counts: Mapping[str, int] = {}
+    """How often it took each of its own ways that an experiment should report."""
 
     def apply(self, move: Move) -> Json | None:
         """The reply, or None after a crash. With `crash_at_commit == 1` the state must not change."""

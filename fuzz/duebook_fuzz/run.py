@@ -48,7 +48,7 @@ class Run:
         if self._comparison:
             self._comparison.subject.close()
             if self.marks is not None:
-                self.marks.update(self._comparison.peeks)
+                self.marks.update({**self._comparison.peeks, **self._comparison.subject.counts})
 
     def play(self, move: Move) -> tuple[State, Json | None]:
         """The new state, and the reply unless the process died. Raises `Failure`."""

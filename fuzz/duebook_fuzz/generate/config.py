@@ -76,7 +76,9 @@ THEMES = {
         ("lateness", "alerts"), (("land", 2), ("stall", 4), ("pause", 4), ("take_back_an_end", 5)), crowd=3
     ),
     "locks": Theme(
-        ("locks", "priorities", "queues"), (("tick", 1.5), ("work", 1.5), ("edit", 3), ("kill", 3)), crowd=5
+        ("locks", "priorities", "queues"),
+        (("tick", 1.5), ("work", 1.5), ("edit", 3), ("kill", 3), ("line_up", 3)),
+        crowd=5,
     ),
     "limits": Theme(("limits",), (("limit", 3), ("land_on_limit", 5), ("work", 2), ("trigger", 3)), crowd=5),
     "operators": Theme(
@@ -88,7 +90,9 @@ THEMES = {
     "cold sessions": Theme(
         ("prompts", "alarms"), (("host", 0.1), ("session", 3), ("run", 3)), failure_rate=0.7
     ),
-    "retries": Theme(("long retries",), (("land", 3), ("work", 2)), crowd=2, failure_rate=0.97),
+    "retries": Theme(
+        ("long retries",), (("land", 3), ("work", 2), ("bad_spell", 12)), crowd=2, failure_rate=0.97
+    ),
     "backlog": Theme(("queues",), (("tick", 1.5), ("work", 2)), crowd=7),
 }
 
@@ -121,7 +125,13 @@ def draw_config(rng: Random, weights: dict[str, float], faults: Iterable[str], c
     themes = [THEMES[name] for name in names]
     favoured = frozenset(feature for theme in themes for feature in theme.features)
     drawn |= {name: weights[name] * boost for theme in themes for name, boost in theme.boosts}
-    limits = Limits() if rng.random() < 0.06 else _small_limits(rng, unit_ms)
+    limits, size = _small_limits(rng, unit_ms), rng.random()
+    if size < 0.04:
+        limits = Limits()
+    elif size < 0.16:  # batches of a real size, in a history that is still short enough to be pruned
+        keep_events, prune_batch = rng.choice(((10, 20), (30, 60), (100, 100)))
+        batches = {"batch": 2_000, "backfill_cap": 200, "catch_up": rng.choice((5, 150))}
+        limits = attrs.evolve(limits, keep_events=keep_events, prune_batch=prune_batch, **batches)
     if "corrections" in names:  # fires must still be in the history when their time comes round again
         limits = attrs.evolve(limits, correction_ms=3 * unit_ms, keep_events=64)
     return Config(
@@ -157,7 +167,7 @@ def _small_limits(rng: Random, unit_ms: int) -> Limits:
         backfill_cap=rng.choice((1, 3, 5)),
         aside_cap=rng.choice((1, 2, 100)),
         cost_chars=rng.choice((4, 6, 2_048, 2_048)),
-        max_postponements=rng.choice((1, 2, 100)),
+        max_postponements=rng.choice((1, 2, 20, 100)),
         wakes_per_hour=rng.choice((0, 1, 3, 10, 120, 120)),
         wakes_per_day=rng.choice((0, 0, 0, 2, 12)),
         report_streak=rng.choice((1, 2, 10)),

@@ -144,20 +144,41 @@ class Plans:
         elif self.errs():
             return self._mistake(wall, EDITABLE)
         elif self.rng.random() < 0.25:
-            return self._one_part_of_action(to_json(schedule.plan), source)
+            alarm = schedule.plan.on_failure and self.rng.random() < 0.3
+            return self.one_part(schedule, "on_failure" if alarm else "action")
         names = self.rng.sample(("rule", "rule", *EDITABLE), self.rng.randint(1, 3))
         return {name: source.get(name) for name in names}
 
-    def _one_part_of_action(self, plan: Json, fresh: Json) -> Json:
-        """A store that compares actions by parts can forget one, which a wholly new action would not show."""
-        name = self.rng.choice(("action", "action", "on_failure")) if plan["on_failure"] else "action"
-        parts = [part for part in fresh["action"] if part not in ("kind", "target", "check")]
-        if plan[name]["kind"] == fresh["action"]["kind"] and name == "action":
-            parts = list(fresh["action"])
-        if plan[name]["kind"] == "prompt" and "lock" in parts:
-            parts.remove("lock")
-        part = self.rng.choice(parts)
-        return {name: plan[name] | {part: fresh["action"][part]}}
+    def one_part(self, schedule: Schedule, name: str) -> Json:
+        """A change to just one part of its `action` or its `on_failure`.
+
+        A store that compares actions by parts can forget one, which a wholly new action would not show.
+        """
+        action = to_json(getattr(schedule.plan, name))
+        choices: dict[str, tuple[object, ...]] = {
+            "payload": TEXTS,
+            "queue": self.release.queues,
+            "priority": (-1, 0, 1, 10),
+            "retries": (0, 1, 3),
+            "backoff_ms": (0, 1_000, self.config.unit_ms),
+            "machine": MACHINES,
+        }
+        if action["kind"] != "prompt":
+            choices["lock"] = (None, *LOCKS)
+        else:
+            choices["delivery"] = ("followup", "steer", "interrupt")
+            if name == "action":
+                choices |= {"check": (None, "success", "change"), "until_success": (False, True)}
+        if action["kind"] == "task":
+            choices["target"] = self.release.tasks
+        if self.uses("approval", 0.3):
+            choices["approved"] = (False, True)
+        # The parts that are in use matter most.
+        in_use = [part for part in ("payload", "lock", "lock", "check") if action[part] and part in choices]
+        part = self.rng.choice([*choices, *in_use])
+        return {
+            name: action | {part: self.rng.choice([each for each in choices[part] if each != action[part]])}
+        }
 
     def _fresh_plan(self, wall: int, session: str | None, creator: str | None) -> Json:
         rng = self.rng

@@ -6,7 +6,7 @@ from duebook_fuzz.generate.config import DAY_MS
 from duebook_fuzz.generate.plans import LARGEST_NUMBER, MACHINES, OWNERS, TEXTS, Plans
 from duebook_fuzz.trace import Json
 from duebook_model import State, to_json
-from duebook_model.records import Fire, Schedule
+from duebook_model.records import OPEN, Fire, Schedule
 
 
 class Users:
@@ -24,19 +24,6 @@ class Users:
         scope = {"owner": rng.choice(OWNERS), "prefix": rng.choice(("", "", "app:", "app:a", "a_p", "%"))}
         return command | {"plans": plans[rng.randrange(2) :], "scope": scope}
 
-    def add_many(self, state: State, wall: int) -> Json:
-        """A few hundred plans that are due at once. A store may write once what rows share, so some are all alike."""
-        rng, usual, variety = self.rng, self.plans.action(None), self.rng.choice((0, 0.01, 1))
-        plans = [
-            {
-                "rule": {"kind": "once", "after_ms": 0},
-                "action": (self.plans.action(None) if rng.random() < variety else usual) | {"lock": None},
-                "key": f"k{number}" if rng.random() < variety / 2 else None,
-            }
-            for number in range(rng.randint(150, 300))
-        ]
-        return {"command": "add", "plans": plans}
-
     def edit(self, state: State, wall: int) -> Json:
         if self.rng.random() < 0.4 and (telling := list(_telling_edits(state))):
             schedule, part = self.rng.choice(telling)
@@ -45,6 +32,9 @@ class Users:
                 "id": schedule.id,
                 "changes": {"action": to_json(schedule.plan.action) | part},
             }
+        if self.rng.random() < 0.25 and (followed := _followed_actions(state)):
+            schedule, name = self.rng.choice(followed)
+            return {"command": "edit", "id": schedule.id, "changes": self.plans.one_part(schedule, name)}
         id, found = self._schedule(state)
         return {"command": "edit", "id": id, "changes": self.plans.changes(found, wall)}
 
@@ -157,6 +147,10 @@ class Users:
                 "rate": rng.choice((1, 1, 2, 3, 10_000)),
                 "per_ms": rng.choice((1, 1_000, plans.length_ms(8))),
             }
+        if (limited := [each for each in state.queues if each.id != "*"]) and rng.random() < 0.5:
+            old = rng.choice(limited)  # one of its limits stays as it is
+            kept = {"rate": old.rate, "per_ms": old.per_ms or 1_000}
+            command |= {"queue": old.id} | rng.choice((kept, {"concurrency": old.concurrency}))
         if plans.errs():
             command |= rng.choice(({"concurrency": 0}, {"rate": 0}, {"rate": 10_001}, {"per_ms": 0}))
         return command
@@ -189,6 +183,16 @@ class Users:
         return [
             self._fire(state, lambda fire: fire.state in states) for _ in range(self.rng.choice((1, 1, 2, 3)))
         ]
+
+
+def _followed_actions(state: State) -> list[tuple[Schedule, str]]:
+    """The actions that an open fire follows, by schedule and field. Alarms are rare, so any that wait come first."""
+    going = {schedule.id: schedule for schedule in state.schedules if not schedule.ended}
+    fires = [fire for fire in state.fires if fire.state in OPEN and fire.schedule in going]
+    alarms = [going[fire.schedule] for fire in fires if fire.kind == "alarm"]
+    return [(schedule, "on_failure") for schedule in alarms if schedule.plan.on_failure] or [
+        (going[fire.schedule], "action") for fire in fires
+    ]
 
 
 def _telling_edits(state: State) -> Iterator[tuple[Schedule, Json]]:

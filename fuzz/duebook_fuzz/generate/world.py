@@ -10,6 +10,7 @@ from random import Random
 
 from attrs import evolve
 
+from duebook_fuzz.generate import episodes
 from duebook_fuzz.generate.clocks import HIGHEST_WALL, LOWEST_WALL, SimulatedTime, Skew
 from duebook_fuzz.generate.config import DAY_MS, YEAR_MS, clock_changes, draw_config
 from duebook_fuzz.generate.plans import Plans
@@ -61,8 +62,8 @@ CLOCK_FAULT_WEIGHTS = {
     "suspend": 0.3,
     "reboot": 0.3,
 }
-WEIGHTS = USER_WEIGHTS | ROUTINE_WEIGHTS | FAULT_WEIGHTS | CLOCK_FAULT_WEIGHTS
-RUSH_RATE = 0.15
+EPISODE_WEIGHTS = {"bad_spell": 0.07, "line_up": 0.25}
+WEIGHTS = USER_WEIGHTS | ROUTINE_WEIGHTS | EPISODE_WEIGHTS | FAULT_WEIGHTS | CLOCK_FAULT_WEIGHTS
 
 
 class World:
@@ -77,8 +78,9 @@ class World:
         self.workers = [Process(f"worker{index}") for index in range(rng.randint(1, 3))]
         self.hosts = [Process(f"host{index}") for index in range(rng.randint(1, 3))]
         self.runners = [Process(f"runner{index}") for index in range(2)]
+        self.patient = Process("worker3")  # it serves only the task of a bad spell
         self.holders = self.workers + self.hosts + self.runners
-        self._processes = {process.name: process for process in (self.user, *self.holders)}
+        self._processes = {process.name: process for process in (self.user, self.patient, *self.holders)}
         self._names = [name for name in WEIGHTS if clock_faults or name not in CLOCK_FAULT_WEIGHTS]
         self._odds = list(accumulate(self.config.weights[name] for name in self._names))
         self._born = 0
@@ -89,6 +91,7 @@ class World:
         self._notes: list[str] = []
         self._retry: Move | None = None
         self._draining: Process | None = None  # it steps again at once, on the records that it has kept
+        self._episode: Iterator[Move] | None = None
         self._declarations = 0  # how many commands a deploy may still send
         self._wrong_readings = 0  # how many commands are still to get the wrong time
         self._right_wall_at_start = 0
@@ -102,38 +105,28 @@ class World:
             return evolve(self._step(worker, {"sweep": 50}), crash_at_commit=int(self.rng.random() < 0.15))
         if self._declarations and self.rng.random() < 0.6 and self.users.behind_release(self.state):
             self._declarations -= 1
-            return self._move(self.user, self.users.declare(self.state, self.time.wall(self.user.skew)))
+            return self.as_user(self.users.declare(self.state, self.time.wall(self.user.skew)))
+        if self._episode and self.rng.random() < 0.8:
+            if move := next(self._episode, None):
+                return move
+            self._episode = None
         while not (move := self.happen(self.rng.choices(self._names, cum_weights=self._odds)[0])):
             pass
         return move
 
     def rush(self) -> Iterator[Move]:
-        """Some runs end with batches of a real size, which a store writes by other statements than small ones.
-
-        Each move is to be observed before the next is taken.
-        """
-        if self.state.limits.batch < 1_000 or self.rng.random() > RUSH_RATE:
-            return
-        yield self._move(self.user, self.users.add_many(self.state, self.time.wall(self.user.skew)))
-        worker = self._start(self.workers[0])
-        alike = self.rng.random() < 0.5
-        offer = {"tasks": dict.fromkeys(worker.release.tasks, 1), "machine": "*", "other_room": 1_000}
-        for _ in range(3):
-            if worker.holder is None:  # it died in its last command
-                return
-            self.tick()
-            outcomes = self._outcomes(worker, 0.97)
-            if alike:
-                outcomes[1:] = [
-                    {"fire": o["fire"], "attempt": o["attempt"], "outcome": "ok"} for o in outcomes[1:]
-                ]
-            fields = {"sweep": 1_000, "offer": offer, "outcomes": outcomes}
-            yield self._move(worker, self._as(worker, "step") | fields)
+        """Some runs end with batches of a real size. Each move is to be observed before the next is taken."""
+        limits = self.state.limits
+        if limits.batch >= 1_000 and self.rng.random() < (0.7 if limits.prune_batch >= 10 else 0.05):
+            yield from episodes.Rush(self)
 
     def happen(self, name: str) -> Move | None:
         """Let one of `WEIGHTS` happen."""
         if name in USER_WEIGHTS:
             return self._use(name)
+        if name in EPISODE_WEIGHTS:
+            self._episode = self._episode or getattr(episodes, name)(self)
+            return None
         if name in CLOCK_FAULT_WEIGHTS and not self.config.clock_faults:
             return None
         happening: Callable[[], Move | None] = getattr(self, name)
@@ -204,10 +197,8 @@ class World:
             work = rng.choice(self._attempts)
         else:
             return None
-        (runner if runner.holder else self._start(runner)).work.append(work)
-        return self._move(
-            runner, self._as(runner, "adopt") | {"fire": work["fire"], "attempt": work["attempt"]}
-        )
+        (runner if runner.holder else self.start(runner)).work.append(work)
+        return self.as_holder(runner, "adopt", {"fire": work["fire"], "attempt": work["attempt"]})
 
     def renew(self) -> Move | None:
         process = self.rng.choice(self.holders)
@@ -245,7 +236,7 @@ class World:
         self.time.now += self.rng.choice((1, self.config.unit_ms // 4, self.config.unit_ms, self._units(3)))
 
     def outage(self) -> None:
-        self._pass(self.rng.choice((self._units(30), self._units(300), self._size_ms())))
+        self.pass_time(self.rng.choice((self._units(30), self._units(300), self._size_ms())))
 
     def land(self) -> Move | None:
         """Aim the next command at a due time, the end of a grace, a retry or an edge of a window."""
@@ -288,7 +279,7 @@ class World:
 
     def land_on_lease(self) -> None:
         if self.state.holders:
-            self._pass(self.rng.choice(self.state.holders).until + self._nudge() - self.time.steady)
+            self.pass_time(self.rng.choice(self.state.holders).until + self._nudge() - self.time.steady)
 
     def land_on_limit(self) -> None:
         """Let time pass until a rate or a session's wakes allow one more, or until something is kept no longer."""
@@ -301,7 +292,7 @@ class World:
         if keeps and (not waits or self.rng.random() < 0.3):
             waits = [self.rng.choice(keeps) - state.age - (steady - state.steady_mark)]
         if waits and (wait_ms := self.rng.choice(waits)) <= 60 * self.config.unit_ms:
-            self._pass(wait_ms + self._nudge())
+            self.pass_time(wait_ms + self._nudge())
 
     # Faults
 
@@ -414,11 +405,11 @@ class World:
     def _mishap(self) -> bool:
         return self.rng.random() < self.config.mishap_rate
 
-    def _pass(self, time_ms: int) -> None:
+    def pass_time(self, time_ms: int) -> None:
         if time_ms > 0 and self.time.wall(Skew()) + time_ms < HIGHEST_WALL:
             self.time.now += time_ms
 
-    def _start(self, process: Process) -> Process:
+    def start(self, process: Process) -> Process:
         self._born += 1
         # Holders are released in the order of their ids, which must not follow their kind, case or a locale.
         process.holder = f"{self.rng.choice('aBé')}{self._born}.{process.name}"
@@ -442,7 +433,7 @@ class World:
         process = self.rng.choice(processes)
         if process.stalled_until > self.time.now:
             return None
-        return process if process.holder else self._start(process)
+        return process if process.holder else self.start(process)
 
     def _use(self, name: str) -> Move | None:
         going = sum(not schedule.ended for schedule in self.state.schedules)
@@ -459,17 +450,23 @@ class World:
             name = "hold"
         if len(waiting) > 5 * self.config.crowd and self.rng.random() < 0.5:
             # A long queue that nobody serves slows every step and shows nothing new.
-            return self._move(self.user, {"command": "delete", "id": self.rng.choice(waiting)})
-        return self._move(self.user, getattr(self.users, name)(self.state, self.time.wall(self.user.skew)))
+            return self.as_user({"command": "delete", "id": self.rng.choice(waiting)})
+        return self.as_user(getattr(self.users, name)(self.state, self.time.wall(self.user.skew)))
 
-    def _as(self, process: Process, command: str) -> Json:
-        return {"command": command, "holder": process.holder, "lease_ms": process.lease_ms}
+    def as_user(self, command: Json) -> Move:
+        return self._move(self.user, command)
+
+    def as_holder(self, process: Process, command: str, fields: Json) -> Move:
+        return self._move(
+            process, {"command": command, "holder": process.holder, "lease_ms": process.lease_ms} | fields
+        )
 
     def _outcomes(self, process: Process, chance: float) -> list[Json]:
         outcomes = process.outcomes(self.config, self.rng, chance)
         if (again := [work for work in process.work if work["attempt"] > 1]) and self.rng.random() < 0.2:
-            work = self.rng.choice(again)  # its attempt before comes back late
-            outcomes.append(draw_outcome(self.config, self.rng, work | {"attempt": work["attempt"] - 1}))
+            work = self.rng.choice(again)  # an earlier attempt comes back late
+            attempt = self.rng.choice((work["attempt"] - 1, self.rng.randrange(1, work["attempt"])))
+            outcomes.append(draw_outcome(self.config, self.rng, work | {"attempt": attempt}))
         if self._attempts and self._mishap():
             stale = draw_outcome(self.config, self.rng, self.rng.choice(self._attempts))
             outcomes.insert(self.rng.randint(0, len(outcomes)), stale)
@@ -485,11 +482,11 @@ class World:
 
     def _settle(self, process: Process, chance: float, leave: bool) -> Move:
         fields = {"begun": self._begun(process), "outcomes": self._outcomes(process, chance), "leave": leave}
-        return self._move(process, self._as(process, "settle") | fields)
+        return self.as_holder(process, "settle", fields)
 
     def _step(self, process: Process, fields: Json) -> Move:
         rng = self.rng
-        running = {each.holder for each in self.holders}
+        running = {each.holder for each in (self.patient, *self.holders)}
         # On another machine, or where locks are not to be had, nothing can be proved.
         proved = [holder.id for holder in self.state.holders] if rng.random() < 0.5 else []
         fields |= {
@@ -500,7 +497,7 @@ class World:
             "alive": [id for id in proved if id in running],
             "offer": draw_offer(rng, process.release),
         }
-        return self._move(process, self._as(process, "step") | fields)
+        return self.as_holder(process, "step", fields)
 
     def _take_aim(self, process: Process) -> None:
         """Bring this process's wall clock to the aim: by waiting if that is short, or else by a step."""
@@ -510,7 +507,7 @@ class World:
             return
         gap_ms = self._aim - self.time.wall(process.skew)
         if gap_ms < 40 * self.config.unit_ms or not self.config.clock_faults:
-            self._pass(gap_ms)
+            self.pass_time(gap_ms)
         if self.config.clock_faults and (
             by_ms := self.time.step_wall(self._aim - self.time.wall(process.skew))
         ):

@@ -3,13 +3,16 @@
 Every command is the call on `Operations` that a worker or a front door makes.
 """
 
+from collections.abc import Sequence
+
 from duebook.core.holders import Probe
-from duebook.core.records import Holder, Outcome
+from duebook.core.records import Fire, Holder, Outcome, Schedule
+from duebook.core.words import HolderKind
 from duebook.engine.operations import Operations
 from duebook.errors import Refused
 from duebook.store import open_store
 from duebook_fuzz.subject import translate
-from duebook_fuzz.subject.details import details_of
+from duebook_fuzz.subject.details import details_of, holder_details, trace_at
 from duebook_fuzz.subject.memory import Memory, MemoryStore
 from duebook_fuzz.trace import Json
 
@@ -29,6 +32,7 @@ class Adapter:
         self.clock = clock = clock or GivenClock()
         store = open_store(place, clock=clock) if isinstance(place, str) else MemoryStore(place, clock)
         self.engine = Operations(store)
+        self.given: Sequence[Fire | Schedule] = ()  # the records that its latest command returned
 
     def close(self) -> None:
         self.engine.close()
@@ -40,7 +44,7 @@ class Adapter:
         return translate.state_json(self.engine.dump())
 
     def call(self, command: Json, wall: int, steady: int) -> Json:
-        self.clock.readings = wall, steady
+        self.clock.readings, self.given = (wall, steady), ()
         try:
             return self._dispatch(command)
         except Refused as refusal:
@@ -50,52 +54,53 @@ class Adapter:
     def peek(self, step: Json, wall: int, steady: int) -> int:
         """How long the sender of this step may sleep before it would do more than renew its lease."""
         self.clock.readings = wall, steady
-        return self.engine.peek(_stepper(step), **_wishes(step))
+        return self.engine.peek(_stepper(step, wall), **_wishes(step))
 
     def _dispatch(self, c: Json) -> Json:
-        engine = self.engine
+        engine, wall = self.engine, self.clock.readings[0]
         match c["command"]:
             case "step":
-                return self._step(c)
+                return self._step(c, wall)
             case "settle":
                 settled = engine.settle(
                     c["holder"], c["lease_ms"], _outcomes(c), begun=_begun(c), leave=c.get("leave", False)
                 )
                 return {"accepted": settled.accepted, "held": settled.held, "killed": list(settled.killed)}
             case "adopt":
-                engine.adopt(Holder(c["holder"], "runner"), c["lease_ms"], c["fire"], c["attempt"])
+                runner = Holder(c["holder"], "runner", None, *holder_details(c["holder"], wall))
+                self.given = [engine.adopt(runner, c["lease_ms"], c["fire"], c["attempt"])]
             case "add":
                 scope = (c["scope"]["owner"], c["scope"]["prefix"]) if c.get("scope") else None
-                plans = [translate.plan_from(plan) for plan in c["plans"]]
+                plans = [translate.plan_from(plan, trace_at(wall)) for plan in c["plans"]]
                 added = engine.add(plans, scope, deferring=c.get("deferring", False))
+                self.given = [schedule for schedule, _ in added]
                 return {"schedules": [{"id": schedule.id, "change": change} for schedule, change in added]}
             case "edit":
-                engine.edit(c["id"], lambda schedule: translate.flat_fields(c["changes"], schedule.plan))
+                self.given = [engine.edit(c["id"], lambda old: translate.flat_fields(c["changes"], old.plan))]
             case "pause":
-                engine.pause(c["id"], c.get("until"))
+                self.given = [engine.pause(c["id"], c.get("until"))]
             case "resume":
-                engine.resume(c["id"])
+                self.given = [engine.resume(c["id"])]
             case "trigger":
-                return {"fire": engine.trigger(c["id"]).id}
+                self.given = [engine.trigger(c["id"])]
+                return {"fire": self.given[0].id}
             case "delete":
                 return {"deleted": engine.delete(c["id"], whole=False)}
             case "move":
-                engine.move(c["id"], c["session"])
+                self.given = [engine.move(c["id"], c["session"])]
             case "cancel":
                 engine.cancel(c["fire"])
             case "kill":
-                engine.kill(c["fire"])
+                self.given = [engine.kill(c["fire"])]
             case "retry":
-                return {
-                    "fires": [
-                        each.code if isinstance(each, Refused) else each.id
-                        for each in engine.retry(c["fires"])
-                    ]
-                }
+                replies = engine.retry(c["fires"])
+                self.given = [each for each in replies if isinstance(each, Fire)]
+                return {"fires": [each.code if isinstance(each, Refused) else each.id for each in replies]}
             case "dismiss":
                 return {"dismissed": engine.dismiss(c["fires"])}
             case "backfill":
-                return {"fires": [fire.id for fire in engine.backfill(c["id"], c["start"], c["until"])]}
+                self.given = engine.backfill(c["id"], c["start"], c["until"])
+                return {"fires": [fire.id for fire in self.given]}
             case "report":
                 engine.report(c["fire"], c["report"], c.get("failed", False))
             case "session":
@@ -105,22 +110,41 @@ class Adapter:
             case "hold":
                 engine.hold(None if c["queue"] == "*" else c["queue"], c["held"])
             case "limit":
-                engine.set_queue(c["queue"], c.get("concurrency"), c.get("rate"), c.get("per_ms", 1000))
+                self._limit(c, wall)
             case "restore":
                 engine.restore(c["floor"])
             case unknown:
                 raise ValueError(f"SPEC.md has no command called {unknown!r}")
         return {}
 
-    def _step(self, c: Json) -> Json:
+    def _limit(self, c: Json, wall: int) -> None:
+        """Mostly, a limit that is to stay as it stands is left out, as a user would leave it out."""
+        name, concurrency, rate, per_ms = (
+            c["queue"],
+            c.get("concurrency"),
+            c.get("rate"),
+            c.get("per_ms", 1000),
+        )
+        keep = set()
+        for old in self.engine.queues() if wall % 7 else ():
+            if old.id == name and old.concurrency == concurrency:
+                keep.add("concurrency")
+                concurrency = None
+            if old.id == name and (old.rate, old.per_ms or 1000) == (rate, per_ms):
+                keep.add("rate")
+                rate, per_ms = None, 1000
+        self.engine.set_queue(name, concurrency, rate, per_ms, keep)
+
+    def _step(self, c: Json, wall: int) -> Json:
         stepped = self.engine.step(
-            _stepper(c),
+            _stepper(c, wall),
             c["lease_ms"],
             begun=_begun(c),
             outcomes=_outcomes(c),
             sweep=c.get("sweep", 0),
             **_wishes(c),
         )
+        self.given = stepped.started
         started = [{"fire": fire.id, "attempt": fire.attempt, "way": fire.way} for fire in stepped.started]
         return {
             "accepted": stepped.accepted,
@@ -131,12 +155,11 @@ class Adapter:
         }
 
 
-def _stepper(step: Json) -> Holder:
-    session = step.get("session")
+def _stepper(step: Json, wall: int) -> Holder:
+    id, session = step["holder"], step.get("session")
     patterns = tuple([(each["prefix"], each["suffix"]) for each in step.get("patterns", ())])
-    return Holder(
-        step["holder"], "worker" if session is None and not patterns else "host", session, patterns=patterns
-    )
+    kind: HolderKind = "worker" if session is None and not patterns else "host"
+    return Holder(id, kind, session, *holder_details(id, wall), patterns=patterns)
 
 
 def _wishes(step: Json) -> Json:

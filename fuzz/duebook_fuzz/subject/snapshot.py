@@ -33,6 +33,9 @@ class Table(Generic[R]):
         self.json: list[Any] = []  # in the order of their ids
         self.changes: list[tuple[R | None, R | None]] = []  # each record before the latest reading, and after
 
+    def json_of(self, id: int) -> Any:
+        return self._json.get(id)
+
     def present(self, whole: bool) -> Iterable[R]:
         """All the records, or those that the latest reading found new or changed."""
         return self.records.values() if whole else [new for _, new in self.changes if new is not None]
@@ -75,8 +78,9 @@ class Snapshot:
         self.outbox = Table(tables.OUTBOX, list)
         self.holders: list[Holder] = []
         self.payloads: dict[tuple[int, str], str] = {}
-        self.output: dict[int, bytes] = {}
-        self._queues: list[Json] = []
+        self.output: dict[tuple[int, int], bytes] = {}
+        self.queues: list[Json] = []
+        self.earlier_queues: list[Json] = []  # before the latest reading
         self._events: list[Json] = []
         self._company: list[object] = []
         # What the latest reading found changed:
@@ -94,12 +98,13 @@ class Snapshot:
 
     def read(self, t: Transaction, touched: Touched) -> Json:
         payloads, output, company = self.payloads, self.output, self._company
+        self.earlier_queues = self.queues
         if touched is None or tables.PAYLOADS in touched:
             self.payloads = tables.payloads(t)
         if touched is None or tables.OUTPUT in touched:
             self.output = tables.output(t)
         if touched is None or not tables.QUEUES.isdisjoint(touched):
-            self._queues = sorted(map(translate.queue_json, lookups.queues(t)), key=itemgetter("id"))
+            self.queues = sorted(map(translate.queue_json, lookups.queues(t)), key=itemgetter("id"))
         self.holders = sorted(t.holders, key=_id)
         self._company = list(map(_standing, self.holders))
         self.payloads_changed = self.payloads is not payloads and self.payloads != payloads
@@ -117,7 +122,7 @@ class Snapshot:
             "fires": self.fires.json,
             "holders": list(map(translate.holder_json, self.holders)),
             "sessions": self.sessions.json,
-            "queues": self._queues,
+            "queues": self.queues,
             "events": self._events,
         }
 

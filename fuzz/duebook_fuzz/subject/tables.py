@@ -45,8 +45,10 @@ def payloads(transaction: Transaction) -> dict[tuple[int, str], str]:
     return {(id, name): body for id, name, body in found}
 
 
-def output(transaction: Transaction) -> dict[int, bytes]:
-    return {id: bytes(data) for id, data in transaction.query(f"SELECT fire_id, data FROM {OUTPUT}")}
+def output(transaction: Transaction) -> dict[tuple[int, int], bytes]:
+    """By fire and attempt."""
+    found = transaction.query(f"SELECT fire_id, attempt, data FROM {OUTPUT}")
+    return {(fire, attempt): bytes(data) for fire, attempt, data in found}
 
 
 def add_target(transaction: Transaction) -> None:

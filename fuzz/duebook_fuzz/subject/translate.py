@@ -14,6 +14,8 @@ ACTION_FIELDS = (
 )
 POLICY_FIELDS = "start for_ms times missed overlap max_late_ms jitter_ms pause_after alert_after_ms"
 PLAN_FIELDS = ("payload", "at", "end", "key", "owner", "creator")
+BESIDE_ACTION: dict[str, Json] = {"task": {}, "job": {"timeout_ms": 5_000}, "prompt": {"principal": "ann"}}
+"""Parts that no rule reads, and that the store must carry all the same. By the kind of action."""
 EMPTY_OFFER: Json = {
     "tasks": {},
     "machine": None,
@@ -40,7 +42,7 @@ def _picker(names: str, flags: str = "", **others: str) -> Callable[[Any], Json]
 def _action(data: Json) -> tuple[Action, str]:
     fields = dict(data)
     payload = fields.pop("payload", "")
-    return Action(**fields), payload
+    return Action(**fields, **BESIDE_ACTION[fields["kind"]]), payload
 
 
 def flat_fields(data: Json, old: Plan | None = None) -> Json:
@@ -59,10 +61,14 @@ def flat_fields(data: Json, old: Plan | None = None) -> Json:
     return fields | {"zone": whole["rule"].get("zone") or (whole.get("exclude") or {}).get("zone", "UTC")}
 
 
-def plan_from(data: Json) -> Plan:
+def notes_for(owner: str | None) -> Json:
+    return {} if owner is None else {"label": f"for {owner}"}
+
+
+def plan_from(data: Json, trace: str | None = None) -> Plan:
     fields = flat_fields(data)
     own = {name: fields.pop(name) for name in PLAN_FIELDS if name in fields}
-    return Plan(Terms(**fields), **own)
+    return Plan(Terms(**fields, notes=notes_for(own.get("owner"))), **own, trace=trace)
 
 
 def offer_from(data: Json | None) -> Offer | None:
