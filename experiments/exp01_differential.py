@@ -45,6 +45,7 @@ EXERCISED = {
     "leases that lapsed": ["L4 lapsed"],
     "stale outcomes refused": ["T1 stale"],
     "adds in one round trip to PostgreSQL": ["add in one trip"],
+    "steps that said to sleep": ["step sleep"],
     "peeks that said to sleep": ["peek sleep"],
 }
 

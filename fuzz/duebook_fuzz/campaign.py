@@ -1,8 +1,10 @@
 """The seeded runner: many runs, each made from its seed alone."""
 
+import gc
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from random import Random
 
 from attrs import define, field
@@ -69,7 +71,7 @@ def run_seed(
     allows: Callable[[Json], bool] = lambda command: True,
 ) -> tuple[Run, Failure | None]:
     world = World(Random(seed), clock_faults)
-    with Run(world.config.limits, opener, marks, LAG) as run:
+    with no_collection(), Run(world.config.limits, opener, marks, LAG) as run:
         try:
             for _ in range(steps):
                 move = world.next_move()
@@ -87,6 +89,18 @@ def run_seed(
         except Failure as failure:
             return run, failure
     return run, None
+
+
+@contextmanager
+def no_collection() -> Iterator[None]:
+    """A run keeps nearly all that it makes until it ends, so looking for garbage before then is a waste."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def replay(trace: Trace, opener: Opener | None, finish: bool = True) -> tuple[Failure | None, Trace]:

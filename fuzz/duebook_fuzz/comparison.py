@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import attrs
@@ -13,6 +14,7 @@ from duebook_model import Clocks, State, command_from_json, to_json
 LONGEST_PEEK_MS = 40 * 86_400_000
 OTHER_FIELDS = "of another form in the subject"
 _LISTS = ("schedules", "fires", "holders", "sessions", "queues", "events")
+_records_of, _lists_of = attrgetter(*_LISTS), itemgetter(*_LISTS)
 
 
 class Step(NamedTuple):
@@ -60,7 +62,7 @@ class Comparison:
         self.subject = subject
         self.peeks = {"peek sleep": 0, "peek work": 0}
         # For each list of the state: the model's records, and the subject's JSON that was found equal to them.
-        self._agreed: dict[str, tuple[tuple[Any, ...], list[Json]]] = dict.fromkeys(_LISTS, ((), []))
+        self._agreed: tuple[Any, Any] = [()] * len(_LISTS), [[]] * len(_LISTS)
 
     def check(self, step: Step) -> None:
         """Give the subject the move. Raises `Failure` if it does anything else than the model did."""
@@ -73,14 +75,14 @@ class Comparison:
         found, expected = guarded("the subject", subject.state), self._json(after)
         if found != expected:
             raise Failure("state", difference("state", expected, found))
-        self._agreed = {name: (getattr(after, name), found[name]) for name in _LISTS}
-        subject.inspect(move, reply, after)
+        self._agreed = _records_of(after), _lists_of(found)
+        guarded("the subject", subject.inspect, move, reply, after)
 
     def _json(self, state: State) -> Json:
         """`to_json`, but a record that has not changed is the subject's own object, which compares at once."""
         data = _converter(State, _LISTS)(state)
-        for name, (earlier, listed) in self._agreed.items():
-            if (records := getattr(state, name)) == earlier:
+        for name, records, earlier, listed in zip(_LISTS, _records_of(state), *self._agreed):  # noqa: B905
+            if records == earlier:
                 data[name] = listed
             else:
                 known = dict(zip(map(id, earlier), listed)).get  # noqa: B905 (a keyword makes zip much slower)

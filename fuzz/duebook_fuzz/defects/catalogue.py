@@ -23,10 +23,12 @@ def _seed(name: str, story: str, *patches: tuple[str, str, str], clock: bool = F
 # Clocks
 
 _seed("leases-on-wall-clock", "Leases are judged by the wall clock.",
-      # The wall reading goes where no rule looks, so that the stored lease itself stays right.
+      # The wall reading is kept beside the store, so that the stored lease itself stays right.
       ("core.holders:_grant", "change.changed_holders[holder] = None",
-       "change.changed_holders[holder] = None; holder.machine = str(change.wall)"),
-      ("core.holders:_reason_to_release", "change.steady", "holder.granted + change.wall - int(holder.machine)"),
+       "change.changed_holders[holder] = None; "
+       "globals().setdefault('walls', {})[holder.id, holder.granted] = change.wall"),
+      ("core.holders:_reason_to_release", "change.steady",
+       "holder.granted + change.wall - walls[holder.id, holder.granted]"),
       clock=True)
 _seed("clocks-before-lock", "The clocks are read before the write lock is taken.",
       ("store.sqlite.store:SqliteStore.write", "connection.begin_writing()",

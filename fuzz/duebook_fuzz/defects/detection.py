@@ -9,7 +9,7 @@ from typing import NamedTuple
 from duebook_fuzz.campaign import fuzz
 from duebook_fuzz.defects import applied
 from duebook_fuzz.oracles import invariants
-from duebook_fuzz.subject.product import Product
+from duebook_fuzz.subject.product import mixed_product
 from duebook_fuzz.trace import Failure, Trace
 from duebook_model import State, from_json
 
@@ -40,7 +40,7 @@ def detect(
     with applied(name) if name else nullcontext():
         runs = itertools.count(seed * RUNS_OF_A_SEED)
         tally = fuzz(
-            Product, runs, run_steps=RUN_STEPS, steps=steps, seconds=seconds, clock_faults=clock_faults
+            mixed_product, runs, run_steps=RUN_STEPS, steps=steps, seconds=seconds, clock_faults=clock_faults
         )
         cpu_seconds, finding = time.process_time() - started, tally.finding
         oracle = finding.failure.oracle if finding else None
@@ -51,7 +51,7 @@ def detect(
 def _broken_invariant(trace: Trace) -> str | None:
     """A run stops at a divergence, before the invariants look. Here they judge the product's own last step."""
     *earlier, last = trace.moves
-    with closing(Product(trace.limits)) as product:
+    with closing(mixed_product(trace.limits)) as product:
         for move in earlier:
             product.apply(move)
         before = from_json(State, product.state())

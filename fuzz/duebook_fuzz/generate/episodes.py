@@ -5,7 +5,7 @@ Each move must be observed before the next is taken. Other moves may come betwee
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from duebook_fuzz.generate.plans import LOCKS
@@ -24,7 +24,7 @@ LONGEST_WAIT_MS = 2 * 3_600_000
 def bad_spell(world: World) -> Iterator[Move]:
     """One piece of work goes wrong in the same way dozens of times, so that every count and wait gets large."""
     rng, worker = world.rng, world.patient
-    length, recurring = rng.choice((12, 24, 24, 40, 66)), rng.random() < 0.25
+    length, recurring = rng.choice((12, 24, 40, 40, 66)), rng.random() < 0.25
     verdict = (
         "failed" if recurring else rng.choice(("failed",) * 4 + ("postponed",) * 2 + ("lost", "returned"))
     )
@@ -45,7 +45,7 @@ def bad_spell(world: World) -> Iterator[Move]:
         if not (worker.holder and worker.work):
             waiting = [fire.ready for fire in world.state.fires if fire.schedule == id and fire.state in OPEN]
             wait_ms = min(waiting, default=next_due(schedule) or 0) - world.time.wall(worker.skew)
-            if wait_ms > LONGEST_WAIT_MS or rng.random() < 0.01:
+            if wait_ms > LONGEST_WAIT_MS or rng.random() < 0.003:
                 break
             world.pass_time(wait_ms)
         if worker.holder is None:
@@ -85,7 +85,7 @@ def line_up(world: World) -> Iterator[Move]:
 class Rush:
     """Batches of a real size, which a store reads and writes by other statements than small ones.
 
-    Many fires are made at once, and then each kind of command that takes many may meet them all.
+    Many fires are made at once, and then each kind of command that takes many meets them all.
     """
 
     def __init__(self, world: World) -> None:
@@ -99,8 +99,7 @@ class Rush:
         rng = self._rng
         yield from rng.choice((self._one_shots, self._one_shots, self._backlog, self._backfill))()
         yield self._step(room=rng.choice((1_000, 1_000, 1_000, 0)))
-        acts: list[Callable[[], Iterator[Move]]] = [self._settle, self._fail, self._crash, self._control]
-        for act in rng.sample(acts, 3):
+        for act in (*rng.sample((self._crash, self._control), 2), *rng.sample((self._fail, self._settle), 2)):
             yield from act()
 
     def _action(self) -> Json:

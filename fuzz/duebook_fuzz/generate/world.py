@@ -115,7 +115,11 @@ class World:
         return move
 
     def rush(self) -> Iterator[Move]:
-        """Some runs end with batches of a real size. Each move is to be observed before the next is taken."""
+        """The end of a run: the rest of an episode, and sometimes batches of a real size.
+
+        Each move is to be observed before the next is taken.
+        """
+        yield from self._episode or ()
         limits = self.state.limits
         if limits.batch >= 1_000 and self.rng.random() < (0.7 if limits.prune_batch >= 10 else 0.05):
             yield from episodes.Rush(self)

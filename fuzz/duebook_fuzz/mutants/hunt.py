@@ -1,6 +1,5 @@
 """Rounds of fuzzing, each on new seeds, against the mutants that still live."""
 
-import gc
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -61,10 +60,6 @@ def hunt(mutants: list[Mutant], ledger: Ledger, rounds: int, say: Callable[[str]
 
 def _round(mutants: list[Mutant], ledger: Ledger, number: int, seeds: range, steps: int) -> None:
     found = survey(mutants, seeds)
-    gc.freeze()  # a collection in a trial would copy all the memory that it shares with this process
-    try:
-        for mutant in mutants:
-            chances = found[mutant.name]
-            ledger.record(mutant.name, number, trial(mutant, chances, steps) if chances else None)
-    finally:
-        gc.unfreeze()
+    for mutant in mutants:
+        chances = found[mutant.name]
+        ledger.record(mutant.name, number, trial(mutant, chances, steps) if chances else None)

@@ -19,7 +19,7 @@ PARTS = ("core", "sql", "model")
 # These read and write text, or only hold data. The rules are in the other modules.
 NOT_RULES = {
     "duebook.core": ("plan", "waiting", "words"),
-    "duebook_model": ("codec", "commands", "cron", "draft", "machine", "transitions"),
+    "duebook_model": ("codec", "commands", "draft", "machine", "transitions"),
 }
 LONGEST_QUOTE = 70
 

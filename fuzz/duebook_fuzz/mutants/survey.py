@@ -1,6 +1,7 @@
 """Which steps can tell which mutants from the original. One run with probes spares many runs of mutants."""
 
 import ast
+import gc
 import operator
 import sys
 import time
@@ -16,7 +17,7 @@ import apsw
 import duebook_model
 from duebook.store.sqlite.transaction import SqliteTransaction
 from duebook_fuzz import patching
-from duebook_fuzz.campaign import run_seed
+from duebook_fuzz.campaign import no_collection, run_seed
 from duebook_fuzz.comparison import Comparison, Step
 from duebook_fuzz.mutants.operators import alterations
 from duebook_fuzz.mutants.population import Mutant
@@ -72,6 +73,11 @@ def answer(step: Step) -> Step:
 
 def survey(mutants: list[Mutant], seeds: range) -> dict[str, list[Chances]]:
     """The chances of each mutant, by its name."""
+    with no_collection():
+        return _survey(mutants, seeds)
+
+
+def _survey(mutants: list[Mutant], seeds: range) -> dict[str, list[Chances]]:
     runs = [_record(seed) for seed in seeds]
     found: dict[str, list[Chances]] = defaultdict(list)
     of_model = [mutant for mutant in mutants if mutant.part == "model"]
@@ -107,6 +113,7 @@ def _note_chances(
         for name in probes.hits:
             steps[name].append(index)
         probes.hits.clear()
+    gc.collect(0)
     for name, indexes in steps.items():
         found[name].append(Chances(run, indexes))
 

@@ -48,7 +48,7 @@ def trial(mutant: Mutant, chances: list[Chances], steps: int) -> str | None:
 def _judge(mutant: Mutant, chances: list[Chances], steps: int) -> str:
     import resource  # not on Windows
 
-    gc.disable()
+    gc.disable()  # a collection would copy all the memory that this process shares with its parent
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
     with mutant.applied():

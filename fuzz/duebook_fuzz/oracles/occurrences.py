@@ -6,10 +6,11 @@ cron daemon does. That is exact in zones whose offsets and changes fall on quart
 
 import re
 from calendar import Calendar
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date, datetime, timedelta
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from importlib.resources import files
+from itertools import chain
 from zoneinfo import ZoneInfo
 
 from croniter import croniter
@@ -69,9 +70,8 @@ def between(schedule: Schedule, first: int, last: int) -> Sequence[int] | None:
         return None
     else:
         quarters = range(first // QUARTER_MS, last // QUARTER_MS + 1)
-        found = [
-            at for each in quarters for at in _in_quarter(rule, schedule.anchor, each) if first <= at <= last
-        ]
+        watched = map(_watcher(rule, schedule.anchor), quarters)
+        found = [at for at in chain.from_iterable(watched) if first <= at <= last]
     if exclude is None:
         return found
     dates = {
@@ -94,7 +94,11 @@ def _local(zone: str, quarter: int) -> datetime:
     return datetime.fromtimestamp(quarter * 900, zone_info(zone)).replace(tzinfo=None)
 
 
-@lru_cache(maxsize=200_000)
+@lru_cache(maxsize=2_000)
+def _watcher(rule: Rule, anchor: int) -> Callable[[int], tuple[int, ...]]:
+    return lru_cache(maxsize=2_000)(partial(_in_quarter, rule, anchor))
+
+
 def _in_quarter(rule: Rule, anchor: int, quarter: int) -> tuple[int, ...]:
     """What a cron or calendar rule yields in this quarter of an hour."""
     zone = str(rule.zone)

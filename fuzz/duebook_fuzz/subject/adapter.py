@@ -33,6 +33,7 @@ class Adapter:
         store = open_store(place, clock=clock) if isinstance(place, str) else MemoryStore(place, clock)
         self.engine = Operations(store)
         self.given: Sequence[Fire | Schedule] = ()  # the records that its latest command returned
+        self.wait_ms = 0  # and for how long it told its worker to sleep
 
     def close(self) -> None:
         self.engine.close()
@@ -44,7 +45,7 @@ class Adapter:
         return translate.state_json(self.engine.dump())
 
     def call(self, command: Json, wall: int, steady: int) -> Json:
-        self.clock.readings, self.given = (wall, steady), ()
+        self.clock.readings, self.given, self.wait_ms = (wall, steady), (), 0
         try:
             return self._dispatch(command)
         except Refused as refusal:
@@ -144,7 +145,7 @@ class Adapter:
             sweep=c.get("sweep", 0),
             **_wishes(c),
         )
-        self.given = stepped.started
+        self.given, self.wait_ms = stepped.started, stepped.wait_ms
         started = [{"fire": fire.id, "attempt": fire.attempt, "way": fire.way} for fire in stepped.started]
         return {
             "accepted": stepped.accepted,

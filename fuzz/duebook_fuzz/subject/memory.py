@@ -49,11 +49,7 @@ class Memory(Connection):
         self.preupdate_hook(self._note)
 
     def _note(self, update: apsw.PreUpdate) -> None:
-        rows = self._touched[update.table_name]
-        if update.opcode != apsw.SQLITE_INSERT:
-            rows.add(update.rowid)
-        if update.opcode != apsw.SQLITE_DELETE:
-            rows.add(update.rowid_new)
+        self._touched[update.table_name].update((update.rowid, update.rowid_new))
 
     def take_touched(self) -> dict[str, set[int]]:
         """The rowids that SQLite has inserted, updated or deleted in each table, since this was last called."""

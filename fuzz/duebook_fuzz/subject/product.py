@@ -179,6 +179,8 @@ class Product(Subject):
         snapshot, connection = self._snapshot, self._connection(move.process)
         if "error" not in reply and not move.crash_at_commit:
             check_caller(move, connection.given, snapshot)
+        if connection.wait_ms:
+            self._check_sleep(connection, move, reply)
         if connection.engine.store.single_machine:
             check_ports(connection.announced, connection.rung, move.command.get("holder"), snapshot)
         if snapshot.changed:
@@ -186,6 +188,22 @@ class Product(Subject):
             self._details.check(move, reply, snapshot)
             self._outbox.check(snapshot, state)
             check_rings(connection.announced, snapshot)
+
+    def _check_sleep(self, connection: Connection, move: Move, reply: Json) -> None:
+        """A step may tell its worker to sleep, but no longer than a peek would with the room that is left."""
+        offer = move.command.get("offer")
+        if offer and reply["started"]:
+            rooms = dict(offer.get("rooms", {}))
+            for action in [self._snapshot.fires.records[each["fire"]].action for each in reply["started"]]:
+                cost = (
+                    offer["tasks"][action.target] if action.kind == "task" else offer.get("command_cost", 1)
+                )
+                rooms[action.queue] = max(0, rooms.get(action.queue, offer.get("other_room", 0)) - cost)
+            offer = offer | {"rooms": rooms}
+        most_ms = connection.peek(move.command | {"offer": offer}, move.wall, move.steady)
+        self.counts["step sleep"] += 1
+        if not 0 < connection.wait_ms <= most_ms:
+            raise Failure("peek", f"a step says to sleep {connection.wait_ms} ms, and a peek {most_ms} ms")
 
     def audit(self, state: State) -> None:
         """Every row is read afresh, so nothing rests on SQLite's word of which rows were touched."""
