@@ -4,6 +4,7 @@ A home must be the same in every process and release, so it holds no more of the
 """
 
 import os
+import re
 import sys
 from functools import cache
 
@@ -26,6 +27,14 @@ def homes_of(file: str, module: str) -> tuple[str, ...]:
     if _is_in_served_folder(path, parts):
         least, own = 2, max(own, 3)
     return tuple(dict.fromkeys([names[own - 1], *names[least - 1 : own + _OUTER_FOLDERS]]))
+
+
+def home_before_naming(file: str, folder: str) -> str:
+    """The home of a named folder's file while the folder had no name, and was called that on disk.
+
+    A folder that has moved keeps its schedules by taking a name such as `shop-0123abcd`, which ends in a digest.
+    """
+    return f"{re.sub('-[0-9a-f]{8}$', '', folder)}.tasks.{os.path.splitext(os.path.basename(file))[0]}"
 
 
 def _depth_in_package(path: str) -> int:

@@ -20,7 +20,7 @@ from duebook.work import encoding
 from duebook.work.annotations import Annotations, signature_of
 from duebook.work.around import Around, listed
 from duebook.work.folder_name import name_of_folder_holding
-from duebook.work.homes import homes_of
+from duebook.work.homes import home_before_naming, homes_of
 from duebook.work.register import TaskSet as TaskSet
 from duebook.work.register import clash as clash
 from duebook.work.register import define
@@ -65,6 +65,7 @@ class Task(Generic[P, R]):
         in_class = "" if alone else "".join(f".{part}" for part in self.variable.split(".")[:-1])
         homes = [home + in_class for home in homes_of(self.file, getattr(inner, "__module__", None) or "")]
         folder = folder or name_of_folder_holding(self.file)
+        homes += [home_before_naming(self.file, folder) + in_class] if folder else []
         self.action = attrs.evolve(
             action,
             target=f"{folder}/{self.name}" if folder else self.name,
