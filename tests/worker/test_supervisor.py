@@ -223,7 +223,7 @@ def test_the_death_of_the_childrens_parent_is_outlived(serve):
 
 
 def test_idle_children_leave(tmp_path, monkeypatch):
-    monkeypatch.setattr("duebook.worker.dispatcher.IDLE_S", 0.1)
+    monkeypatch.setattr("duebook.worker.roster.IDLE_S", 0.1)
     with duebook.open(tmp_path / "s.db") as book, book.serving(processes=2):
         child = book.defer(duebook.task(name="own_pid")(lambda: os.getpid())).result(PATIENCE_S)
         assert child != os.getpid()

@@ -45,7 +45,7 @@ def hunt(name: str, seeds: Iterable[int], url: str | None = None) -> tuple[int, 
     return None
 
 
-_DISPATCHER, _LOOP = "worker.dispatcher:Dispatcher.", "worker.loop:Worker."
+_DISPATCHER, _ROSTER, _LOOP = "worker.dispatcher:Dispatcher.", "worker.roster:Roster.", "worker.loop:Worker."
 
 # fmt: off
 
@@ -55,17 +55,18 @@ _seed("retry-beside-timed-out-call", "An attempt fails at its timeout, though it
       (_DISPATCHER + "_cancel", "run.stop = reason",
        "run.stop = reason; self._settle_stopped(run, claim, executor, None, now)"))
 _seed("hung-call-never-killed", "A call that ignores its timeout is left to run.",
-      (_DISPATCHER + "_look_at_run", "self._force(executor)", "pass"))
+      (_DISPATCHER + "_look_at_run", "self._roster.force(executor)", "pass"))
 _seed("timeout-counts-the-wait", "A timeout counts time that passed before the task's first line.",
       (_DISPATCHER + "_began", "(run.rest.popleft(), at)", "(run.rest.popleft(), at - 0.05)"))
 _seed("crash-reruns-finished-tasks", "What a process reported before it crashed is thrown away.",
-      (_DISPATCHER + "_gone", "self._forget(executor)", "self._forget(executor); self.outcomes[:] = "
+      (_DISPATCHER + "_gone", "self._roster.remove(executor)", "self._roster.remove(executor); self.outcomes[:] = "
        "[Outcome(o.fire, o.attempt, 'lost') if by_itself and executor.runs else o for o in self.outcomes]"))
 _seed("blocked-loop-fails-the-unbegun", "Tasks that a blocked event loop never began are failed.",
       (_DISPATCHER + "_look_at_run", "run.rest[0].misses += 1",
        "self._settle(run.rest.popleft(), Finish('failed'), now)"))
 _seed("no-thread-ends-the-worker", "The worker ends when it cannot start a thread or a process.",
-      (_DISPATCHER + "_report_on_executor", "self._wait_to_start(report[1], now)", "raise RuntimeError(report[1])"))
+      (_DISPATCHER + "_report_on_executor", "self._roster.wait_to_start(report[1], now)",
+       "raise RuntimeError(report[1])"))
 _seed("lease-lapses-under-a-task", "The lease is not renewed while a task runs.",
       (_LOOP + "_renewed", "self.lease_ms / 3000", "self.lease_ms / 300"))
 _seed("crash-fails-its-neighbours", "Every task in a process that crashed is failed.",
@@ -98,19 +99,25 @@ _seed("split-step-hides-a-failure", "Of two transactions side by side, the failu
 # Slots, executors and stopping
 
 _seed("taken-back-and-begun", "An executor begins a call that its dispatcher has already taken back.",
-      ("worker.executor:Executor.run", "(began := monotonic()) >= begin_by", "(began := monotonic()) < 0"))
+      ("worker.executor:Executor.run", "monotonic() >= begin_by", "False"))
 _seed("one-slot-too-many", "A queue runs one more than its concurrency.",
       (_DISPATCHER + "_fill", "queue.concurrency - queue.runs", "queue.concurrency - queue.runs + 1"))
 _seed("executors-unbounded", "Processes are started without a bound.",
-      (_DISPATCHER + "_start", "counted >= self.limits.executors + self.limits.reserve", "False"))
+      (_ROSTER + "_start", "counted >= limits.executors + limits.reserve", "False"))
 _seed("idle-children-stay", "An idle process is never sent away.",
-      (_DISPATCHER + "_look_at_executor", "self._dismiss(executor, now)", "pass"))
+      (_ROSTER + "look", "self.dismiss(member, now)", "pass"))
 _seed("kill-is-not-passed-on", "A fire that is killed in the store goes on running.",
       (_LOOP + "_renewed", "self._dispatcher.kill(self._killed)", "pass"))
 _seed("stop-gives-no-grace", "A stop cuts running tasks off at once.",
       (_LOOP + "_wind_down", "now >= stop_by and not self._has_dropped", "not self._has_dropped"))
 _seed("grace-never-ends", "A worker that is stopping waits for its tasks for ever.",
       (_LOOP + "_wind_down", "dispatcher.drop_all()", "pass"))
+_seed("follower-takes-no-turn", "A follower begins at once, beside the run whose slot it was to have.",
+      (_DISPATCHER + "_give", "leader.id if leader else 0", "0"))
+_seed("followed-slot-is-freed", "A slot that passes to a follower is counted as free too.",
+      (_DISPATCHER + "_close_run", "self._note_if_brief(follower)", "queue.runs -= 1"))
+_seed("held-outcome-waits-on", "An outcome that is held for a stream's next fire waits long after its end.",
+      ("worker.rhythm:Rhythm.expect_work_at", "self._stepped_at + HOLD_S", "self._stepped_at + 1"))
 
 # The inbox
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Mapping
+from functools import partial
 from math import inf
 from types import SimpleNamespace
 from typing import Any
@@ -15,7 +16,7 @@ from duebook.core.plan import Action
 from duebook.work.attempt import Attempt
 from duebook.worker import messages
 from duebook.worker.child import BLOCKED_S
-from duebook.worker.dispatcher import Served
+from duebook.worker.costs import Served
 from duebook.worker.executor import Executor
 from duebook.worker.executors import Failure, Hookup
 from duebook.worker.messages import Cancel, Dismiss, Force, Give, Order, Report, Start
@@ -105,6 +106,7 @@ class Child:
         self._bell = Bell(self._turns)
         self.running: dict[Run, Actor] = {}
         self._blocker: Run | None = None
+        self._on_loop: set[int] = set()  # the runs for whose end a follower waits
         self._is_dead = False
         self._turns.spawn(self, self._serve, self._delay_s(0.03))
 
@@ -125,9 +127,16 @@ class Child:
                 return self.die("exited", True)
             self._wait_for_loop()
             if self.is_async:
-                self._turns.spawn(self, lambda order=order: self._executor.run(*order[1:]))  # type: ignore[misc]
+                self._on_loop.add(order.run)
+                self._turns.spawn(self, partial(self._run_on_loop, order))
             else:
-                self._executor.run(*order[1:])
+                self._executor.run(order[1:])
+
+    def _run_on_loop(self, order: Give) -> None:
+        while order.after in self._on_loop:
+            self._turns.sleep(0.005)
+        self._executor.run(order[1:])
+        self._on_loop.remove(order.run)
 
     def take(self, order: Order) -> None:
         if isinstance(order, Give | Dismiss):
@@ -196,10 +205,10 @@ class Child:
 
     # The link
 
-    def send(self, *reports: Report) -> None:
+    def send(self, report: Report) -> None:
         if self._is_dead:
             raise Ended
-        self._executors.reports.append((self._number, list(reports)))
+        self._executors.reports.append((self._number, [report]))
 
     def ring(self) -> None:
         self._executors.hookup.bell.send(b"\0")

@@ -18,7 +18,7 @@ from unittest.mock import patch
 import duebook
 from duebook.engine import presence
 from duebook.hosting import holding
-from duebook.worker import loop, stepping
+from duebook.worker import loop, rhythm, stepping
 from duebook_fuzz.simulate.scenario import Json
 from duebook_fuzz.simulate.turns import Actor, Bell, Turns
 
@@ -228,6 +228,8 @@ def simulated(network: Network) -> Iterator[None]:
     replacements = [
         (loop, "Doorbell", lambda: Bell(turns)),
         (loop, "SPLIT_FROM", 2),
+        (rhythm, "LARGE_BATCH", 8),
+        (rhythm, "FLOOD", 2),
         (presence, "locks", SimpleNamespace(HolderLock=lock, probe=probe, forget=lambda *what: None)),
         (presence, "os", SimpleNamespace(**system)),
         (presence, "time", turns),

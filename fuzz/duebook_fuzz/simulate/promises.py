@@ -9,10 +9,12 @@ from math import inf
 
 from duebook.process.start import KILL_AFTER_S
 from duebook.report.audit.whole import audit
-from duebook.worker.dispatcher import IDLE_S
+from duebook.worker.dispatcher import BEGIN_WITHIN_S
 from duebook.worker.loop import POLL_S
+from duebook.worker.roster import IDLE_S
 from duebook_fuzz.simulate.executors import Run, result_of
 from duebook_fuzz.simulate.machines import Machine
+from duebook_fuzz.simulate.turns import WALL_MS
 from duebook_fuzz.simulate.world import CALM_WITHIN_S, World
 
 SLACK_S = 0.1
@@ -112,6 +114,17 @@ def the_record_is_true(world: World) -> Iterator[str]:
 def _is_at_fault(run: Run) -> bool:
     overran = run.how != "work" and run.ended - run.began >= run.timeout_s - 0.001
     return run.how in ("raise", "fail", "crash") or run.was_shot or overran
+
+
+@_check
+def the_record_is_prompt(world: World) -> Iterator[str]:
+    """An outcome may wait for company, or be heard only when the rest of its run is taken back."""
+    most_s = max(BEGIN_WITHIN_S.values()) + SLACK_S
+    for fire in world.observer.fires(state="completed"):
+        for run in world.ledger.by_fire.get(fire.id, [])[-1:]:
+            late_s = ((fire.ended or 0) - WALL_MS) / 1000 - run.ended
+            if late_s > most_s and not run.machine.was_troubled(run.ended, run.ended + most_s):
+                yield f"{run} was recorded {late_s:.2f} s after it had ended."
 
 
 @_check

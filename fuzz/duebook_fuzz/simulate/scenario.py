@@ -44,7 +44,11 @@ def draw(seed: int) -> Scenario:
     rng = Random(seed)
     acts = ["work", *rng.sample(list(_ACTS), rng.randint(0, 4))]
     troubles = rng.sample(_TROUBLES, rng.randint(0, 4))
-    kinds = ["add"] * 4 + ["probe", *troubles, *rng.sample(["burst", "recur", "prompt", "limit"], 2)]
+    kinds = ["add"] * 4 + [
+        "probe",
+        *troubles,
+        *rng.sample(["burst", "stream", "recur", "prompt", "limit"], 2),
+    ]
     names = [f"w{number}" for number in range(1, rng.choice([1, 1, 2, 2, 3]) + 1)]
     happenings = [{"at": 0.0, **_worker(rng, name)} for name in names]
     if "prompt" in kinds:
@@ -97,18 +101,18 @@ def _worker(rng: Random, name: str) -> Json:
 
 
 def _happening(rng: Random, kind: str, acts: list[str], who: str) -> Json:
-    if kind in ("add", "burst", "recur"):
+    if kind in ("add", "burst", "stream", "recur"):
         timeout = rng.choice([0.3, 1, 3, 3600])
         script = [list(_ACTS[rng.choice(acts)](rng, timeout)) for _ in range(rng.randint(1, 2))]
         return {
             "do": "add",
-            "count": rng.choice([12, 40]) if kind == "burst" else 1,
+            "count": rng.choice([12, 40]) if kind == "burst" else 12 if kind == "stream" else 1,
+            "gap": rng.choice([0, 0.004]) if kind == "stream" else None,  # a stream is added one by one
             "task": rng.choice(["quick", "quick", "other", "async_quick", "async_other"]),
             "queue": rng.choice(["default", "default", "bulk"]),
             "acts": [*script, ["work", 0.0002]] if rng.random() < 0.8 else [["work", 0.0002]],
-            "odd_one": rng.randrange(12)
-            if kind == "burst"
-            else 0,  # in a burst, the others are quick and good
+            "odd_one": rng.randrange(12),  # of many, the others are good, and take this long:
+            "others": rng.choice([0.0002, 0.0002, 0.05]),
             "timeout": timeout,
             "retries": rng.choice([0, 2]),
             "every": 1 if kind == "recur" else None,
@@ -132,7 +136,15 @@ def shrink(scenario: Scenario, still_fails: Callable[[Scenario], bool], seconds:
     return scenario
 
 
-_PLAINEST = {"count": 1, "lock": None, "every": None, "bound": None, "renew_after": None, "remote": False}
+_PLAINEST = {
+    "count": 1,
+    "gap": None,
+    "lock": None,
+    "every": None,
+    "bound": None,
+    "renew_after": None,
+    "remote": False,
+}
 
 
 def _smaller(scenario: Scenario) -> Iterator[Scenario]:

@@ -128,6 +128,7 @@ class Bell:
     """Stands in for a `Doorbell`, and for its button."""
 
     port = 0
+    has_news = False
 
     def __init__(self, turns: Turns) -> None:
         self._turns, self.button = turns, self
@@ -135,14 +136,15 @@ class Bell:
         self._waiter: Actor | None = None
 
     def ring(self) -> None:
+        self.has_news = True
+        self.send(b"\0")
+
+    def send(self, data: bytes) -> None:
         self._is_rung = True
         if self._waiter is not None:
             self._turns.wake(self._waiter)
 
-    def send(self, data: bytes) -> None:
-        self.ring()
-
-    def wait(self, seconds: float) -> bool:
+    def wait(self, seconds: float, *, outside: bool = True) -> bool:
         self._waiter = None if self._is_rung or seconds <= 0 else self._turns.current
         self._turns.doze(0 if self._is_rung else seconds)
         was_rung, self._is_rung, self._waiter = self._is_rung, False, None

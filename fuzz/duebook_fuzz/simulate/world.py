@@ -12,8 +12,9 @@ import duebook
 from duebook.engine.operations import Operations
 from duebook.store import open_store
 from duebook.work.attempt import Attempt
-from duebook.worker.dispatcher import IDLE_S, Limits
+from duebook.worker.costs import Limits
 from duebook.worker.loop import Worker
+from duebook.worker.roster import IDLE_S
 from duebook_fuzz.simulate.executors import Executors, Ledger
 from duebook_fuzz.simulate.machines import Machine, Network
 from duebook_fuzz.simulate.scenario import CANARY, SESSION, Json, Scenario
@@ -132,9 +133,11 @@ class World:
         options |= {"backoff": 0.2, "every": each["every"], "after": None if each["every"] else 0}
         options |= {"lock": each["lock"]} if each["lock"] else {}
         odd = each["odd_one"] % each["count"]
-        scripts = [each["acts"] if n == odd else _QUICK_AND_GOOD for n in range(each["count"])]
+        scripts = [each["acts"] if n == odd else [["work", each["others"]]] for n in range(each["count"])]
         plans = [duebook.Plan(each["task"], arguments={"acts": acts}, **options) for acts in scripts]
-        self.added |= dict.fromkeys(self.user.book.add_many(plans), each | {"at": self.turns.now})
+        for page in [plans] if each["gap"] is None else [[plan] for plan in plans]:
+            self.added |= dict.fromkeys(self.user.book.add_many(page), each | {"at": self.turns.now})
+            self.turns.sleep(each["gap"] or 0)
 
     def _probe(self, each: Json) -> None:
         handle = self.user.book.defer("other", arguments={"acts": _QUICK_AND_GOOD}, queue=CANARY)

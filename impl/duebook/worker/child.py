@@ -28,7 +28,7 @@ from duebook.work.attempt import Attempt, Call, current_attempt, log_failure
 from duebook.work.register import TaskSet
 from duebook.worker import messages
 from duebook.worker.cleaning_up import is_cleaning_up
-from duebook.worker.executor import Executor, run_loop, track_threads
+from duebook.worker.executor import Executor, Given, run_loop, track_threads
 from duebook.worker.messages import Report
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class Child:
         threading.Thread(target=self._read_orders, name="duebook-orders", daemon=True).start()
         while (order := self._inbox.get())[0] != "dismiss":
             if order[0] == "give":
-                self._run(*order[1:])
+                self._run(order[1])
             elif order[0] == "log":
                 for failure in order[1]:
                     log_failure(*failure)
@@ -100,8 +100,9 @@ class Child:
             del order  # its arguments may be large
         _flush_telemetry()
 
-    def _run(self, run: int, begin_by: float, calls: list[Call]) -> None:
-        self._executor.run(run, begin_by, calls)
+    def _run(self, runs: list[Given]) -> None:
+        for given in runs:
+            self._executor.run(given)
         self._long_at = inf
         signal.signal(signal.SIGTERM, self._on_sigterm)  # a task may have put its own there
         if self._has_long_turns:
@@ -119,7 +120,7 @@ class Child:
 
         def hand_over(order: tuple[Any, ...]) -> None:
             loop.call_soon_threadsafe(
-                *((self._executor.start, *order[1:]) if order[0] == "give" else (closed.set,))
+                *((self._executor.start, loop, order[1]) if order[0] == "give" else (closed.set,))
             )
 
         self._hand_over = hand_over
@@ -156,7 +157,9 @@ class Child:
         if order[0] == "give":
             if self._offshoots is None:
                 self._long_at = monotonic() + _ASK_AGAIN_S
-            self._hand_over((*order[:3], [tuple.__new__(Call, call) for call in order[3]]))
+            for given in order[1]:
+                given[2][:] = [tuple.__new__(Call, call) for call in given[2]]
+            self._hand_over(order)
         elif order[0] == "cancel":
             self._cancel(*order[1:])
         elif order[0] == "starve":
@@ -215,9 +218,9 @@ class Child:
         if signal.getsignal(signal.SIGTERM) == self._on_sigterm:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
-    def send(self, *reports: Report) -> None:
+    def send(self, report: Report) -> None:
         try:
-            self._channel.send(reports, self._bell)
+            self._channel.send(report, self._bell)
         except OSError:  # the worker is gone, or this is a fork that has come back from its task
             os._exit(1)
 

@@ -6,6 +6,7 @@ import logging
 import selectors
 from collections.abc import Mapping
 from functools import partial
+from itertools import groupby
 from time import monotonic
 from typing import Any
 
@@ -18,7 +19,7 @@ from duebook.work.register import TaskSet
 from duebook.work.task import Task
 from duebook.worker import messages
 from duebook.worker.code import Recipe, default_start_method, preload
-from duebook.worker.dispatcher import Served
+from duebook.worker.costs import Served
 from duebook.worker.executors import Code, Failure, Hookup
 from duebook.worker.messages import Cancel, Dismiss, Force, Give, Order, Report, Start, Starve
 from duebook.worker.settings import StartMethod
@@ -96,19 +97,19 @@ class Children:
         return self._served
 
     def carry_out(self, orders: list[Order]) -> None:
-        for order in orders:
-            self._carry_out(order)
-            if (
-                isinstance(order, Give) and len(order.calls) > 1
-            ):  # it can begin while the next is being packed
-                self._flush()
+        """An executor's runs that come together travel in one message, since its loop is woken for each."""
+        for number, alike in groupby(orders, lambda order: order.executor if type(order) is Give else None):
+            if number is None:
+                for order in alike:
+                    self._carry_out(order)
+            else:
+                self._post(number, ("give", [_plain(order) for order in alike if type(order) is Give]))
+                self._flush()  # it can begin while the next is being packed
         self._flush()
 
     def _carry_out(self, order: Order) -> None:
         if isinstance(order, Start):
             self._start(order.executor, ("begin", order.is_async))
-        elif isinstance(order, Give):
-            self._post(order.executor, ("give", order.run, order.begin_by, list(map(tuple, order.calls))))
         elif isinstance(order, Cancel):
             self._post(order.executor, ("cancel", order.run, order.fire_id))
         elif isinstance(order, Starve):
@@ -155,7 +156,7 @@ class Children:
         return reports
 
     def _read(self, number: int) -> None:
-        if reports := [report for message in self._children[number][0].receive() for report in message]:
+        if reports := self._children[number][0].receive():
             self._reports.append((number, reports))
 
     def _hear(self, preloader: Preloader) -> None:
@@ -236,3 +237,7 @@ class Children:
             channel.close()
         self._children = {}
         self._selector.close()
+
+
+def _plain(order: Give) -> tuple[Any, ...]:
+    return order.run, order.begin_by, list(map(tuple, order.calls)), order.quiet_until, order.after

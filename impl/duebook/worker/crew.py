@@ -16,7 +16,8 @@ from duebook.process.channel import ring
 from duebook.work.attempt import call_of
 from duebook.work.output import SAVE_EVERY_S, Outputs
 from duebook.worker import messages
-from duebook.worker.dispatcher import BATCH, Claim, Dispatcher, Limits, Served
+from duebook.worker.costs import BATCH, Claim, Limits, Served
+from duebook.worker.dispatcher import Dispatcher
 from duebook.worker.executors import Executors, Hookup
 from duebook.worker.messages import Launch, Report
 
@@ -35,6 +36,7 @@ class Crew:
         self._launcher: Launcher | None = None
         self._runners_gone: deque[tuple[int, int, str | None]] = deque()
         self._hear_more_at = inf
+        self.has_heard = False  # whether the last `tend` found a report
 
     def open(self, hookup: Hookup) -> None:
         self._hookup = hookup
@@ -46,7 +48,9 @@ class Crew:
         now = monotonic()
         if now >= self._hear_more_at:
             self._hear_more_at = inf
-        for executor, reports in executors.collect():
+        collected = executors.collect()
+        self.has_heard = bool(collected or self._runners_gone)
+        for executor, reports in collected:
             if executors.isolated:
                 for report in [each for each in reports if each[0] >= messages.OUTPUT]:
                     self._hear(report, now)
@@ -58,7 +62,8 @@ class Crew:
             if executors.isolated:
                 dispatcher.renew_executors()
         again = dispatcher.decide(now)
-        orders, dispatcher.orders = dispatcher.orders, []
+        orders = dispatcher.orders[:]
+        dispatcher.orders.clear()
         for order in orders:
             if isinstance(order, Launch):
                 self._launch(order)
@@ -88,8 +93,8 @@ class Crew:
         self._runners_gone.append((fire_id, attempt, problem))
         ring(self._hookup.bell)
 
-    def offer(self) -> Offer:
-        room = self.dispatcher.room(monotonic())
+    def offer(self, is_behind: bool, overlaps: bool) -> Offer:
+        room = self.dispatcher.room(monotonic(), is_behind, overlaps)
         return Offer(room.costs, self._machine, BATCH, room.rooms, room.other_room, room.most)
 
     def take(self, fires: Iterable[Fire]) -> None:

@@ -1,7 +1,8 @@
 """A worker's decisions: what to claim, where each attempt runs, when it is stopped, and what its outcome is.
 
 This is a state machine. It reads no clock and does no I/O: it is told what has happened and when, and leaves
-`orders` to be carried out and `outcomes` to be settled. `messages.py` has the words that it uses.
+`orders` to be carried out and `outcomes` to be settled. `messages.py` has the words that it uses, and
+`roster.py` decides which executors there are.
 
     claimed -> pending -> given -> begun -> ended
                   ^---------'        '-> cancelled -> ended, or its executor is killed
@@ -13,33 +14,34 @@ from __future__ import annotations
 
 import heapq
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import count
+from collections.abc import Iterable, Mapping
+from itertools import count, groupby
 from math import inf
-from typing import Literal, NamedTuple
+from operator import attrgetter
+from typing import Literal
 
 import attrs
 
 from duebook.core.records import Outcome
 from duebook.process.start import KILL_AFTER_S
 from duebook.time.durations import format_duration
-from duebook.work.attempt import Call, Finish, storable
+from duebook.work.attempt import OK, Finish, storable
 from duebook.worker import messages
-from duebook.worker.messages import Cancel, Dismiss, Force, Give, Launch, Order, Report, Start, Starve
-
-BATCH = 500
-"""The room of one slot, and so the cost of a fire that needs a slot to itself. A quick task costs less."""
-
-BYTES_PER_COST = 2048
-
-QUICK_S = 0.02
-"""A run holds no more work than this."""
+from duebook.worker.costs import BATCH, QUICK_S, Claim, Costs, Limits, Room, Served
+from duebook.worker.messages import ENDED, PASSED, Cancel, Give, Launch, Order, Report, Starve
+from duebook.worker.roster import Member, Roster
 
 LEAST_RUN_S = {True: 0.0011, False: 0.003}
 """Less work is not worth spreading over processes, or over threads, which gain only while a task waits."""
 
 BEGIN_WITHIN_S = {False: 0.1, True: 0.5}
 """How long a call may wait in a run behind others, or for its event loop, before it is taken back."""
+
+BRIEF_S = 0.15
+"""An async task that takes less than this may have a *follower*: a run that waits on its loop for its slot.
+
+So in a backlog the slot is not empty while the worker settles one fire and claims the next.
+"""
 
 STALLED_S = 0.25
 STALE_S = 2.0
@@ -48,60 +50,12 @@ STALE_S = 2.0
 OVERRUN_S = 0.5
 """How long a cancelled attempt that cannot be killed has to end before it is named in `status`."""
 
-IDLE_S = 10.0
-START_WITHIN_S = 120.0
-LEAVE_WITHIN_S = 30.0
 STARVED_S = 2.0
-_FIRST_PAUSE_S = 0.05
-MAX_LOOPS = 8
-"""Each queue has an event loop to itself, until there are this many."""
+
+_QUEUE_AND_TASK = attrgetter("call.queue", "task")
 
 Reason = Literal["timeout", "killed", "dropped"]
 """Why an attempt is stopped. One that is dropped gets no outcome: the store frees it, or has already."""
-
-
-class Served(NamedTuple):
-    """What the dispatcher knows of a task."""
-
-    name: str
-    queue: str
-    is_async: bool
-
-
-@attrs.frozen
-class Limits:
-    """`queues` gives named queues their concurrency. Any other has `concurrency`, or is not served if that is 0.
-
-    There are at most `executors`, and `reserve` more for queues that have nothing under way. With `isolated` they
-    are processes, which can be killed; otherwise they are threads and one event loop.
-    """
-
-    concurrency: int
-    queues: Mapping[str, int]
-    executors: int
-    reserve: int = 0
-    isolated: bool = False
-    calls_per_executor: float = inf
-
-
-class Claim:
-    """An attempt that the store has given to this worker. `task` is None for a command."""
-
-    __slots__ = ("call", "is_suspect", "misses", "task")
-
-    def __init__(self, call: Call, task: Served | None, is_suspect: bool = False) -> None:
-        self.call, self.task = call, task
-        self.is_suspect = is_suspect  # an earlier attempt was lost, perhaps by its own doing
-        self.misses = 0  # how often an executor was too slow to begin it
-
-
-class Room(NamedTuple):
-    """What the worker can take now, in the terms of an `Offer`."""
-
-    costs: Mapping[str, int]
-    rooms: dict[str, int]
-    other_room: int
-    most: int
 
 
 @attrs.define(eq=False)
@@ -109,33 +63,21 @@ class _Queue:
     name: str
     concurrency: int
     pending: deque[Claim] = attrs.Factory(deque)
-    runs: int = 0
+    runs: int = 0  # those that have a slot
+    brief: dict[Run, None] = attrs.Factory(dict)  # those that could have a follower
     threads: int = 0  # the runs that take an executor each
     pending_since: float = 0.0
     moved_at: float = 0.0
 
 
 @attrs.define(eq=False)
-class _Executor:
-    id: int
-    is_async: bool
-    runs: dict[int, _Run] = attrs.Factory(dict)
-    state: Literal["starting", "serving", "retiring", "leaving"] = "starting"
-    is_single: bool = False  # it gets no second run
-    is_silent: bool = False  # it did not begin a run in time, and has said nothing since
-    calls: int = 0
-    blocker: str | None = None
-    is_forced: bool = False
-    look_at: float = inf
-
-
-@attrs.define(eq=False)
-class _Run:
+class Run:
     id: int
     queue: _Queue
-    executor: _Executor | None
+    executor: Member | None
     rest: deque[Claim]
-    is_quick: bool = False
+    leader: Run | None = None  # the run for whose slot it waits
+    follower: Run | None = None
     begin_by: float = inf
     current: Claim | None = None
     began: float | None = None
@@ -152,35 +94,32 @@ class Dispatcher:
         self.orders: list[Order] = []
         self.outcomes: list[Outcome] = []
         self.begun: list[tuple[int, int]] = []  # attempts under a rate, whose first line has run
-        self.unlogged: dict[
-            int, str | None
-        ] = {}  # failed fires: the task's name, or None if it logged that itself
+        # For each failed fire: the task's name, or None if it logged that itself.
+        self.unlogged: dict[int, str | None] = {}
         self.warnings: list[str] = []
         self.tasks: Mapping[str, Served] = {}
-        self.places: Mapping[
-            str, int
-        ] = {}  # the queues that are limited across all workers, while a task waits
+        # The concurrency of the queues that have one across all workers. Waiting tasks and followers need it.
+        self.places: Mapping[str, int] = {}
+        self.quiet_until = 0.0  # the worker will look by then, so a run that ends sooner need not ring
+        self.is_supplied: bool | None = None  # whether each slot freed since the last claims had a follower
+        self._roster = Roster(limits, self.orders, self.warnings)
         self._pace_s: dict[str, float] = {}  # how long each task has been taking
         self._numbers = count(1)
         self._queues: dict[str, _Queue] = {}  # only those with something in hand, so idle ones cost nothing
         self._backlog: dict[_Queue, None] = {}  # those with pending attempts
-        self._runs: dict[int, _Run] = {}
-        self._commands: dict[tuple[int, int], _Run] = {}
-        self._executors: dict[int, _Executor] = {}
-        self._idle: dict[int, _Executor] = {}  # for sync tasks; the longest idle comes first
-        self._loops: dict[str, _Executor] = {}
-        self._timers: list[tuple[float, int]] = []  # a heap of when to look at which run or executor
-        self._waits: dict[_Run, tuple[str, ...]] = {}
+        self._runs: dict[int, Run] = {}
+        self._commands: dict[tuple[int, int], Run] = {}
+        self._timers: list[tuple[float, int]] = []  # a heap of when to look at which run
+        self._waits: dict[Run, tuple[str, ...]] = {}
         self._to_stop: dict[int, Reason] = {}  # by fire
-        self._dropped: dict[
-            int, list[Claim]
-        ] = {}  # fires still running here, with later attempts that must wait
-        self._overrunning: dict[_Run, None] = {}
-        self._spare, self._has_sync = 0, False  # the process that is starting ahead of its work
-        self._quick_runs = 0
-        self._cheap = 0  # how many of the last claims needed no executor to themselves
+        # Fires that are still running here, each with its later attempts, which must wait.
+        self._dropped: dict[int, list[Claim]] = {}
+        self._overrunning: dict[Run, None] = {}
+        self._has_sync = False
+        self._batch = 0  # how many times it has been given claims
+        self._quick: dict[Run, int] = {}  # the runs of quick tasks, oldest first, each with its batch
+        self._cheap = 0  # about how many of a batch have needed no executor to themselves
         self._begin_before = 0.0
-        self._start_after, self._start_pause_s = 0.0, _FIRST_PAUSE_S
         self._starve_at = inf
         self.is_stopping = False
 
@@ -190,20 +129,26 @@ class Dispatcher:
         """An attempt that began later might outlive the lease unrenewed."""
         self._begin_before = begin_before
 
-    def take(self, claims: Iterable[Claim], now: float) -> None:
-        queues, pace_s, cheap = self._queues, self._pace_s, 0
-        for claim in claims:
-            call, task = claim.call, claim.task
-            if self._dropped and call.fire_id in self._dropped:
-                self._dropped[call.fire_id].append(claim)
-                continue
-            queue = queues.get(call.queue) or self._open_queue(call.queue)
-            if not queue.pending:
+    def take(self, claims: list[Claim], now: float) -> None:
+        self._batch, self.is_supplied = self._batch + 1, None
+        self._cheap = max(self._make_pending(claims, now), self._cheap // 2)
+
+    def _make_pending(self, claims: list[Claim], now: float) -> int:
+        """Returns how many need no executor to themselves."""
+        if self._dropped:
+            for claim in claims:
+                self._dropped.get(claim.call.fire_id, []).append(claim)
+            claims = [claim for claim in claims if claim.call.fire_id not in self._dropped]
+        cheap = 0
+        for (name, task), alike in groupby(claims, _QUEUE_AND_TASK):
+            queue = self._queues.get(name) or self._open_queue(name)
+            if not (before := len(queue.pending)):
                 queue.pending_since = queue.moved_at = now
                 self._backlog[queue] = None
-            queue.pending.append(claim)
-            cheap += task is None or task.is_async or pace_s.get(task.name, QUICK_S) < QUICK_S
-        self._cheap = cheap
+            queue.pending += alike
+            if task is None or task.is_async or self._pace_s.get(task.name, QUICK_S) < QUICK_S:
+                cheap += len(queue.pending) - before
+        return cheap
 
     def kill(self, fire_ids: Iterable[int]) -> None:
         for fire_id in fire_ids:
@@ -225,32 +170,29 @@ class Dispatcher:
 
     def stop(self) -> None:
         """Begin no more, and give back what has not begun."""
-        self.is_stopping = True
+        self.is_stopping = self._roster.is_stopping = True
 
     def force(self) -> None:
         """Wait no longer for any executor."""
-        for executor in self._executors.values():
-            self._force(executor)
+        for executor in self._roster.members.values():
+            self._roster.force(executor)
 
     def wants_notice(self) -> bool:
         """Whether a sync task that fell due now would have to wait for a process to start."""
-        return (
-            self.limits.isolated and not self._idle and self._spare not in self._executors and self._has_sync
-        )
+        return self.limits.isolated and self._has_sync and not self._roster.has_one_at_hand()
 
     def expect_work(self, now: float) -> None:
         """Something is about to fall due, so have a process ready."""
-        if len(self._executors) < self.limits.executors and (executor := self._start(False, now)):
-            self._spare = executor.id
+        self._roster.start_spare(now)
 
     def serve(self, tasks: Mapping[str, Served]) -> None:
         self.tasks, self._has_sync = tasks, not all(task.is_async for task in tasks.values())
 
     def renew_executors(self) -> None:
         """For when they have older code than a new one would."""
-        for executor in list(self._executors.values()):
+        for executor in list(self._roster.members.values()):
             executor.is_single = True
-            self._retire(executor, 0.0)
+            self._roster.retire(executor, 0.0)
 
     def runner_gone(self, fire_id: int, attempt: int, problem: str | None) -> None:
         """The store refuses this outcome if the runner adopted the fire. It then only makes the worker look."""
@@ -262,17 +204,28 @@ class Dispatcher:
     # What the executors say
 
     def report(self, executor_id: int, reports: Iterable[Report], now: float) -> None:
-        if (executor := self._executors.get(executor_id)) is None:
+        if (executor := self._roster.members.get(executor_id)) is None:
             return
         executor.is_silent = False
+        runs, outcomes, paces = executor.runs, self.outcomes, self._pace_s
         for report in reports:
             kind = report[0]
             if kind > messages.WAITS or kind == messages.READY:
                 self._report_on_executor(executor, report, now)
-            elif (run := executor.runs.get(report[1])) is None:
+            elif (run := runs.get(report[1])) is None:
                 continue  # it was taken back
-            elif kind == messages.ENDED:
-                self._ended(run, executor, report, now)
+            elif kind <= ENDED:
+                claim, began, at = run.current, run.began, report[2]
+                assert claim is not None and claim.task is not None and began is not None
+                # A geometric mean, so that a rare slow run of a quick task does not shrink its batches.
+                pace_s, took_s = paces.get(claim.task.name), at - began + 1e-5
+                if pace_s is None or not pace_s < 1.5 * took_s < 2.25 * pace_s:
+                    paces[claim.task.name] = (pace_s or took_s) ** 0.8 * took_s**0.2
+                if kind == PASSED and run.rest and run.stop is None and not (self._to_stop or self._waits):
+                    outcomes.append(Outcome(claim.call.fire_id, claim.call.attempt, "ok"))
+                    run.current, run.began = run.rest.popleft(), at
+                else:
+                    self._ended(run, claim, executor, report if kind == ENDED else (*report, True, *OK), now)
             elif kind == messages.BEGAN:
                 self._began(run, report[2])
             elif kind == messages.SKIPPED:
@@ -282,43 +235,35 @@ class Dispatcher:
             else:
                 self._waits.pop(run, None)
 
-    def _report_on_executor(self, executor: _Executor, report: Report, now: float) -> None:
+    def _report_on_executor(self, executor: Member, report: Report, now: float) -> None:
         kind = report[0]
         if kind == messages.READY and executor.state == "starting":
-            executor.state, executor.look_at, self._start_pause_s = "serving", inf, _FIRST_PAUSE_S
-            self._spare = 0 if self._spare == executor.id else self._spare
+            self._roster.started(executor)
             for run in list(executor.runs.values()):
                 self._give(run, executor, now)
-            self._after_run(executor, now)
+            self._roster.after_run(executor, now)
         elif kind == messages.BLOCKED:
             executor.blocker = report[1]
         elif kind == messages.SPENT:
-            self._retire(executor, now)
+            self._roster.retire(executor, now)
         elif kind == messages.UNSTARTED or kind == messages.GONE:
             if executor.state == "starting" and not self.is_stopping:
-                self._wait_to_start(report[1], now)
+                self._roster.wait_to_start(report[1], now)
             self._gone(executor, report[1], kind == messages.GONE and report[2], now)
 
-    def _began(self, run: _Run, at: float) -> None:
+    def _began(self, run: Run, at: float) -> None:
         if run.rest:
             run.current, run.began = run.rest.popleft(), at
             if run.current.call.metered:
                 self.begun.append(run.current.call[:2])
 
-    def _ended(self, run: _Run, executor: _Executor, report: Report, now: float) -> None:
+    def _ended(self, run: Run, claim: Claim, executor: Member, report: Report, now: float) -> None:
         _, _, at, next_began, word, result, error, after_ms = report
-        claim, began = run.current, run.began
-        assert claim is not None and claim.task is not None and began is not None
-        # A geometric mean, so that a rare slow run of a quick task does not shrink its batches.
-        name, took_s = claim.task.name, at - began + 1e-6
-        pace_s = self._pace_s.get(name)
-        if pace_s is None or not pace_s < 1.5 * took_s < 2.25 * pace_s:
-            self._pace_s[name] = (pace_s or took_s) ** 0.8 * took_s**0.2
         if word != "stopped":
             executor.blocker = None
         elif self.limits.isolated and not executor.is_async:
             run.stopped_in = error  # what it started may be running still
-            self._dismiss(executor, now)
+            self._roster.dismiss(executor, now)
             return
         if word == "ok" and error is None and not self._to_stop:
             self.outcomes.append(Outcome(claim.call.fire_id, claim.call.attempt, "ok", result))
@@ -334,10 +279,9 @@ class Dispatcher:
         elif next_began:
             run.current, run.began = run.rest.popleft(), at
 
-    def _gone(self, executor: _Executor, how: str, by_itself: bool, now: float) -> None:
+    def _gone(self, executor: Member, how: str, by_itself: bool, now: float) -> None:
         """A crash is an attempt's own failure only if nothing else was running there."""
-        self._forget(executor)
-        del self._executors[executor.id]
+        self._roster.remove(executor)
         running = [(run, run.current) for run in executor.runs.values() if run.current is not None]
         for run, claim in running:
             name = claim.task and claim.task.name
@@ -364,7 +308,7 @@ class Dispatcher:
     # Outcomes
 
     def _settle_stopped(
-        self, run: _Run, claim: Claim, executor: _Executor, where: str | None, now: float
+        self, run: Run, claim: Claim, executor: Member, where: str | None, now: float
     ) -> None:
         why = "It was killed."
         if run.stop == "timeout":
@@ -380,7 +324,7 @@ class Dispatcher:
         fire_id, attempt = claim.call[:2]
         reason = self._to_stop.pop(fire_id, None)
         if reason == "dropped":
-            self.take(self._dropped.pop(fire_id, ()), now)
+            self._make_pending(self._dropped.pop(fire_id, []), now)
             if finish is None or finish.word != "ok":  # work that is done is worth telling, even so late
                 return
         if finish is None:
@@ -401,38 +345,36 @@ class Dispatcher:
     def decide(self, now: float) -> float:
         """Returns when to be called again, if nothing is reported sooner."""
         again = self._stop_those_asked(now) if self._to_stop else inf
-        timers = self._timers
+        timers, roster = self._timers, self._roster
         while timers and timers[0][0] <= now:
-            number = heapq.heappop(timers)[1]
-            if (run := self._runs.get(number)) is not None:
+            if (run := self._runs.get(heapq.heappop(timers)[1])) is not None:
                 self._look_at_run(run, now)
-            elif (executor := self._executors.get(number)) is not None and executor.look_at <= now:
-                self._look_at_executor(executor, now)
-        for queue in list(self._backlog):
-            again = min(again, self._fill(queue, now))
+        if now >= roster.look_at:
+            roster.look(now)
+        if self._backlog:
+            again = min(again, *[self._fill(queue, now) for queue in list(self._backlog)])
         if self._waits or self._starve_at != inf:
             again = min(again, self._relieve_waiting(now))
         if self.is_stopping:
             self._wind_down(now)
-        return min(again, self._next_timer())
+        if now < self.quiet_until:
+            again = min(again, self.quiet_until)
+        return min(again, roster.look_at, self._next_timer())
 
     def _next_timer(self) -> float:
-        timers = self._timers
-        if len(timers) > 4 * (len(self._runs) + len(self._executors)) + 100:
-            timers[:] = sorted(timer for timer in timers if self._is_live(*timer))
-        while timers and not self._is_live(*timers[0]):
+        timers, runs = self._timers, self._runs
+        if len(timers) > 4 * len(runs) + 100:
+            timers[:] = sorted([timer for timer in timers if timer[1] in runs])
+        while timers and timers[0][1] not in runs:
             heapq.heappop(timers)
         return timers[0][0] if timers else inf
-
-    def _is_live(self, at: float, number: int) -> bool:
-        return number in self._runs or (number in self._executors and self._executors[number].look_at == at)
 
     def _wind_down(self, now: float) -> None:
         for later in self._dropped.values():
             while later:
                 self.outcomes.append(Outcome(*later.pop().call[:2], "returned"))
-        for executor in list(self._executors.values()):
-            self._retire(executor, now)
+        for executor in list(self._roster.members.values()):
+            self._roster.retire(executor, now)
         for queue in list(self._backlog):
             self._return_pending(queue, now)
 
@@ -457,14 +399,16 @@ class Dispatcher:
         self._to_stop = {fire_id: reason for fire_id, reason in asked.items() if fire_id in in_runs}
         return again
 
-    def _look_at_run(self, run: _Run, now: float) -> None:
+    def _look_at_run(self, run: Run, now: float) -> None:
         executor, claim = run.executor, run.current
         assert executor is not None
+        run.queue.brief.pop(run, None)
         if run.rest and now >= run.begin_by:
-            if run.began is None:
+            if run.began is None and run.leader is None:
                 executor.is_silent = self.limits.isolated
                 run.rest[0].misses += 1
-            elif claim is not None and claim.task is not None:  # so that the rest are spread over the slots
+            elif run.began is not None and claim is not None and claim.task is not None:
+                # So that the rest are spread over the slots.
                 self._pace_s[claim.task.name] = max(now - run.began, self._pace_s.get(claim.task.name, 0))
             self._take_back(run, now)
         again = min(run.begin_by, now + (run.rest[0].call.timeout_ms or inf) / 1000) if run.rest else inf
@@ -476,29 +420,20 @@ class Dispatcher:
                     self._cancel(run, "timeout", now)
             elif now >= run.kill_at:
                 self._overrunning[run] = None
-                self._force(executor)
+                self._roster.force(executor)
         if again != inf:
             heapq.heappush(self._timers, (again, run.id))
 
-    def _cancel(self, run: _Run, reason: Reason, now: float) -> None:
+    def _cancel(self, run: Run, reason: Reason, now: float) -> None:
         executor, claim = run.executor, run.current
         assert executor is not None and claim is not None
         if run.stop is None:
             self.orders.append(Cancel(executor.id, run.id, claim.call.fire_id))
             run.kill_at = now + (KILL_AFTER_S if self.limits.isolated else OVERRUN_S)
             heapq.heappush(self._timers, (run.kill_at, run.id))
-            if (
-                self.limits.isolated and executor.is_async
-            ):  # it may yet be killed, so put no more at risk there
-                self._retire(executor, now)
+            if self.limits.isolated and executor.is_async:
+                self._roster.retire(executor, now)  # it may yet be killed, so put no more at risk there
         run.stop = reason
-
-    def _look_at_executor(self, executor: _Executor, now: float) -> None:
-        executor.look_at = inf
-        if executor.state in ("starting", "leaving"):
-            self._force(executor)
-        elif not executor.runs:
-            self._dismiss(executor, now)
 
     def _relieve_waiting(self, now: float) -> float:
         if not (stuck := self._stuck()):
@@ -510,13 +445,10 @@ class Dispatcher:
             self.orders += [Starve(run.executor.id, run.id) for run in stuck if run.executor]
         return self._starve_at
 
-    def _stuck(self) -> list[_Run]:
+    def _stuck(self) -> list[Run]:
         """Waiting tasks that hold every executor, or every place of the queue they wait for. Only an error helps."""
         waiting = [run for run in self._waits if run.executor is not None and not run.executor.is_async]
-        can_have = self.limits.executors + self.limits.reserve
-        if self._start_pause_s > _FIRST_PAUSE_S:  # the system has refused one more
-            can_have = len(self._executors) - len(self._loops)
-        if waiting and len(waiting) >= can_have:
+        if waiting and len(waiting) >= self._roster.most_for_sync_tasks():
             return [run for run in waiting if any(self._waits[run])]
         for name, places in self.places.items():
             inside = [run for run in self._waits if run.queue.name == name]
@@ -527,7 +459,7 @@ class Dispatcher:
     # Slots
 
     def _open_queue(self, name: str) -> _Queue:
-        queue = self._queues[name] = _Queue(name, self.limits.queues.get(name, self.limits.concurrency) or 1)
+        queue = self._queues[name] = _Queue(name, self.limits.slots(name))
         return queue
 
     def _lent(self, queue: _Queue) -> int:
@@ -540,7 +472,7 @@ class Dispatcher:
         """Make runs of a queue's pending attempts, and give back those that slow work holds up."""
         pending, free = queue.pending, queue.concurrency - queue.runs + self._lent(queue)
         may_begin = not self.is_stopping and now < self._begin_before
-        share_s = self._share_s(pending, free) if may_begin and free > 0 else 0.0
+        share_s = self._share_s(pending, free) if may_begin and free > 0 and len(pending) > 1 else 0.0
         stuck: list[Claim] = []  # for want of an executor
         while may_begin and pending and free > 0:
             claim, executor = pending[0], None
@@ -549,12 +481,15 @@ class Dispatcher:
                 continue
             self._open_run(queue, executor, share_s, now)
             free, queue.moved_at = free - 1, now
+        while may_begin and pending and queue.brief and not stuck and self._follow(queue, now):
+            queue.moved_at = now
         pending.extendleft(reversed(stuck))
         return_at = queue.pending_since + STALE_S
         if not stuck:
             return_at = min(return_at, queue.moved_at + STALLED_S)
         if pending and may_begin and now < return_at:
-            return min(return_at, self._start_after) if self._start_after > now else return_at
+            start_after = self._roster.start_after
+            return min(return_at, start_after) if start_after > now else return_at
         self._return_pending(queue, now)
         return inf
 
@@ -564,9 +499,9 @@ class Dispatcher:
         total_s = sum([pace_s.get(claim.task.name, QUICK_S) for claim in pending if claim.task is not None])
         return min(QUICK_S, max(LEAST_RUN_S[self.limits.isolated], total_s / free))
 
-    def _open_run(self, queue: _Queue, executor: _Executor | None, share_s: float, now: float) -> None:
+    def _open_run(self, queue: _Queue, executor: Member | None, share_s: float, now: float) -> None:
         first = queue.pending.popleft()
-        run = _Run(next(self._numbers), queue, executor, deque([first]))
+        run = Run(next(self._numbers), queue, executor, deque([first]))
         self._runs[run.id] = run
         queue.runs += 1
         if executor is None or first.task is None:
@@ -575,11 +510,31 @@ class Dispatcher:
             return
         pace_s = self._pace_s.get(first.task.name, QUICK_S)
         if pace_s < QUICK_S:
-            run.is_quick = True
-            self._quick_runs += 1
-            if _travels_in_company(first):
-                self._add_followers(run, executor, share_s - pace_s)
+            self._quick[run] = self._batch
+            if queue.pending and not first.travels_alone:
+                self._add_company(run, executor, share_s - pace_s)
         queue.threads += not executor.is_async
+        self._assign(run, executor, now)
+
+    def _follow(self, queue: _Queue, now: float) -> bool:
+        """Make the first pending attempt the follower of the oldest brief run, if it can be."""
+        claim = queue.pending[0]
+        if claim.task is None or not claim.task.is_async or claim.travels_alone:
+            return False
+        del queue.brief[leader := next(iter(queue.brief))]
+        executor = leader.executor
+        if executor is not None and executor.state == "serving" and not executor.is_silent:
+            run = Run(next(self._numbers), queue, executor, deque([queue.pending.popleft()]), leader)
+            self._runs[run.id] = leader.follower = run
+            self._assign(run, executor, now)
+        return True
+
+    def _note_if_brief(self, run: Run) -> None:
+        task = (run.current or run.rest[0]).task
+        if task is not None and task.is_async and QUICK_S <= self._pace_s.get(task.name, inf) < BRIEF_S:
+            run.queue.brief[run] = None
+
+    def _assign(self, run: Run, executor: Member, now: float) -> None:
         executor.runs[run.id] = run
         executor.calls += len(run.rest)
         executor.is_single |= executor.calls >= self.limits.calls_per_executor
@@ -587,35 +542,47 @@ class Dispatcher:
             executor.look_at = inf
             self._give(run, executor, now)
 
-    def _add_followers(self, run: _Run, executor: _Executor, left_s: float) -> None:
+    def _add_company(self, run: Run, executor: Member, left_s: float) -> None:
         pending, rest, pace_s, is_async = run.queue.pending, run.rest, self._pace_s, executor.is_async
         most = min(BATCH, self.limits.calls_per_executor - executor.calls)
         passed: list[Claim] = []
-        while pending and len(rest) < most:
+        task, task_s, size = None, 0.0, 1
+        while pending and size < most:
             claim = pending[0]
-            if (task := claim.task) is None or not _travels_in_company(claim):
+            if claim.task is None or claim.travels_alone:
                 break
-            if task.is_async != is_async:
-                if run.queue.concurrency == 1:  # one slot keeps the queue's order
-                    break
-                passed.append(pending.popleft())
-            elif (left_s := left_s - pace_s.get(task.name, QUICK_S)) < 0:
+            if claim.task is not task:
+                if claim.task.is_async != is_async:
+                    if run.queue.concurrency == 1:  # one slot keeps the queue's order
+                        break
+                    passed.append(pending.popleft())
+                    continue
+                task, task_s = claim.task, pace_s.get(claim.task.name, QUICK_S)
+            if (left_s := left_s - task_s) < 0:
                 break
-            else:
-                rest.append(pending.popleft())
+            rest.append(pending.popleft())
+            size += 1
         pending.extendleft(reversed(passed))
 
-    def _give(self, run: _Run, executor: _Executor, now: float) -> None:
-        first = run.rest[0]
-        patience_s = BEGIN_WITHIN_S[executor.is_async] * 2 ** min(first.misses, 10)
+    def _give(self, run: Run, executor: Member, now: float) -> None:
+        first, leader = run.rest[0], run.leader
+        patience_s = 2 * BRIEF_S if leader else BEGIN_WITHIN_S[executor.is_async] * 2 ** min(first.misses, 10)
         run.begin_by = min(now + patience_s, self._begin_before)
-        self.orders.append(Give(executor.id, run.id, run.begin_by, [claim.call for claim in run.rest]))
+        calls, quiet_until = (
+            [claim.call for claim in run.rest],
+            0.0 if run.queue.pending else self.quiet_until,
+        )
+        self.orders.append(
+            Give(executor.id, run.id, run.begin_by, calls, quiet_until, leader.id if leader else 0)
+        )
         look_at = min(run.begin_by, now + (first.call.timeout_ms or inf) / 1000)
         heapq.heappush(self._timers, (look_at, run.id))
         if executor.is_single:
-            self._retire(executor, now)
+            self._roster.retire(executor, now)
+        elif executor.is_async and leader is None and run not in self._quick:
+            self._note_if_brief(run)
 
-    def _take_back(self, run: _Run, now: float, with_current: bool = False) -> None:
+    def _take_back(self, run: Run, now: float, with_current: bool = False) -> None:
         queue = run.queue
         if with_current and run.current is not None:
             run.current.misses += len(run.rest) == 0
@@ -636,23 +603,28 @@ class Dispatcher:
         if run.current is None:
             self._close_run(run, now)
         else:
-            self._no_longer_quick(run)
+            self._quick.pop(run, None)
 
-    def _no_longer_quick(self, run: _Run) -> None:
-        self._quick_runs -= run.is_quick
-        run.is_quick = False
-
-    def _close_run(self, run: _Run, now: float) -> None:
+    def _close_run(self, run: Run, now: float) -> None:
         queue, executor = run.queue, run.executor
         del self._runs[run.id]
         self._waits.pop(run, None)
-        self._no_longer_quick(run)
-        queue.runs -= 1
+        self._quick.pop(run, None)
+        queue.brief.pop(run, None)
+        if run.leader is not None:
+            run.leader.follower = None
+        elif (follower := run.follower) is not None:
+            follower.leader, self.is_supplied = None, self.is_supplied is not False
+            self._note_if_brief(follower)
+        else:
+            queue.runs, self.is_supplied = queue.runs - 1, False
         if executor is not None:
             queue.threads -= not executor.is_async
             del executor.runs[run.id]
-            self._after_run(executor, now)
-        self._close_if_empty(queue)
+            if not executor.runs:
+                self._roster.after_run(executor, now)
+        if not queue.runs:
+            self._close_if_empty(queue)
 
     def _return_pending(self, queue: _Queue, now: float) -> None:
         while queue.pending:
@@ -669,130 +641,46 @@ class Dispatcher:
             self._queues.pop(queue.name, None)
             self._backlog.pop(queue, None)
 
-    # Executors
-
-    def _executor_for(self, queue: _Queue, claim: Claim, now: float) -> _Executor | None:
+    def _executor_for(self, queue: _Queue, claim: Claim, now: float) -> Member | None:
         assert claim.task is not None
-        isolated = self.limits.isolated
-        if not claim.task.is_async:
-            if queue.threads - self._lent(queue) > 0 and self._busy() >= self.limits.executors + len(
-                self._waits
-            ):
-                return None
-            for executor in reversed(self._idle.values()):
-                if not executor.is_silent:
-                    return self._idle.pop(executor.id)
-            return self._start(False, now)
-        if claim.is_suspect and isolated:
-            if (own := self._start(True, now)) is not None:
-                own.is_single = True
-            return own
-        name = queue.name if isolated else ""
-        if (loop := self._loops.get(name)) is not None and (loop.is_silent or loop.is_single):
-            self._retire(loop, now)
-            self._loops.pop(name, None)
-        if name not in self._loops:
-            if len(self._loops) >= MAX_LOOPS or (loop := self._start(True, now)) is None:
-                return next((each for each in self._loops.values() if not each.is_silent), None)
-            self._loops[name] = loop
-        return self._loops[name]
-
-    def _busy(self) -> int:
-        """The executors that could not be had for a sync task, even by sending an idle one away."""
-        return len(self._executors) - len(self._idle) - sum(not loop.runs for loop in self._loops.values())
-
-    def _start(self, is_async: bool, now: float) -> _Executor | None:
-        if now < self._start_after:
+        roster = self._roster
+        if claim.task.is_async:
+            return roster.for_async_task(queue.name, claim.is_suspect, now)
+        if queue.threads > self._lent(queue) and roster.busy() >= self.limits.executors + len(self._waits):
             return None
-        is_counted = self.limits.isolated or not is_async
-        counted = len(self._executors) - (0 if self.limits.isolated else len(self._loops))
-        if is_counted and counted >= self.limits.executors + self.limits.reserve:
-            if not any(each.state == "leaving" for each in self._executors.values()):
-                idle = [*self._idle.values(), *(self._loops.values() if self.limits.isolated else ())]
-                for spare in [each for each in idle if not each.runs][:1]:
-                    self._dismiss(spare, now)
-            return None
-        executor = _Executor(next(self._numbers), is_async)
-        self._executors[executor.id] = executor
-        self.orders.append(Start(executor.id, is_async))
-        self._look_later(executor, now + START_WITHIN_S)
-        return executor
-
-    def _wait_to_start(self, why: str, now: float) -> None:
-        if now >= self._start_after:
-            if self._start_pause_s == _FIRST_PAUSE_S:
-                what = "process" if self.limits.isolated else "thread"
-                self.warnings.append(
-                    f"A {what} for tasks could not start: it {why}. Tasks wait until one can."
-                )
-            self._start_after = now + self._start_pause_s
-            self._start_pause_s = min(2 * self._start_pause_s, 2.0)
-
-    def _after_run(self, executor: _Executor, now: float) -> None:
-        if executor.runs or executor.id not in self._executors or executor.state in ("starting", "leaving"):
-            return
-        if executor.state == "retiring" or executor.is_single:
-            self._dismiss(executor, now)
-        elif (
-            self.limits.isolated or not executor.is_async
-        ):  # an application's clients are bound to its one loop
-            self._look_later(executor, now + IDLE_S)
-            if not executor.is_async:
-                self._idle[executor.id] = executor
-
-    def _retire(self, executor: _Executor, now: float) -> None:
-        """Give it no more, and dismiss it when it has done what it has."""
-        if executor.state == "serving" or (executor.state == "starting" and not executor.runs):
-            executor.state = "retiring"
-            self._forget(executor)
-            self._after_run(executor, now)
-
-    def _dismiss(self, executor: _Executor, now: float) -> None:
-        executor.state = "leaving"
-        self._forget(executor)
-        self.orders.append(Dismiss(executor.id))
-        self._look_later(executor, now + (KILL_AFTER_S if self.is_stopping else LEAVE_WITHIN_S))
-
-    def _force(self, executor: _Executor) -> None:
-        if not executor.is_forced and self.limits.isolated:
-            executor.is_forced = True
-            self._forget(executor)
-            self.orders.append(Force(executor.id))
-
-    def _forget(self, executor: _Executor) -> None:
-        self._idle.pop(executor.id, None)
-        if executor.is_async:
-            self._loops = {name: loop for name, loop in self._loops.items() if loop is not executor}
-
-    def _look_later(self, executor: _Executor, at: float) -> None:
-        executor.look_at = at
-        heapq.heappush(self._timers, (at, executor.id))
+        return roster.for_sync_task(now)
 
     # What the worker asks
 
-    def room(self, now: float) -> Room:
-        limits, busy = self.limits, self._busy()
-        hard = limits.executors + limits.reserve
+    def room(self, now: float, is_behind: bool = False, overlaps: bool = False) -> Room:
+        """A worker that `is_behind` claims followers too. One that `overlaps` claims for quick runs' slots again."""
+        limits, roster = self.limits, self._roster
+        busy, hard = roster.busy(), limits.executors + limits.reserve
         # Past the bound, a queue may start one attempt if it has none, so that no queue is shut out by the others.
         is_crowded = busy >= limits.executors + len(self._waits)
         free = (hard if is_crowded else min(hard, limits.executors + len(self._waits))) - busy
-        if now < self._start_after:
-            free = min(free, len(self._idle))
+        if now < roster.start_after:
+            free = min(free, len(roster.idle))
         one_slot = is_crowded and free > 0
-        costs = _Costs(self.tasks, self._pace_s, limits, sync=free > 0)
+        ending = [run.queue for run, batch in self._quick.items() if batch == self._batch] if overlaps else []
+        costs = Costs(self.tasks, self._pace_s, limits, sync=free + len(ending) > 0)
         rooms = {name: BATCH * (1 if one_slot else slots) for name, slots in limits.queues.items()}
         for name, queue in self._queues.items():
             lent = self._lent(queue)
-            slots = queue.concurrency - queue.runs + lent
+            slots = queue.concurrency - queue.runs + lent + ending.count(queue)
+            if is_behind and name not in self.places:  # a follower would take a place from other workers
+                slots += len(queue.brief)
             if one_slot:
                 slots = min(slots, 0 if queue.threads > lent else 1)
             rooms[name] = max(0, slots * BATCH - sum(map(costs.of_claim, queue.pending)))
         other_room = BATCH * (min(1, limits.concurrency) if one_slot else limits.concurrency)
         return Room(costs, rooms, other_room, max(free, 1) + 4 * self._cheap)
 
-    def is_about_to_finish(self) -> bool:
+    def is_about_to_finish(self, *, but_for_last_batch: bool = False) -> bool:
         """Whether more outcomes are likely so soon that a commit might wait for them."""
-        return self._quick_runs > 0
+        if but_for_last_batch and self._quick and not self._backlog:
+            return next(iter(self._quick.values())) < self._batch
+        return bool(self._quick)
 
     def is_idle(self, *, but_for_commands: bool = False) -> bool:
         under_way = len(self._runs) - (len(self._commands) if but_for_commands else 0)
@@ -807,49 +695,15 @@ class Dispatcher:
     def has_waiting_tasks(self) -> bool:
         return bool(self._waits)
 
+    def could_take_followers(self) -> bool:
+        return any(queue.brief for queue in self._queues.values())
+
     def has_executors(self) -> bool:
-        return bool(self._executors)
+        return bool(self._roster.members)
 
     def overrunning(self) -> list[int]:
         """The fires whose tasks have been asked to stop, and have not."""
+        if not self._overrunning:
+            return []
         self._overrunning = {run: None for run in self._overrunning if run.stop and run.current}
         return sorted(run.current.call.fire_id for run in self._overrunning if run.current)
-
-
-def _travels_in_company(claim: Claim) -> bool:
-    """A run has one timer, which would be too coarse for a short timeout."""
-    call = claim.call
-    return not (claim.is_suspect or call.metered) and (call.timeout_ms is None or call.timeout_ms >= 1000)
-
-
-class _Costs(Mapping[str, int]):
-    """Each task's cost, worked out when the store asks, so that names with nothing due cost nothing."""
-
-    def __init__(
-        self, tasks: Mapping[str, Served], pace_s: dict[str, float], limits: Limits, sync: bool
-    ) -> None:
-        self._tasks, self._pace_s, self._limits, self._sync = tasks, pace_s, limits, sync
-
-    def __getitem__(self, address: str) -> int:
-        task = self._tasks[address]
-        if not (task.is_async or self._sync):
-            raise KeyError(address)
-        return self._of_task(task)
-
-    def __iter__(self) -> Iterator[str]:
-        return (address for address, task in self._tasks.items() if task.is_async or self._sync)
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def __bool__(self) -> bool:
-        return bool(self._tasks)
-
-    def of_claim(self, claim: Claim) -> int:
-        cost = BATCH if claim.task is None else self._of_task(claim.task)
-        return max(cost, len(claim.call.payload) // BYTES_PER_COST)
-
-    def _of_task(self, task: Served) -> int:
-        """A task not seen before is taken to be slow. The least cost lets one step claim `BATCH` for a queue."""
-        least = self._limits.queues.get(task.queue, self._limits.concurrency) or 1
-        return min(BATCH, max(least, int(self._pace_s.get(task.name, QUICK_S) / QUICK_S * BATCH)))

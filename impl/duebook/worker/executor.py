@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import Context
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
 
-from duebook.work.attempt import Attempt, Call, Finish, current_attempt
+from duebook.work.attempt import OK, Attempt, Call, Finish, current_attempt
 from duebook.work.register import TaskSet
-from duebook.worker.messages import BEGAN, ENDED, SKIPPED, WAITS, Report
+from duebook.worker.messages import BEGAN, ENDED, PASSED, SKIPPED, WAITS, Report
 
 if TYPE_CHECKING:
     import asyncio
 
 _RETURNED = Finish("returned")
 
+Given = tuple[int, float, Sequence[Call], float, int]
+"""The fields of a `Give`, from its run on."""
+
 
 class Link(Protocol):
     """What an executor needs of the thread or the process that it lives in."""
 
-    def send(self, *reports: Report) -> None:
-        """On return the worker will find the reports, even if this process dies at once."""
+    def send(self, report: Report, /) -> None:
+        """On return the worker will find the report, even if this process dies at once."""
 
     def ring(self) -> None: ...
 
@@ -50,18 +53,21 @@ class Executor:
         self.write = link.write
         self.running: dict[int, Attempt] = {}  # by run
         self._async_tasks: dict[int, asyncio.Task[None]] = {}
+        self._followers: dict[int, Given] = {}  # by the run that each waits for
+        self._will_ring = False
 
-    def run(self, run: int, begin_by: float, calls: Sequence[Call]) -> None:
+    def run(self, given: Given) -> None:
+        run, begin_by, calls, quiet_until, _ = given
         link, running, around = self._link, self.running, self._tasks.around
-        tasks = self._tasks.by_name()
+        send, is_spent, tasks = link.send, link.is_spent, self._tasks.by_name()
         report: Report = BEGAN, run, monotonic()
         for call in calls:
             task = tasks.get(call.address)
             attempt = running[run] = Attempt(call, task, self)  # type: ignore[arg-type]
-            link.send(report)
-            if (began := monotonic()) >= begin_by:
+            send(report)
+            if monotonic() >= begin_by:
                 del running[run]
-                link.send((SKIPPED, run))
+                report = SKIPPED, run
                 break
             if call.metered:
                 link.ring()
@@ -70,23 +76,35 @@ class Executor:
                 finish = _RETURNED if task is None else Context().run(attempt.run, task, around)
             except BaseException:  # it was cancelled at its very edge
                 finish = Finish("failed")
-            finish = self._end(run, attempt, finish)
-            is_over = link.is_spent() or attempt.cancelled
-            report = (ENDED, run, max(monotonic(), began), not is_over, *finish)
-            if is_over or call is calls[-1]:
-                link.send(report, *([(SKIPPED, run)] if is_over and not attempt.cancelled else ()))
+            del running[run]
+            attempt.port = None
+            if attempt.cancelled:
+                report = ENDED, run, monotonic(), False, *Finish("stopped", error=finish.error)
                 break
-        link.ring()
+            if is_spent():
+                send((ENDED, run, monotonic(), False, *finish))
+                report = SKIPPED, run
+                break
+            report = (PASSED, run, monotonic()) if finish is OK else (ENDED, run, monotonic(), True, *finish)
+        send(report)
+        if monotonic() >= quiet_until:
+            link.ring()
 
-    def start(self, run: int, begin_by: float, calls: Sequence[Call], position: int = 0) -> None:
+    def start(self, loop: asyncio.AbstractEventLoop, runs: Iterable[Given]) -> None:
         """Call it on the event loop. Each call is an asyncio task of its own, and starts the next as it ends."""
-        import asyncio
+        for given in runs:
+            if given[4] in self._async_tasks:
+                self._followers[given[4]] = given  # one that it displaces has been taken back
+            else:
+                self._start(loop, given, 0)
 
-        coroutine = self._run_async(run, begin_by, calls, position)
-        self._async_tasks[run] = asyncio.get_running_loop().create_task(coroutine, context=Context())
+    def _start(self, loop: asyncio.AbstractEventLoop, given: Given, position: int) -> None:
+        coroutine = self._run_async(loop, given, position)
+        self._async_tasks[given[0]] = loop.create_task(coroutine, context=Context())
 
-    async def _run_async(self, run: int, begin_by: float, calls: Sequence[Call], position: int) -> None:
-        link, call = self._link, calls[position]
+    async def _run_async(self, loop: asyncio.AbstractEventLoop, given: Given, position: int) -> None:
+        run, begin_by, calls, quiet_until, _ = given
+        link, call, finish = self._link, calls[position], _RETURNED
         task = self._tasks.by_name().get(call.address)
         attempt = self.running[run] = Attempt(call, task, self)  # type: ignore[arg-type]
         link.send((BEGAN, run, monotonic()))
@@ -96,18 +114,30 @@ class Executor:
         else:
             if call.metered:
                 link.ring()
-            finish = _RETURNED if task is None else await attempt.run_async(task, self._tasks.around)
+            if task is not None:
+                finish = await attempt.run_async(task, self._tasks.around)
             if finish.word == "failed" and not attempt.cancelled and await self._is_loop_ending(run):
                 finish = Finish("left")
-            finish = self._end(run, attempt, finish)
-            if finish.word == "stopped":
+            del self.running[run]
+            attempt.port = None
+            if attempt.cancelled:
+                finish = Finish("stopped", error=finish.error)
                 await link.clear_up(attempt)
             link.is_spent()
             link.send((ENDED, run, monotonic(), False, *finish))
             if position + 1 < len(calls) and finish.word != "left":
-                return self.start(run, begin_by, calls, position + 1)
+                return self._start(loop, given, position + 1)
         del self._async_tasks[run]
-        return link.ring()
+        if not self._will_ring and monotonic() >= quiet_until:
+            self._will_ring = True
+            loop.call_soon(self._ring, context=Context())  # once for all that end in this turn of the loop
+        if (follower := self._followers.pop(run, None)) is not None and finish.word != "left":
+            self._start(loop, follower, 0)
+        return None
+
+    def _ring(self) -> None:
+        self._will_ring = False
+        self._link.ring()
 
     async def _is_loop_ending(self, run: int) -> bool:
         """An application's loop cancels all its tasks as it ends, among them the one that stops this worker."""
@@ -117,11 +147,6 @@ class Executor:
             return False
         await asyncio.sleep(0)
         return self._link.is_stopping()
-
-    def _end(self, run: int, attempt: Attempt, finish: Finish) -> Finish:
-        del self.running[run]
-        attempt.port = None
-        return Finish("stopped", error=finish.error) if attempt.cancelled else finish
 
     def cancel(self, run: int, fire_id: int, then: Callable[[], object] = lambda: None) -> Attempt | None:
         """Safe from any thread. If it returns the attempt, that will finish as `stopped`.

@@ -5,7 +5,7 @@ from socket import socket
 from typing import NamedTuple, Protocol
 
 from duebook.work.register import TaskSet
-from duebook.worker.dispatcher import Served
+from duebook.worker.costs import Served
 from duebook.worker.messages import Order, Report
 
 

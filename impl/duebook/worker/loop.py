@@ -17,10 +17,11 @@ from duebook.engine.presence import DEFAULT_LEASE_MS, Presence, Prober
 from duebook.errors import Error, StoreUnavailable
 from duebook.store.doorbell import Doorbell
 from duebook.time.zones import zone_data_version
+from duebook.worker.costs import BATCH, QUICK_S, Limits
 from duebook.worker.crew import Crew
-from duebook.worker.dispatcher import BATCH, QUICK_S, Limits
 from duebook.worker.executors import Executors, Failure, Hookup
 from duebook.worker.neighbours import StandIn
+from duebook.worker.rhythm import Rhythm
 from duebook.worker.stepping import SPLIT_FROM, side_by_side
 from duebook.worker.threads import Threads
 
@@ -32,8 +33,6 @@ DEFAULT_GRACE_S = 30.0
 NOTICE_MS = 250
 """How long before something falls due a child process is started for it, if none is idle."""
 LONG_STEP_S = 0.25
-BREATH_S = 0.001
-"""The pause between steps that follow each other at once, in which other processes can take the write lock."""
 
 WhenIdle = Callable[[int], bool]
 """Called in place of sleeping when nothing is due or running, with the milliseconds until something is.
@@ -87,13 +86,11 @@ class Worker:
         self._killed: set[int] = set()
         self._joined = False
         self._more = False
-        self._was_rung = False  # as it slept with nothing to do
-        self._rings_mean_work = (
-            False  # the last such ring did, so the next is worth a step with no peek first
-        )
+        self._rhythm = Rhythm(self._dispatcher, engine.store.single_machine)
+        self._rings_mean_work = False  # the last one did, so the next is worth a step with no peek first
         self._sweep = self._sweep_cap = BATCH
-        self._renew_at = self._gather_until = self._read_again_at = 0.0
-        self._pause_s: float | None = None  # how long to rest after the last step, unless something rings
+        self._renew_at = self._read_again_at = 0.0
+        self._wait_ms = 0  # what the step that has just ended said of the next, if anything
         self._stop_by: float | None = None
         self._is_forced = self._has_dropped = False
         self._unsure = False  # a step may have committed without a reply
@@ -127,6 +124,7 @@ class Worker:
     def run(self, when_idle: WhenIdle | None = None) -> None:
         """Serve until `stop`, or until `when_idle` says so."""
         self.start()
+        self._rhythm.expects_more = when_idle is None and self.holder.kind == "worker"
         try:
             patience_s = 0.05
             while True:
@@ -172,32 +170,36 @@ class Worker:
         if self._unsure:
             self._recover()
         look_at, dispatcher, now = self._crew.tend(), self._dispatcher, monotonic()
+        doorbell, rhythm = self._doorbell, self._rhythm
         is_idle = dispatcher.is_idle() and not self._outcomes
-        pause_s, self._pause_s = self._pause_s, None
-        self._outcomes += self._crew.take_outcomes()
+        wait_ms, self._wait_ms = self._wait_ms, 0
+        if dispatcher.outcomes:
+            self._outcomes += self._crew.take_outcomes()
         has_news = bool(self._outcomes or dispatcher.begun)
-        if dispatcher.is_about_to_finish() and now < self._gather_until and (has_news or pause_s is not None):
-            self._pause_s = pause_s
-            self._doorbell.wait(min(self._gather_until, look_at) - now)
-            return False
-        if pause_s and not has_news:
-            self._doorbell.wait(min(pause_s, min(look_at, self._renew_at) - now))
+        if now < (until := min(rhythm.wait_until(now, has_news, doorbell.has_news), self._renew_at)):
+            doorbell.wait(min(until, look_at) - now, outside=now >= rhythm.rest_until)
             return False
         self._crew.outputs.save(self._outcomes)
         look_at = min(look_at, self._stand_in.look())
-        if dispatcher.has_waiting_tasks() and now >= self._read_again_at:
+        claims_ahead = rhythm.is_behind and dispatcher.could_take_followers()
+        if now >= self._read_again_at and (claims_ahead or dispatcher.has_waiting_tasks()):
             dispatcher.places = {
                 q.id: q.concurrency for q in self._engine.queues() if q.concurrency is not None
             }
             self._read_again_at = now + POLL_S
-        offer, wait_ms = self._offer(), 0
-        was_rung, self._was_rung = self._was_rung, False
-        if not (has_news or self._more or now >= self._renew_at or (was_rung and self._rings_mean_work)):
-            wait_ms = self._engine.peek(self.holder, probe=self.probe, offer=offer)
+        offer = self._offer()
+        was_rung, doorbell.has_news = doorbell.has_news, False
+        if has_news or self._more or now >= self._renew_at or (was_rung and self._rings_mean_work):
+            wait_ms = 0
+        elif not wait_ms or was_rung or self._crew.has_heard or claims_ahead or when_idle is not None:
+            wait_ms = self._peek(offer)
         if not wait_ms:
-            is_busy = self._step(offer)
+            stepped = self._step(offer)
             if was_rung:
-                self._rings_mean_work = is_busy and self.holder.kind == "worker"
+                self._rings_mean_work = stepped.busy and self.holder.kind == "worker"
+            if not stepped.wait_ms and rhythm.would_hold():  # the step could not tell for how long it may
+                self._crew.tend()
+                rhythm.expect_work_at(monotonic() + self._peek(offer) / 1000)
         elif when_idle is not None and is_idle:
             return when_idle(wait_ms)
         else:
@@ -209,7 +211,7 @@ class Worker:
                     look_at = self._crew.tend()
                     wait_ms *= not dispatcher.outcomes
             sleep_s = min(wait_ms / 1000, POLL_S, min(look_at, self._renew_at) - monotonic())
-            self._was_rung = self._doorbell.wait(sleep_s) and is_idle
+            doorbell.wait(sleep_s)
         return False
 
     def _tend_for(self, seconds: float) -> None:
@@ -226,11 +228,14 @@ class Worker:
         if tasks is not self._described[0] or overrunning != self._described[1]:
             self._described, self._renew_at = (tasks, overrunning), 0.0
             self._describe(tasks=sorted(tasks), overrunning=overrunning)
-        return self._crew.offer()
+        return self._crew.offer(self._rhythm.is_behind, self._rhythm.overlaps(monotonic()))
 
-    def _step(self, offer: Offer) -> bool:
-        """Returns whether there was anything to do."""
+    def _peek(self, offer: Offer) -> int:
+        return self._engine.peek(self.holder, probe=self.probe, offer=offer)
+
+    def _step(self, offer: Offer) -> Stepped:
         self._doorbell.wait(0)  # this step will see whatever has rung so far
+        self._doorbell.has_news = False
         began, self._unsure = monotonic(), True
         engine, outcomes, begun = self._engine, self._outcomes, self._dispatcher.begun
         step = partial(
@@ -249,16 +254,11 @@ class Worker:
         self.probe.forget_released(stepped.released)
         now = monotonic()
         self._size_sweep(stepped, now - began)
+        self._rhythm.note(stepped, began, now)
         self._take(stepped.started)
-        self._gather_until = now + QUICK_S
-        if not stepped.busy:  # what looked ready was not for this worker now, or a rival has the rows
-            self._pause_s = 2.5 * QUICK_S
-        elif self._more:
-            self._pause_s = 0.0 if stepped.started else BREATH_S
-        else:
-            self._pause_s = 0.0
+        self._wait_ms = max(0, stepped.wait_ms - int(1000 * (now - began)))  # the reply may have been slow
         self._on_step()
-        return stepped.busy
+        return stepped
 
     def _lost_the_lease(self) -> None:
         log.warning("This worker stalled past its lease. Its running tasks have passed to others.")

@@ -16,12 +16,17 @@ class Start(NamedTuple):
 
 
 class Give(NamedTuple):
-    """None of the calls may begin after `begin_by`, so the dispatcher can take the rest back without asking."""
+    """None of the calls may begin after `begin_by`, so the dispatcher can take the rest back without asking.
+
+    If the run ends before `quiet_until`, the executor does not ring. On an event loop it waits for the run `after`.
+    """
 
     executor: int
     run: int
     begin_by: float
     calls: list[Call]
+    quiet_until: float = 0.0
+    after: int = 0
 
 
 class Cancel(NamedTuple):
@@ -63,13 +68,16 @@ Report = tuple[Any, ...]
 """One of the numbers below, and then the values beside it. They are plain tuples because every attempt sends one."""
 
 READY: Final = 0
-BEGAN: Final = 1  # run, time. It is sent first and the time is checked afterwards; see `Executor`
+PASSED: Final = (
+    1  # run, time. The commonest ENDED in brief: a success with no result, and the next call began
+)
 ENDED: Final = 2  # run, time, whether the next call began at that time, and the fields of a `Finish`
-SKIPPED: Final = 3  # run. The call that was to begin did not, and nor will the rest
-WAITS: Final = 4  # run, the queue of each fire for whose result it waits; "" for one that needs no slot now
-BLOCKED: Final = 5  # the name of the task that is blocking the event loop
-SPENT: Final = 6  # it has outgrown its memory, and should be given no more
-UNSTARTED: Final = 7  # why it could not be started
-GONE: Final = 8  # how it ended, and whether that could be its tasks' doing. What it started is gone too
-OUTPUT: Final = 9  # fire, attempt, bytes. This and the next are for the worker, not for its dispatcher
-STOP_WORKER: Final = 10
+BEGAN: Final = 3  # run, time. It is sent first and the time is checked afterwards; see `Executor`
+SKIPPED: Final = 4  # run. The call that was to begin did not, and nor will the rest
+WAITS: Final = 5  # run, the queue of each fire for whose result it waits; "" for one that needs no slot now
+BLOCKED: Final = 6  # the name of the task that is blocking the event loop
+SPENT: Final = 7  # it has outgrown its memory, and should be given no more
+UNSTARTED: Final = 8  # why it could not be started
+GONE: Final = 9  # how it ended, and whether that could be its tasks' doing. What it started is gone too
+OUTPUT: Final = 10  # fire, attempt, bytes. This and the next are for the worker, not for its dispatcher
+STOP_WORKER: Final = 11

@@ -11,7 +11,7 @@ from duebook.errors import Refused, quoted
 from duebook.time.durations import parse_duration
 from duebook.work.around import Around, listed
 from duebook.work.task import Duration, refuse_unknown
-from duebook.worker.dispatcher import Limits
+from duebook.worker.costs import Limits
 from duebook.worker.loop import DEFAULT_CONCURRENCY, DEFAULT_GRACE_S
 
 MAX_CONCURRENCY = 10_000

@@ -7,18 +7,18 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
+from duebook.process.channel import ring
 from duebook.work import overhearing
 from duebook.work.attempt import Attempt, log_failure
 from duebook.work.register import TaskSet
 from duebook.worker import messages
-from duebook.worker.dispatcher import Served
-from duebook.worker.executor import Executor, run_loop, track_threads
+from duebook.worker.costs import Served
+from duebook.worker.executor import Executor, Given, run_loop, track_threads
 from duebook.worker.executors import Failure, Hookup
 from duebook.worker.messages import Cancel, Dismiss, Give, Order, Report, Start, Starve
 
@@ -50,7 +50,7 @@ class Threads:
         self._tasks, self._loop = tasks, loop
         self._loop_closed: asyncio.Event | None = None
         self._threads: dict[int, _Thread] = {}
-        self._reports: deque[tuple[int, tuple[Report, ...]]] = deque()
+        self._reports: list[tuple[int, list[Report]]] = []  # of threads that are gone, or never were
         self._served: tuple[object, dict[str, Served]] = None, {}
         self._is_overhearing = False
         self._is_ringing = False
@@ -66,20 +66,21 @@ class Threads:
         return self._served[1]
 
     def carry_out(self, orders: list[Order]) -> None:
+        for_loops: dict[_Thread, list[Given]] = {}
         for order in orders:
-            self._carry_out(order)
+            if not isinstance(order, Give):
+                self._carry_out(order)
+            elif (thread := self._threads[order.executor]).loop is None:
+                thread.inbox.put(order[1:])
+            else:
+                for_loops.setdefault(thread, []).append(order[1:])
+        for thread, runs in for_loops.items():
+            assert thread.loop is not None
+            with suppress(RuntimeError):  # the application's loop has closed, so the runs will be taken back
+                thread.loop.call_soon_threadsafe(thread.executor.start, thread.loop, runs)
 
     def _carry_out(self, order: Order) -> None:
-        if isinstance(order, Give):
-            thread = self._threads[order.executor]
-            if thread.loop is None:
-                thread.inbox.put(order)
-            else:
-                with suppress(
-                    RuntimeError
-                ):  # the application's loop has closed, so the run will be taken back
-                    thread.loop.call_soon_threadsafe(thread.executor.start, *order[1:])
-        elif isinstance(order, Start):
+        if isinstance(order, Start):
             self._start(order)
         elif isinstance(order, Cancel):
             self._threads[order.executor].executor.cancel(order.run, order.fire_id)
@@ -87,7 +88,7 @@ class Threads:
             self._threads[order.executor].executor.starve(order.run)
         elif isinstance(order, Dismiss):
             self._threads.pop(order.executor).inbox.put(None)
-            self.send(order.executor, (messages.GONE, "left", False))
+            self._reports.append((order.executor, [(messages.GONE, "left", False)]))
 
     def _start(self, order: Start) -> None:
         assert self._tasks is not None
@@ -95,14 +96,14 @@ class Threads:
             self._is_overhearing = True
             overhearing.start()
         try:
-            thread = _Thread(self, order.executor, self._tasks, self._own_loop() if order.is_async else None)
+            thread = _Thread(self, self._tasks, self._own_loop() if order.is_async else None)
             if not order.is_async:
                 threading.Thread(target=thread.serve, name="duebook-task", daemon=True).start()
         except (RuntimeError, OSError, MemoryError) as problem:
-            self.send(order.executor, (messages.UNSTARTED, f"was refused ({problem})"))
+            self._reports.append((order.executor, [(messages.UNSTARTED, f"was refused ({problem})")]))
         else:
             self._threads[order.executor] = thread
-            self.send(order.executor, (messages.READY,))
+            thread.send((messages.READY,))
         self.ring()
 
     def _own_loop(self) -> asyncio.AbstractEventLoop:
@@ -121,24 +122,19 @@ class Threads:
         track_threads(self._loop)
         return self._loop
 
-    def send(self, executor: int, *reports: Report) -> None:
-        self._reports.append((executor, reports))
-
     def ring(self) -> None:
         if not self._is_ringing:
             self._is_ringing = True
-            with suppress(OSError):
-                self.hookup.bell.send(b"\0")
+            ring(self.hookup.bell)
 
     def collect(self) -> list[tuple[int, list[Report]]]:
         self._is_ringing = False
-        found: dict[int, list[Report]] = {}
-        for executor, reports in [self._reports.popleft() for _ in range(len(self._reports))]:
-            if executor in found:
-                found[executor] += reports
-            else:
-                found[executor] = list(reports)
-        return list(found.items())
+        found, self._reports = self._reports, []
+        for number, thread in self._threads.items():
+            if reports := thread.reports:
+                found.append((number, taken := reports[:]))
+                del reports[: len(taken)]  # its thread may have added more
+        return found
 
     def log_failures(self, failures: list[Failure]) -> None:
         for failure in failures:
@@ -158,18 +154,17 @@ class Threads:
 class _Thread:
     """One executor and its `Link`. With a `loop`, it stands for the thread of that."""
 
-    def __init__(self, threads: Threads, number: int, tasks: TaskSet, loop: asyncio.AbstractEventLoop | None):
-        self._threads, self._number, self.loop = threads, number, loop
-        self.inbox: SimpleQueue[Give | None] = SimpleQueue()
+    def __init__(self, threads: Threads, tasks: TaskSet, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._threads, self.loop = threads, loop
+        self.inbox: SimpleQueue[Given | None] = SimpleQueue()
+        self.reports: list[Report] = []
+        self.send = self.reports.append
         self.executor = Executor(tasks, self)
 
     def serve(self) -> None:
-        while (order := self.inbox.get()) is not None:
-            self.executor.run(*order[1:])
-            del order  # its arguments may be large
-
-    def send(self, *reports: Report) -> None:
-        self._threads._reports.append((self._number, reports))
+        while (given := self.inbox.get()) is not None:
+            self.executor.run(given)
+            del given  # its arguments may be large
 
     def ring(self) -> None:
         self._threads.ring()
