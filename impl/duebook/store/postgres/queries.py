@@ -95,11 +95,11 @@ class WriteQueries(ReadQueries):
     new_session = """INSERT INTO sessions (id, machine, child, stopped, hosts) VALUES (?1, '', 0, 0, 0)
         ON CONFLICT DO NOTHING RETURNING 1"""
 
-    take_ids = """SELECT
+    xid = "SELECT pg_current_xact_id()::text::bigint"
+    take_ids = f"""{xid}, {_OLDEST_EVENT},
         ARRAY(SELECT nextval('schedule_ids') FROM generate_series(1, ?1)),
         ARRAY(SELECT nextval('fire_ids') FROM generate_series(1, ?2)),
         ARRAY(SELECT nextval('event_ids') FROM generate_series(1, ?3))"""
-    xid_and_oldest_event = f"SELECT pg_current_xact_id()::text::bigint, {_OLDEST_EVENT}"
     set_ids = "SELECT setval('schedule_ids', ?1), setval('fire_ids', ?2), setval('event_ids', ?3)"
     _FREE_SLOT = "slot = (SELECT slot FROM marks LIMIT 1 FOR UPDATE SKIP LOCKED)"
     set_marks = "UPDATE marks SET mark = ?1, steady_mark = ?2, age = ?3, peaks = ?4"

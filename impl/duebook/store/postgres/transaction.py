@@ -168,17 +168,15 @@ class WriteTransaction(ReadTransaction):
     def take_ids(self, schedules: int, fires: int, events: int) -> tuple[Sequence[int], ...]:
         if not events:
             return (), (), ()
-        self.wire.send(self.sql.xid_and_oldest_event)
-        self.wire.send(self.sql.take_ids, schedules, fires, events)
-        [(self.xid, oldest)], [ids] = self.wire.collect(2)
+        ((self.xid, oldest, *ids),) = self.query(self.sql.take_ids, schedules, fires, events)
         self._event_range = oldest or ids[2][0], ids[2][-1]
         self._counts = [count + len(taken) for count, taken in zip(self._counts, ids, strict=True)]
         self._taken = [before or taken[:1] for before, taken in zip(self._taken, ids, strict=True)]
-        return ids
+        return tuple(ids)
 
     def skip_ids(self, schedule: int, fire: int, event: int) -> None:
         self.wire.send(self.sql.set_ids, schedule, fire, event)
-        ((self.xid, _),) = self.query(self.sql.xid_and_oldest_event)
+        ((self.xid,),) = self.query(self.sql.xid)
 
     def ids_to_return(self, last_ids: Sequence[int]) -> list[int]:
         """The last ids as they were before this transaction, for each kind that nobody else has taken since."""
