@@ -25,7 +25,7 @@ def book(cli):
     [
         (["--state", " FAILED "], [2, 1]),
         (["--state", "canceled"], []),
-        (["--task", "watched_fine", "--state", "", "--since", " "], [3]),
+        (["--task", " watched_fine ", "--state", "", "--since", " "], [3]),
         (["--queue", "billing", "--state", "failed"], [1]),
         (["--queue", "default"], [2]),
         (["--since", "2020-03-03"], [3, 2]),
@@ -82,3 +82,11 @@ def test_a_key_stands_for_its_schedule(cli, book):
     assert cli.json("fires", "nightly") == cli.json("fires", nightly.id)
     assert cli.json("retry", "--schedule", "nightly") == []
     assert "no schedule 'weekly'" in cli.refused("delete", "weekly")
+
+
+def test_a_day_is_asked_about_by_its_first_occurrence(cli, book):
+    daily = book.add(fine, cron="0 9 * * *", tz="Asia/Tokyo")
+    book.advance("2d")
+    why = cli.json("show", daily.id, "--at", "2020-03-05")["why"]
+    assert (why["at"], why["cause"]) == ("2020-03-05T00:00:00Z", "ran")
+    assert cli.json("show", daily.id, "--at", "Yesterday")["why"]["cause"] == "overdue"

@@ -75,6 +75,11 @@ def test_search_finds_text_as_people_type_it(page, monkeypatch):
     assert listed(page, "/schedules?view=failing&q=sync") == listed(page, "/schedules?view=failing") == [task]
 
 
+def test_a_slip_in_a_filter_is_pointed_out(page):
+    page.book.add("invoice", every=60)
+    assert "Did you mean invoice?" in page.text("/fires?task=Invoice")
+
+
 def test_every_page_says_when_no_worker_is_running(page):
     page.book.add(broken, every=60)
     page.book.advance(60)

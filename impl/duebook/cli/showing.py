@@ -6,7 +6,6 @@ from duebook.cli.options import chosen_zone, open_book, schedule_argument, wants
 from duebook.cli.printing import print_fields, print_json, print_table, say, warn
 from duebook.cli.replies import particulars, reply, summary
 from duebook.time.instants import format_instant, to_datetime
-from duebook.time.past import parse_past_instant
 
 TRAIL, WAITING = 12, 3
 
@@ -23,7 +22,7 @@ def show(schedule_id: str, at: str | None, tz: str | None) -> None:
     schedule, now_ms = book.schedule(schedule_id), book.now_ms()
     zone = chosen_zone(tz or schedule.zone)
     if at:
-        at_ms = parse_past_instant(at, zone, "--at", now_ms)
+        at_ms = book.reader.time_asked(schedule, at, zone, "--at")
         answer = book.reader.why(schedule.id, at_ms, zone)
         if wants_json():
             print_json(schedule.to_json() | {"why": {"at": format_instant(at_ms), **answer._asdict()}})

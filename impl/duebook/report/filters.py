@@ -40,4 +40,5 @@ def parse_queue(given: object, field: str = "queue") -> str | None:
 
 def parse_task(given: object, field: str = "task") -> str | None:
     """A name, or a task itself."""
-    return values.optional_name(getattr(given, "name", given), field)
+    name = values.optional_name(getattr(given, "name", given), field)
+    return name and name.strip()

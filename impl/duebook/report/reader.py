@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from duebook.core import records
 from duebook.core.change import by_id, no_schedule
+from duebook.core.occurrences import first_after
 from duebook.engine import paging
 from duebook.engine.operations import OUTPUT_FIRES, Operations
 from duebook.errors import Refused, quoted
@@ -24,7 +25,7 @@ from duebook.report.filters import (
 from duebook.report.views import Fire, Schedule
 from duebook.store import browsing, lookups
 from duebook.store.transaction import Transaction
-from duebook.time.past import parse_since
+from duebook.time.past import parse_since, parse_until
 from duebook.values import is_blank
 from duebook.work.kinds import job_of, stored_work
 
@@ -143,6 +144,13 @@ class Reader:
             lambda transaction: timeline(transaction, [s.record for s in schedules], span)
         )
 
+    def time_asked(self, schedule: Schedule, text: str, zone: str, field: str) -> int:
+        """The past time that a text names. A whole day stands for the schedule's first occurrence in it."""
+        now_ms = self._engine.now()
+        at_ms, end_ms = (parse(text, zone, field, now_ms) for parse in (parse_since, parse_until))
+        first = first_after(schedule.record, at_ms - 1)
+        return first if first is not None and first < end_ms else at_ms
+
     def why(self, schedule_id: int, at_ms: int, zone: str | None = None) -> Answer:
         """What became of one time of a schedule, told in `zone`, by default the schedule's."""
         from duebook.report.explain import why
@@ -194,7 +202,7 @@ class Reader:
         tasks = {action.target.rpartition("/")[2] for action in actions if action.kind == "task"}
         found = []
         for what, given, known in (("task", task, tasks), ("queue", queue, {a.queue for a in actions})):
-            if given and (name := given.strip().rpartition("/")[2]) not in known:
+            if given and (name := given.rpartition("/")[2]) not in known:
                 by_case = {each.lower(): each for each in sorted(known)}
                 last = name.lower().rpartition(".")[2]
                 for near in [last] if last in by_case else get_close_matches(name.lower(), by_case, 1, 0.8):

@@ -19,7 +19,6 @@ from duebook.report.problems import problems_of, verdict
 from duebook.report.reader import VIEWS
 from duebook.report.timeline import SPANS
 from duebook.report.views import Schedule
-from duebook.time.past import parse_past_instant
 from duebook.web.commands import Commands, done, given, given_filters
 from duebook.web.guard import Guard
 from duebook.web.paging import Place
@@ -115,7 +114,7 @@ class _Pages:
 
     def _why(self, schedule: Schedule, asked: str) -> list[str]:
         try:
-            at_ms = parse_past_instant(asked, schedule.zone, "The time", self._book.now_ms())
+            at_ms = self._reader.time_asked(schedule, asked, schedule.zone, "The time")
             return self._reader.why(schedule.id, at_ms).sentences
         except Refused as refusal:
             return [refusal.message]
@@ -130,6 +129,7 @@ class _Pages:
         )
         links = place.links(fires.pop().id if len(fires) > PAGE_ROWS else None)
         form = {"filters": filters, "written": written, "states": STATES, "zone": zone}
+        form["slips"] = [] if fires else self._reader.likely_meant(filters.task, filters.queue)
         return self._page(request, "fires.html", fires=fires, links=links, of=schedule_id, **form)
 
     def fire(self, request: Request) -> Response:

@@ -10,6 +10,7 @@ from starlette.responses import RedirectResponse, Response
 from duebook.book import Book
 from duebook.errors import Refused
 from duebook.time.instants import to_datetime
+from duebook.time.past import parse_since
 
 FILTERS = ("state", "task", "queue", "since", "outstanding")
 
@@ -64,7 +65,8 @@ class Commands:
                 if not book.delete(schedule):
                     raise Refused("schedule_ended", f"Schedule {schedule.id} had already ended.")
             case "backfill":
-                made = book.backfill(schedule, start=given(request, "start"), until=given(request, "until"))
+                start_ms = parse_since(given(request, "start"), schedule.zone, "From", book.now_ms())
+                made = book.backfill(schedule, start=to_datetime(start_ms), until=given(request, "until"))
                 more["count"] = len(made)
             case _:
                 raise HTTPException(404)
