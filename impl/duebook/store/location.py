@@ -3,9 +3,11 @@
 import os
 import re
 
-from duebook.errors import Refused, StoreError
+from duebook.errors import Refused, StoreError, install_advice
 
 Location = str | os.PathLike[str]
+
+_LONGEST_PATH = 4096
 
 # SQLAlchemy's URLs name a driver, as in postgresql+psycopg://, and are otherwise the same.
 _POSTGRES = r"(?i)\s*postgres(ql)?(\+\w+)?://"
@@ -42,10 +44,9 @@ def resolved(location: Location | None = None) -> str:
         scheme = re.match(r"[\w+]{1,30}://", given)
         what = f"a {scheme[0]} URL" if scheme else "not a file's path"
         raise Refused("invalid_store", f"The store is {what}. Give a file's path or a postgresql:// URL.")
-    try:
-        return os.path.realpath(os.path.expanduser(given))
-    except ValueError as problem:  # too long for Windows
-        raise Refused("invalid_store", f"The store's path cannot be used: {problem}.") from None
+    if len(given) > _LONGEST_PATH:  # on Windows, `os` raises ValueError for a huge one
+        raise Refused("invalid_store", f"The store's path is over {_LONGEST_PATH:,} characters long.")
+    return os.path.realpath(os.path.expanduser(given))
 
 
 def shown(location: str) -> str:
@@ -60,7 +61,7 @@ def _shown_url(url: str) -> str:
     try:
         from duebook.store.postgres.url import parse_url
     except ImportError as missing:
-        advice = "A PostgreSQL store needs the postgres extra. In Duebook's checkout, run: pip install '.[postgres]'"
+        advice = f"A PostgreSQL store needs the postgres extra. {install_advice('postgres')}"
         raise StoreError("missing_extra", advice) from missing
     return parse_url(url).shown
 
