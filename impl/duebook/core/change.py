@@ -417,16 +417,18 @@ class Change:
             events[index] = kind, schedule.id, fire, schedule.last_event, attempt, last, reason, rare
             schedule.last_event = id
             schedules[schedule] = None
-        if freed := [fire for fire in fires if fire.state == "waiting" and fire.lane != HELD]:
-            self.news = True
-            self.news_for.update(
-                {fire.schedule.creator for fire in freed}, {fire.action.session for fire in freed}
-            )
-        lines = self.left_locks.union(
-            [fire.action.lock for fire in fires if fire.action.lock is not None and fire.state != "running"]
-        )
-        attended = [s for s in schedules if s.creator is not None or s.terms.action.session is not None]
-        self.news_for.update({s.creator for s in attended}, {s.session for s in attended})
+        lines = set(self.left_locks)
+        for fire in fires:
+            if fire.state == "running":
+                continue
+            if fire.action.lock is not None:
+                lines.add(fire.action.lock)
+            if fire.state == "waiting" and fire.lane != HELD:
+                self.news = True
+                self.news_for.update((fire.schedule.creator, fire.action.session))
+        for schedule in schedules:
+            if schedule.creator is not None or schedule.terms.action.session is not None:
+                self.news_for.update((schedule.creator, schedule.session))
         for host in self.holders.values():
             if host.patterns and any(map(host.serves, self.news_for)):
                 self.news |= host.session is None

@@ -89,15 +89,19 @@ def between(transaction: Transaction, after: int = 0, through: int = EVERYTHING)
 
 def newest(transaction: Transaction, before: int = EVERYTHING, limit: int = EVERYTHING) -> list[Row]:
     """Newest first."""
+    # The pack that `before` falls into, if any, is the first at or past it.
+    top = "coalesce((SELECT id FROM log WHERE id >= ?1 ORDER BY id LIMIT 1), ?1)"
     found: list[Row] = []
-    packs = transaction.query(f"{_PACKS} WHERE id >= ?1 ORDER BY id LIMIT 1", before)
-    while True:
-        found += [row for pack in packs for row in reversed(unpacked(pack)) if row[0] < before]
-        before = min(before, packs[-1][1]) if packs else before
-        wanted = min(_PAGE, limit - len(found))
-        older = f"{_PACKS} WHERE id < ?1 ORDER BY id DESC LIMIT ?2"
-        if wanted <= 0 or not (packs := transaction.query(older, before, wanted)):
-            return found[:limit]
+    in_a_pack = PACK_EVENTS  # a guess, and then what the last page showed
+    while len(found) < limit:
+        count = min(_PAGE, (limit - len(found)) // in_a_pack + 2)
+        packs = transaction.query(f"{_PACKS} WHERE id <= {top} ORDER BY id DESC LIMIT ?2", before, count)
+        page = [row for pack in packs for row in reversed(unpacked(pack)) if row[0] < before]
+        found += page
+        if len(packs) < count or not page:
+            break
+        before, in_a_pack = page[-1][0], max(1, len(page) // count)
+    return found[:limit]
 
 
 def corrections(transaction: Transaction, limit: int) -> list[Row]:

@@ -6,20 +6,6 @@ CREATE SEQUENCE SCHEMA_NAME.event_ids
     MINVALUE 0
     NO MAXVALUE
     CACHE 1;
-CREATE TABLE SCHEMA_NAME.events (
-    id bigint NOT NULL,
-    at bigint NOT NULL,
-    schedule_id bigint,
-    fire_id bigint,
-    previous bigint,
-    last bigint,
-    receipt bigint,
-    attempt integer,
-    kind text NOT NULL COLLATE pg_catalog."C",
-    reason text COLLATE pg_catalog."C",
-    rare text COLLATE pg_catalog."C"
-)
-WITH (autovacuum_vacuum_scale_factor='0.05');
 CREATE TABLE SCHEMA_NAME.facts (
     name text NOT NULL COLLATE pg_catalog."C",
     value text NOT NULL COLLATE pg_catalog."C"
@@ -66,7 +52,9 @@ CREATE TABLE SCHEMA_NAME.fires (
     unlogged integer DEFAULT 0 NOT NULL,
     handled text COLLATE pg_catalog."C",
     lock text COLLATE pg_catalog."C",
-    freed bigint
+    freed bigint,
+    task_key integer,
+    queue_key integer
 )
 WITH (fillfactor='46', autovacuum_vacuum_scale_factor='0.02');
 CREATE TABLE SCHEMA_NAME.holders (
@@ -84,6 +72,14 @@ CREATE TABLE SCHEMA_NAME.holders (
     patterns text COLLATE pg_catalog."C"
 )
 WITH (fillfactor='50', vacuum_truncate=off);
+CREATE TABLE SCHEMA_NAME.log (
+    id bigint NOT NULL,
+    first bigint NOT NULL,
+    at bigint NOT NULL,
+    receipt bigint,
+    events text NOT NULL COLLATE pg_catalog."C"
+)
+WITH (toast_tuple_target='8160', autovacuum_vacuum_scale_factor='0.05');
 CREATE TABLE SCHEMA_NAME.marks (
     slot integer NOT NULL,
     mark bigint NOT NULL,
@@ -200,75 +196,37 @@ CREATE TABLE SCHEMA_NAME.targets (
     url text NOT NULL COLLATE pg_catalog."C",
     progress text NOT NULL COLLATE pg_catalog."C"
 );
-INSERT INTO SCHEMA_NAME.events VALUES (1, 1709251200000, 1, NULL, NULL, NULL, NULL, NULL, 'created', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (2, 1709251200000, 2, NULL, NULL, NULL, NULL, NULL, 'created', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (3, 1709251200000, 3, NULL, NULL, NULL, NULL, NULL, 'created', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (4, 1709251200000, 4, NULL, NULL, NULL, NULL, NULL, 'created', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (5, 1709251200000, 5, NULL, NULL, NULL, NULL, NULL, 'created', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (6, 1709251200000, 5, NULL, 5, NULL, NULL, NULL, 'ended', 'cancelled', NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (7, 1709251200000, 6, NULL, NULL, NULL, NULL, NULL, 'created', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (8, 1709251200000, 7, NULL, NULL, NULL, NULL, NULL, 'created', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (9, 1709251200000, 2, 1, 2, 1709251200000, NULL, NULL, 'made', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (10, 1709251200000, NULL, NULL, NULL, NULL, NULL, NULL, 'joined', 'worker', '{"subject": "4aedf81489d2"}');
-INSERT INTO SCHEMA_NAME.events VALUES (11, 1709251200000, 2, 1, 9, NULL, NULL, 1, 'started', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (12, 1709251200000, 2, 1, 11, NULL, NULL, 1, 'completed', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (13, 1709251200000, 2, NULL, 12, NULL, NULL, NULL, 'ended', 'done', NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (14, 1709254800000, 6, 2, 7, 1709254800000, NULL, NULL, 'made', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (15, 1709254800000, 7, 3, 8, 1709254800000, NULL, NULL, 'made', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (16, 1709254800000, 7, 3, 15, NULL, NULL, 1, 'started', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (17, 1709254800000, 7, 3, 16, NULL, NULL, 1, 'completed', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (18, 1709254807283, 1, 4, 1, 1709254800000, NULL, NULL, 'made', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (19, 1709254807283, 1, 4, 18, NULL, NULL, 1, 'started', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (20, 1709254807283, 1, 4, 19, NULL, NULL, 1, 'completed', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (21, 1709258400000, 7, 5, 17, 1709258400000, NULL, NULL, 'made', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (22, 1709258400000, 7, 5, 21, NULL, NULL, 1, 'started', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (23, 1709258400000, 7, 5, 22, NULL, NULL, 1, 'completed', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (24, 1709260200000, 7, NULL, 23, NULL, NULL, NULL, 'ended', 'expired', NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (25, 1709337600000, 4, 6, 4, 1709337600000, NULL, NULL, 'made', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (26, 1709337600000, 4, 6, 25, NULL, NULL, 1, 'started', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (27, 1709337600000, NULL, NULL, NULL, NULL, NULL, NULL, 'joined', 'runner', '{"subject": "31757b14e5dd"}');
-INSERT INTO SCHEMA_NAME.events VALUES (28, 1709337600000, 4, 6, 26, NULL, NULL, 1, 'adopted', NULL, '{"subject": "31757b14e5dd"}');
-INSERT INTO SCHEMA_NAME.events VALUES (29, 1709337600000, 4, 6, 28, NULL, NULL, 1, 'failed', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (30, 1709337600000, NULL, NULL, NULL, NULL, NULL, NULL, 'released', 'left', '{"subject": "31757b14e5dd"}');
-INSERT INTO SCHEMA_NAME.events VALUES (31, 1709341207283, 1, 7, 20, 1709341200000, NULL, NULL, 'made', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (32, 1709341207283, 1, 7, 31, NULL, NULL, 1, 'started', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (33, 1709341207283, 1, 7, 32, NULL, NULL, 1, 'completed', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (34, 1709424000000, 4, 8, 29, 1709424000000, NULL, NULL, 'made', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (35, 1709424000000, 4, 8, 34, NULL, NULL, 1, 'started', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (36, 1709424000000, NULL, NULL, NULL, NULL, NULL, NULL, 'joined', 'runner', '{"subject": "ae0c9cb3297b"}');
-INSERT INTO SCHEMA_NAME.events VALUES (37, 1709424000000, 4, 8, 35, NULL, NULL, 1, 'adopted', NULL, '{"subject": "ae0c9cb3297b"}');
-INSERT INTO SCHEMA_NAME.events VALUES (38, 1709424000000, 4, 8, 37, NULL, NULL, 1, 'failed', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (39, 1709424000000, 4, NULL, 38, NULL, NULL, NULL, 'paused', 'failures', NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (40, 1709424000000, NULL, NULL, NULL, NULL, NULL, NULL, 'released', 'left', '{"subject": "ae0c9cb3297b"}');
-INSERT INTO SCHEMA_NAME.events VALUES (41, 1709424060000, NULL, NULL, NULL, NULL, NULL, NULL, 'released', 'left', '{"subject": "4aedf81489d2"}');
-INSERT INTO SCHEMA_NAME.events VALUES (42, 1709424060000, NULL, NULL, NULL, NULL, NULL, NULL, 'limited', NULL, '{"subject": "api"}');
-INSERT INTO SCHEMA_NAME.events VALUES (43, 1709424060000, 8, NULL, NULL, NULL, NULL, NULL, 'created', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (44, 1709424060000, 9, NULL, NULL, NULL, NULL, NULL, 'created', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (45, 1709424060000, 10, NULL, NULL, NULL, NULL, NULL, 'created', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (46, 1709424060000, 11, NULL, NULL, NULL, NULL, NULL, 'created', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (47, 1709424060000, 11, 9, 46, 1709424060000, NULL, NULL, 'made', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (48, 1709424060000, 10, 10, 45, 1709424060000, NULL, NULL, 'made', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (49, 1709424060000, 9, 11, 44, 1709424060000, NULL, NULL, 'made', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (50, 1709424060000, NULL, NULL, NULL, NULL, NULL, NULL, 'joined', 'worker', '{"subject": "w"}');
-INSERT INTO SCHEMA_NAME.events VALUES (51, 1709424060000, 9, 11, 49, NULL, NULL, 1, 'started', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (52, 1709424060000, 9, 11, 51, NULL, NULL, 1, 'failed', 'fatal', NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (53, 1709424060000, 9, NULL, 52, NULL, NULL, NULL, 'ended', 'failed', NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (54, 1709424060000, NULL, NULL, NULL, NULL, NULL, NULL, 'released', 'left', '{"subject": "w"}');
-INSERT INTO SCHEMA_NAME.events VALUES (55, 1709424060000, 9, NULL, 53, NULL, NULL, NULL, 'reopened', NULL, NULL);
-INSERT INTO SCHEMA_NAME.events VALUES (56, 1709424060000, 9, 12, 55, NULL, NULL, NULL, 'made', 'rerun', NULL);
 INSERT INTO SCHEMA_NAME.facts VALUES ('boot/laptop', '7');
-INSERT INTO SCHEMA_NAME.fires VALUES (1, 2, 1, 1709251200000, 1709251200000, 0, 1, 0, 0, 1709251200000, 1709251200000, 1709251200000, NULL, NULL, NULL, 'occurrence', 'completed', '4aedf81489d2', 'task', '{"kind":"task","target":"format_greet","retries":3,"timeout_ms":3600000}', NULL, '"Hello, now"', NULL, '{"name":"now"}', 1709251200000, 1709251200000, 86400000, 0, 0, 0, 0, 0, 0, NULL, NULL);
-INSERT INTO SCHEMA_NAME.fires VALUES (2, 6, 1, 1709254800000, 1709254800000, 0, 0, 0, 0, 1709254800000, NULL, NULL, NULL, NULL, 'inbox', 'occurrence', 'waiting', NULL, NULL, '{"kind":"prompt","target":"chat","retries":5,"backoff_ms":5000,"timeout_ms":86400000}', NULL, NULL, NULL, '{"text": "Stretch.", "mode": "self", "check": null}', 1709254800000, 1709254800000, NULL, 0, 0, 0, 0, 0, 0, NULL, NULL);
-INSERT INTO SCHEMA_NAME.fires VALUES (3, 7, 1, 1709254800000, 1709254800000, 0, 1, 0, 0, 1709254800000, 1709254800000, 1709254800000, NULL, NULL, NULL, 'occurrence', 'completed', '4aedf81489d2', 'task', '{"kind":"task","target":"format_greet","retries":3,"timeout_ms":3600000}', NULL, '"Hello, brief"', NULL, '{"name":"brief"}', 1709254800000, 1709254800000, 86400000, 0, 0, 0, 0, 0, 0, NULL, NULL);
-INSERT INTO SCHEMA_NAME.fires VALUES (4, 1, 1, 1709254807283, 1709254807283, 0, 1, 0, 0, 1709254800000, 1709254807283, 1709254807283, NULL, NULL, NULL, 'occurrence', 'completed', '4aedf81489d2', 'task', '{"kind":"task","target":"format_greet","retries":3,"timeout_ms":3600000}', NULL, '"Hello, \u00c9cole"', NULL, '{"name":"\u00c9cole"}', 1709254800000, 1709254800000, 86400000, 0, 0, 0, 0, 0, 0, NULL, NULL);
-INSERT INTO SCHEMA_NAME.fires VALUES (5, 7, 1, 1709258400000, 1709258400000, 0, 1, 0, 0, 1709258400000, 1709258400000, 1709258400000, NULL, NULL, NULL, 'occurrence', 'completed', '4aedf81489d2', 'task', '{"kind":"task","target":"format_greet","retries":3,"timeout_ms":3600000}', NULL, '"Hello, brief"', NULL, '{"name":"brief"}', 1709258400000, 1709258400000, 86400000, 0, 0, 0, 0, 0, 0, NULL, NULL);
-INSERT INTO SCHEMA_NAME.fires VALUES (6, 4, 1, 1709337600000, 1709337600000, 0, 1, 1, 0, 1709337600000, 1709337600000, 1709337600000, NULL, 3, NULL, 'occurrence', 'failed', '31757b14e5dd', 'job', '{"kind":"job","machine":"laptop","timeout_ms":86400000}', 'The command exited with code 3.', NULL, NULL, '{"argv": ["/bin/sh", "-c", "echo backed up; exit 3"], "cwd": "/srv/app", "env": {"A": "b"}, "stdin": null, "sandbox": false}', 1709337600000, 1709337600000, 2592000000, 0, 0, 0, 0, 0, 0, NULL, NULL);
-INSERT INTO SCHEMA_NAME.fires VALUES (7, 1, 1, 1709341207283, 1709341207283, 0, 1, 0, 0, 1709341200000, 1709341207283, 1709341207283, NULL, NULL, NULL, 'occurrence', 'completed', '4aedf81489d2', 'task', '{"kind":"task","target":"format_greet","retries":3,"timeout_ms":3600000}', NULL, '"Hello, \u00c9cole"', NULL, '{"name":"\u00c9cole"}', 1709341200000, 1709341200000, 86400000, 0, 0, 0, 0, 0, 0, NULL, NULL);
-INSERT INTO SCHEMA_NAME.fires VALUES (8, 4, 1, 1709424000000, 1709424000000, 0, 1, 1, 0, 1709424000000, 1709424000000, 1709424000000, NULL, 3, NULL, 'occurrence', 'failed', 'ae0c9cb3297b', 'job', '{"kind":"job","machine":"laptop","timeout_ms":86400000}', 'The command exited with code 3.', NULL, NULL, '{"argv": ["/bin/sh", "-c", "echo backed up; exit 3"], "cwd": "/srv/app", "env": {"A": "b"}, "stdin": null, "sandbox": false}', 1709424000000, 1709424000000, 2592000000, 0, 0, 0, 0, 0, 0, NULL, NULL);
-INSERT INTO SCHEMA_NAME.fires VALUES (9, 11, 1, 1709424060000, 1709424060000, 0, 0, 0, 0, 1709424060000, NULL, NULL, NULL, NULL, 'in line', 'occurrence', 'waiting', NULL, NULL, '{"kind":"task","target":"format_sync","queue":"api","retries":3,"timeout_ms":3600000,"priority":2,"lock":"customer:7"}', NULL, NULL, NULL, '#762:467eef66dc8abba43abc107a6da1d8ba', 1709424060000, 1709424060000, NULL, 0, 0, 0, 0, 0, 0, NULL, 'customer:7');
-INSERT INTO SCHEMA_NAME.fires VALUES (10, 10, 1, 1709424060000, 1709424060000, 0, 0, 0, 0, 1709424060000, NULL, NULL, NULL, NULL, 'in line', 'occurrence', 'waiting', NULL, NULL, '{"kind":"task","target":"format_sync","queue":"api","retries":3,"timeout_ms":3600000,"priority":1,"lock":"customer:7"}', NULL, NULL, NULL, '#762:467eef66dc8abba43abc107a6da1d8ba', 1709424060000, 1709424060000, NULL, 0, 0, 0, 0, 0, 0, NULL, 'customer:7');
-INSERT INTO SCHEMA_NAME.fires VALUES (11, 9, 1, 1709424060000, 1709424060000, 0, 1, 1, 0, 1709424060000, 1709424060000, 1709424060000, NULL, NULL, NULL, 'occurrence', 'failed', 'w', 'task', '{"kind":"task","target":"format_sync","queue":"api","retries":3,"timeout_ms":3600000,"lock":"customer:7"}', 'No such customer.', NULL, NULL, '#762:467eef66dc8abba43abc107a6da1d8ba', 1709424060000, 1709424060000, 2592000000, 0, 0, 0, 0, 0, 0, 'retried', 'customer:7');
-INSERT INTO SCHEMA_NAME.fires VALUES (12, 9, 1, 1709424060000, 1709424060000, 0, 0, 0, 0, NULL, NULL, NULL, 11, NULL, 'task/api/format_sync', 'rerun', 'waiting', NULL, NULL, '{"kind":"task","target":"format_sync","queue":"api","retries":3,"timeout_ms":3600000,"lock":"customer:7"}', NULL, NULL, NULL, '#762:467eef66dc8abba43abc107a6da1d8ba', NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, NULL, 'customer:7');
+INSERT INTO SCHEMA_NAME.fires VALUES (1, 2, 1, 1709251200000, 1709251200000, 0, 1, 0, 0, 1709251200000, 1709251200000, 1709251200000, NULL, NULL, NULL, 'occurrence', 'completed', '4aedf81489d2', 'task', '{"kind":"task","target":"format_greet","retries":3,"timeout_ms":3600000}', NULL, '"Hello, now"', NULL, '{"name":"now"}', 1709251200000, 1709251200000, 86400000, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, 422651947, 1907294319);
+INSERT INTO SCHEMA_NAME.fires VALUES (2, 6, 1, 1709254800000, 1709254800000, 0, 0, 0, 0, 1709254800000, NULL, NULL, NULL, NULL, 'inbox', 'occurrence', 'waiting', NULL, NULL, '{"kind":"prompt","target":"chat","retries":5,"backoff_ms":5000,"timeout_ms":86400000}', NULL, NULL, NULL, '{"text": "Stretch.", "mode": "self", "check": null}', 1709254800000, 1709254800000, NULL, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, 1907294319);
+INSERT INTO SCHEMA_NAME.fires VALUES (3, 7, 1, 1709254800000, 1709254800000, 0, 1, 0, 0, 1709254800000, 1709254800000, 1709254800000, NULL, NULL, NULL, 'occurrence', 'completed', '4aedf81489d2', 'task', '{"kind":"task","target":"format_greet","retries":3,"timeout_ms":3600000}', NULL, '"Hello, brief"', NULL, '{"name":"brief"}', 1709254800000, 1709254800000, 86400000, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, 422651947, 1907294319);
+INSERT INTO SCHEMA_NAME.fires VALUES (4, 1, 1, 1709254807283, 1709254807283, 0, 1, 0, 0, 1709254800000, 1709254807283, 1709254807283, NULL, NULL, NULL, 'occurrence', 'completed', '4aedf81489d2', 'task', '{"kind":"task","target":"format_greet","retries":3,"timeout_ms":3600000}', NULL, '"Hello, \u00c9cole"', NULL, '{"name":"\u00c9cole"}', 1709254800000, 1709254800000, 86400000, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, 422651947, 1907294319);
+INSERT INTO SCHEMA_NAME.fires VALUES (5, 7, 1, 1709258400000, 1709258400000, 0, 1, 0, 0, 1709258400000, 1709258400000, 1709258400000, NULL, NULL, NULL, 'occurrence', 'completed', '4aedf81489d2', 'task', '{"kind":"task","target":"format_greet","retries":3,"timeout_ms":3600000}', NULL, '"Hello, brief"', NULL, '{"name":"brief"}', 1709258400000, 1709258400000, 86400000, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, 422651947, 1907294319);
+INSERT INTO SCHEMA_NAME.fires VALUES (6, 4, 1, 1709337600000, 1709337600000, 0, 1, 1, 0, 1709337600000, 1709337600000, 1709337600000, NULL, 3, NULL, 'occurrence', 'failed', '31757b14e5dd', 'job', '{"kind":"job","machine":"laptop","timeout_ms":86400000}', 'The command exited with code 3.', NULL, NULL, '{"argv": ["/bin/sh", "-c", "echo backed up; exit 3"], "cwd": "/srv/app", "env": {"A": "b"}, "stdin": null, "sandbox": false}', 1709337600000, 1709337600000, 2592000000, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, 1907294319);
+INSERT INTO SCHEMA_NAME.fires VALUES (7, 1, 1, 1709341207283, 1709341207283, 0, 1, 0, 0, 1709341200000, 1709341207283, 1709341207283, NULL, NULL, NULL, 'occurrence', 'completed', '4aedf81489d2', 'task', '{"kind":"task","target":"format_greet","retries":3,"timeout_ms":3600000}', NULL, '"Hello, \u00c9cole"', NULL, '{"name":"\u00c9cole"}', 1709341200000, 1709341200000, 86400000, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, 422651947, 1907294319);
+INSERT INTO SCHEMA_NAME.fires VALUES (8, 4, 1, 1709424000000, 1709424000000, 0, 1, 1, 0, 1709424000000, 1709424000000, 1709424000000, NULL, 3, NULL, 'occurrence', 'failed', 'ae0c9cb3297b', 'job', '{"kind":"job","machine":"laptop","timeout_ms":86400000}', 'The command exited with code 3.', NULL, NULL, '{"argv": ["/bin/sh", "-c", "echo backed up; exit 3"], "cwd": "/srv/app", "env": {"A": "b"}, "stdin": null, "sandbox": false}', 1709424000000, 1709424000000, 2592000000, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, 1907294319);
+INSERT INTO SCHEMA_NAME.fires VALUES (9, 11, 1, 1709424060000, 1709424060000, 0, 0, 0, 0, 1709424060000, NULL, NULL, NULL, NULL, 'in line', 'occurrence', 'waiting', NULL, NULL, '{"kind":"task","target":"format_sync","queue":"api","retries":3,"timeout_ms":3600000,"priority":2,"lock":"customer:7"}', NULL, NULL, NULL, '#762:467eef66dc8abba43abc107a6da1d8ba', 1709424060000, 1709424060000, NULL, 0, 0, 0, 0, 0, 0, NULL, 'customer:7', NULL, 913820500, 1451420679);
+INSERT INTO SCHEMA_NAME.fires VALUES (10, 10, 1, 1709424060000, 1709424060000, 0, 0, 0, 0, 1709424060000, NULL, NULL, NULL, NULL, 'in line', 'occurrence', 'waiting', NULL, NULL, '{"kind":"task","target":"format_sync","queue":"api","retries":3,"timeout_ms":3600000,"priority":1,"lock":"customer:7"}', NULL, NULL, NULL, '#762:467eef66dc8abba43abc107a6da1d8ba', 1709424060000, 1709424060000, NULL, 0, 0, 0, 0, 0, 0, NULL, 'customer:7', NULL, 913820500, 1451420679);
+INSERT INTO SCHEMA_NAME.fires VALUES (11, 9, 1, 1709424060000, 1709424060000, 0, 1, 1, 0, 1709424060000, 1709424060000, 1709424060000, NULL, NULL, NULL, 'occurrence', 'failed', 'w', 'task', '{"kind":"task","target":"format_sync","queue":"api","retries":3,"timeout_ms":3600000,"lock":"customer:7"}', 'No such customer.', NULL, NULL, '#762:467eef66dc8abba43abc107a6da1d8ba', 1709424060000, 1709424060000, 2592000000, 0, 0, 0, 0, 0, 0, 'retried', 'customer:7', NULL, 913820500, 1451420679);
+INSERT INTO SCHEMA_NAME.fires VALUES (12, 9, 1, 1709424060000, 1709424060000, 0, 0, 0, 0, NULL, NULL, NULL, 11, NULL, 'task/api/format_sync', 'rerun', 'waiting', NULL, NULL, '{"kind":"task","target":"format_sync","queue":"api","retries":3,"timeout_ms":3600000,"lock":"customer:7"}', NULL, NULL, NULL, '#762:467eef66dc8abba43abc107a6da1d8ba', NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, NULL, 'customer:7', NULL, 913820500, 1451420679);
+INSERT INTO SCHEMA_NAME.log VALUES (13, 1, 1709251200000, NULL, '[["created",1,null,null,null,null,null,null],["created",2,null,null,null,null,null,null],["created",3,null,null,null,null,null,null],["created",4,null,null,null,null,null,null],["created",5,null,null,null,null,null,null],["ended",5,null,5,null,null,"cancelled",null],["created",6,null,null,null,null,null,null],["created",7,null,null,null,null,null,null],["made",2,1,2,null,1709251200000,null,null],["joined",null,null,null,null,null,"worker","{\"subject\": \"4aedf81489d2\"}"],["started",2,1,9,1,null,null,null],["completed",2,1,11,1,null,null,null],["ended",2,null,12,null,null,"done",null]]');
+INSERT INTO SCHEMA_NAME.log VALUES (17, 14, 1709254800000, NULL, '[["made",6,2,7,null,1709254800000,null,null],["made",7,3,8,null,1709254800000,null,null],["started",7,3,15,1,null,null,null],["completed",7,3,16,1,null,null,null]]');
+INSERT INTO SCHEMA_NAME.log VALUES (20, 18, 1709254807283, NULL, '[["made",1,4,1,null,1709254800000,null,null],["started",1,4,18,1,null,null,null],["completed",1,4,19,1,null,null,null]]');
+INSERT INTO SCHEMA_NAME.log VALUES (23, 21, 1709258400000, NULL, '[["made",7,5,17,null,1709258400000,null,null],["started",7,5,21,1,null,null,null],["completed",7,5,22,1,null,null,null]]');
+INSERT INTO SCHEMA_NAME.log VALUES (24, 24, 1709260200000, NULL, '[["ended",7,null,23,null,null,"expired",null]]');
+INSERT INTO SCHEMA_NAME.log VALUES (30, 25, 1709337600000, NULL, '[["made",4,6,4,null,1709337600000,null,null],["started",4,6,25,1,null,null,null],["joined",null,null,null,null,null,"runner","{\"subject\": \"31757b14e5dd\"}"],["adopted",4,6,26,1,null,null,"{\"subject\": \"31757b14e5dd\"}"],["failed",4,6,28,1,null,null,null],["released",null,null,null,null,null,"left","{\"subject\": \"31757b14e5dd\"}"]]');
+INSERT INTO SCHEMA_NAME.log VALUES (33, 31, 1709341207283, NULL, '[["made",1,7,20,null,1709341200000,null,null],["started",1,7,31,1,null,null,null],["completed",1,7,32,1,null,null,null]]');
+INSERT INTO SCHEMA_NAME.log VALUES (40, 34, 1709424000000, NULL, '[["made",4,8,29,null,1709424000000,null,null],["started",4,8,34,1,null,null,null],["joined",null,null,null,null,null,"runner","{\"subject\": \"ae0c9cb3297b\"}"],["adopted",4,8,35,1,null,null,"{\"subject\": \"ae0c9cb3297b\"}"],["failed",4,8,37,1,null,null,null],["paused",4,null,38,null,null,"failures",null],["released",null,null,null,null,null,"left","{\"subject\": \"ae0c9cb3297b\"}"]]');
+INSERT INTO SCHEMA_NAME.log VALUES (41, 41, 1709424060000, NULL, '[["released",null,null,null,null,null,"left","{\"subject\": \"4aedf81489d2\"}"]]');
+INSERT INTO SCHEMA_NAME.log VALUES (42, 42, 1709424060000, NULL, '[["limited",null,null,null,null,null,null,"{\"subject\": \"api\"}"]]');
+INSERT INTO SCHEMA_NAME.log VALUES (43, 43, 1709424060000, NULL, '[["created",8,null,null,null,null,null,null]]');
+INSERT INTO SCHEMA_NAME.log VALUES (44, 44, 1709424060000, NULL, '[["created",9,null,null,null,null,null,null]]');
+INSERT INTO SCHEMA_NAME.log VALUES (45, 45, 1709424060000, NULL, '[["created",10,null,null,null,null,null,null]]');
+INSERT INTO SCHEMA_NAME.log VALUES (46, 46, 1709424060000, NULL, '[["created",11,null,null,null,null,null,null]]');
+INSERT INTO SCHEMA_NAME.log VALUES (50, 47, 1709424060000, NULL, '[["made",11,9,46,null,1709424060000,null,null],["made",10,10,45,null,1709424060000,null,null],["made",9,11,44,null,1709424060000,null,null],["joined",null,null,null,null,null,"worker","{\"subject\": \"w\"}"]]');
+INSERT INTO SCHEMA_NAME.log VALUES (51, 51, 1709424060000, NULL, '[["started",9,11,49,1,null,null,null]]');
+INSERT INTO SCHEMA_NAME.log VALUES (54, 52, 1709424060000, NULL, '[["failed",9,11,51,1,null,"fatal",null],["ended",9,null,52,null,null,"failed",null],["released",null,null,null,null,null,"left","{\"subject\": \"w\"}"]]');
+INSERT INTO SCHEMA_NAME.log VALUES (56, 55, 1709424060000, NULL, '[["reopened",9,null,53,null,null,null,null],["made",9,12,55,null,null,"rerun",null]]');
 INSERT INTO SCHEMA_NAME.marks VALUES (2, 0, 0, 0, NULL, NULL, 0);
 INSERT INTO SCHEMA_NAME.marks VALUES (3, 0, 0, 0, NULL, NULL, 0);
 INSERT INTO SCHEMA_NAME.marks VALUES (4, 0, 0, 0, NULL, NULL, 0);
@@ -284,7 +242,7 @@ INSERT INTO SCHEMA_NAME.marks VALUES (13, 0, 0, 0, NULL, NULL, 0);
 INSERT INTO SCHEMA_NAME.marks VALUES (14, 0, 0, 0, NULL, NULL, 0);
 INSERT INTO SCHEMA_NAME.marks VALUES (15, 0, 0, 0, NULL, NULL, 0);
 INSERT INTO SCHEMA_NAME.marks VALUES (16, 0, 0, 0, NULL, NULL, 0);
-INSERT INTO SCHEMA_NAME.marks VALUES (1, 1709424060000, 5351658, 0, NULL, NULL, 0);
+INSERT INTO SCHEMA_NAME.marks VALUES (1, 1709424060000, 12844183, 0, NULL, NULL, 0);
 INSERT INTO SCHEMA_NAME.output VALUES (6, 0, 4, 1, '\x6261636b65642075700a');
 INSERT INTO SCHEMA_NAME.output VALUES (8, 0, 4, 1, '\x6261636b65642075700a');
 INSERT INTO SCHEMA_NAME.payloads VALUES (9, '#762:467eef66dc8abba43abc107a6da1d8ba', '{"notes":"long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long "}');
@@ -308,14 +266,14 @@ INSERT INTO SCHEMA_NAME.store VALUES (2, '{}', '2026f');
 SELECT pg_catalog.setval('SCHEMA_NAME.event_ids', 56, true);
 SELECT pg_catalog.setval('SCHEMA_NAME.fire_ids', 12, true);
 SELECT pg_catalog.setval('SCHEMA_NAME.schedule_ids', 11, true);
-ALTER TABLE ONLY SCHEMA_NAME.events
-    ADD CONSTRAINT events_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY SCHEMA_NAME.facts
     ADD CONSTRAINT facts_pkey PRIMARY KEY (name);
 ALTER TABLE ONLY SCHEMA_NAME.fires
     ADD CONSTRAINT fires_pkey PRIMARY KEY (id) WITH (fillfactor='45');
 ALTER TABLE ONLY SCHEMA_NAME.holders
     ADD CONSTRAINT holders_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY SCHEMA_NAME.log
+    ADD CONSTRAINT log_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY SCHEMA_NAME.marks
     ADD CONSTRAINT marks_pkey PRIMARY KEY (slot);
 ALTER TABLE ONLY SCHEMA_NAME.origin
@@ -340,12 +298,12 @@ ALTER TABLE ONLY SCHEMA_NAME.store
     ADD CONSTRAINT store_pkey PRIMARY KEY (duebook_format);
 ALTER TABLE ONLY SCHEMA_NAME.targets
     ADD CONSTRAINT targets_pkey PRIMARY KEY (id);
-CREATE INDEX events_corrected ON SCHEMA_NAME.events USING btree (id) WHERE (kind = 'corrected'::text);
 CREATE UNIQUE INDEX fires_at_front ON SCHEMA_NAME.fires USING btree (lock) WHERE ((lock IS NOT NULL) AND (lane <> 'held'::text) AND (lane <> 'in line'::text));
 CREATE INDEX fires_by_keep ON SCHEMA_NAME.fires USING btree (keep, id) WHERE ((unlogged = 1) AND (keep IS NOT NULL));
 CREATE INDEX fires_by_lane ON SCHEMA_NAME.fires USING btree (lane, ready, id) WHERE (lane IS NOT NULL);
 CREATE UNIQUE INDEX fires_by_occurrence ON SCHEMA_NAME.fires USING btree (occurrence, schedule_id) WITH (fillfactor='45') WHERE (occurrence IS NOT NULL);
 CREATE INDEX fires_by_schedule ON SCHEMA_NAME.fires USING btree (schedule_id, id) WITH (fillfactor='45') WHERE (schedule_id IS NOT NULL);
+CREATE INDEX fires_for_search ON SCHEMA_NAME.fires USING btree (((id - 0)), task_key, queue_key, COALESCE(ended, '9007199254740991'::bigint), state) WITH (fillfactor='45') WHERE ((id - 0) IS NOT NULL);
 CREATE INDEX fires_in_line ON SCHEMA_NAME.fires USING btree (lock, (
 CASE
     WHEN (ready < due) THEN ready
@@ -355,6 +313,7 @@ CREATE INDEX fires_killed ON SCHEMA_NAME.fires USING btree (killed, id) WHERE ((
 CREATE INDEX fires_lingering ON SCHEMA_NAME.fires USING btree (((schedule_id + 0)), id) WHERE ((unlogged = 1) AND (keep IS NULL));
 CREATE INDEX fires_outstanding ON SCHEMA_NAME.fires USING btree (id) WHERE (outstanding = 1);
 CREATE INDEX fires_unusual ON SCHEMA_NAME.fires USING btree (state, id) WHERE ((state <> 'completed'::text) AND (lane IS NULL));
+CREATE INDEX log_corrected ON SCHEMA_NAME.log USING btree (id) WHERE (substr(events, 1, 13) = '[["corrected"'::text);
 CREATE INDEX output_by_schedule ON SCHEMA_NAME.output USING btree (schedule_id, fire_id) WHERE (schedule_id IS NOT NULL);
 CREATE INDEX schedules_attended ON SCHEMA_NAME.schedules USING btree (NULLIF(wake, '-2'::integer), id) WHERE ((NULLIF(wake, '-2'::integer) IS NOT NULL) AND (COALESCE(session, creator) IS NOT NULL));
 CREATE INDEX schedules_by_creator ON SCHEMA_NAME.schedules USING btree (creator, COALESCE(wake, ('-1'::integer)::bigint)) WHERE (creator IS NOT NULL);
