@@ -62,7 +62,7 @@ _seed("crash-reruns-finished-tasks", "What a process reported before it crashed 
       (_DISPATCHER + "_gone", "self._roster.remove(executor)", "self._roster.remove(executor); self.outcomes[:] = "
        "[Outcome(o.fire, o.attempt, 'lost') if by_itself and executor.runs else o for o in self.outcomes]"))
 _seed("blocked-loop-fails-the-unbegun", "Tasks that a blocked event loop never began are failed.",
-      (_DISPATCHER + "_look_at_run", "run.rest[0].misses += 1",
+      (_DISPATCHER + "_look_at_run", "run.rest[0] = run.rest[0].missed()",
        "self._settle(run.rest.popleft(), Finish('failed'), now)"))
 _seed("no-thread-ends-the-worker", "The worker ends when it cannot start a thread or a process.",
       (_DISPATCHER + "_report_on_executor", "self._roster.wait_to_start(report[1], now)",

@@ -19,7 +19,6 @@ from duebook.work import tracing
 from duebook.work.around import Around, await_within, call_within
 
 if TYPE_CHECKING:
-    from duebook.core.records import Fire
     from duebook.work.task import Duration, Task
 
 R = TypeVar("R")
@@ -65,29 +64,7 @@ class Call(NamedTuple):
     lock: str | None = None
     metered: bool = False
     trace: str | None = None
-
-
-def call_of(fire: Fire) -> Call:
-    action, schedule = fire.action, fire.schedule
-    fields = (
-        fire.id,
-        fire.attempt,
-        action.address,
-        fire.payload,
-        action.queue,
-        schedule.id,
-        fire.due,
-        fire.count,
-        fire.failures >= action.retries,
-        action.timeout_ms,
-        schedule.owner,
-        action.principal,
-        fire.cause if fire.kind == "alarm" else None,
-        action.lock,
-        bool(fire.metered),
-        schedule.trace,
-    )
-    return tuple.__new__(Call, fields)  # half the cost of Call(...), which a drain pays for every fire
+    sort: Any = None  # the dispatcher's own note, which stays in its process
 
 
 class Finish(NamedTuple):
@@ -195,8 +172,12 @@ class Attempt:
         """Call this, and `run_async`, in a context of its own."""
         try:
             current_attempt.set(self)
-            around = _all_around(task, around)
-            result = call_within(around, self, self._call_sync) if around else self._call_sync()
+            if task.around or tracing.MODULE in sys.modules:
+                around = _all_around(task, around)
+            if around:
+                result = call_within(around, self, self._call_sync)
+            elif (result := task.function() if self.call.payload == "{}" else self._call()) is not None:
+                result = _awaited(result)
             return OK if result is None else self._success(result)
         except BaseException as problem:  # a task's sys.exit() is its failure, not the worker's end
             return self._failure(problem)
@@ -221,12 +202,7 @@ class Attempt:
         return task.function(**arguments)
 
     def _call_sync(self) -> Any:
-        result = self._call()
-        if type(result) is CoroutineType:  # an async function behind a sync decorator
-            import asyncio
-
-            return asyncio.run(result)
-        return result
+        return _awaited(self._call())
 
     def _success(self, result: object) -> Finish:
         """The work is done, so a result that cannot be kept does not fail the fire and run it again."""
@@ -286,6 +262,14 @@ def log_failure(name: str, fire_id: int, attempt: int, cause: BaseException | st
             sentry.capture_message(f"Task {name} failed for good. {cause}", "error", extras=extra)
         else:
             sentry.capture_exception(cause, extras=extra)
+
+
+def _awaited(result: Any) -> Any:
+    if type(result) is CoroutineType:  # an async function behind a sync decorator
+        import asyncio
+
+        return asyncio.run(result)
+    return result
 
 
 def _all_around(task: Task[..., Any], around: Sequence[Around]) -> Sequence[Around]:

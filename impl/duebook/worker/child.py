@@ -158,7 +158,7 @@ class Child:
             if self._offshoots is None:
                 self._long_at = monotonic() + _ASK_AGAIN_S
             for given in order[1]:
-                given[2][:] = [tuple.__new__(Call, call) for call in given[2]]
+                given[2][:] = [tuple.__new__(Call, (*call, None)) for call in given[2]]
             self._hand_over(order)
         elif order[0] == "cancel":
             self._cancel(*order[1:])

@@ -240,4 +240,4 @@ class Children:
 
 
 def _plain(order: Give) -> tuple[Any, ...]:
-    return order.run, order.begin_by, list(map(tuple, order.calls)), order.quiet_until, order.after
+    return order.run, order.begin_by, [call[:-1] for call in order.calls], order.quiet_until, order.after

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from math import inf
 from typing import NamedTuple
 
 import attrs
 
+from duebook.core.records import Fire
 from duebook.work.attempt import Call
 
 BATCH = 500
@@ -46,17 +47,69 @@ class Limits:
         return self.queues.get(queue, self.concurrency) or 1
 
 
-class Claim:
-    """An attempt that the store has given to this worker. `task` is None for a command."""
+@attrs.frozen(eq=False)
+class Sort:
+    """How a claim is to be treated. Claims that are alike share one. `task` is None for a command."""
 
-    __slots__ = ("call", "is_suspect", "misses", "task", "travels_alone")
+    task: Served | None
+    is_suspect: bool  # an earlier attempt was lost, perhaps by its own doing
+    travels_alone: bool
+    misses: int = 0  # how often an executor was too slow to begin it
 
-    def __init__(self, call: Call, task: Served | None, is_suspect: bool = False) -> None:
-        self.call, self.task = call, task
-        self.is_suspect = is_suspect  # an earlier attempt was lost, perhaps by its own doing
-        self.misses = 0  # how often an executor was too slow to begin it
-        # A run has one timer, which would be too coarse for a short timeout.
-        self.travels_alone = is_suspect or call.metered or (call.timeout_ms or inf) < 1000
+
+class Claim(Call):
+    """An attempt that the store has given to this worker."""
+
+    __slots__ = ()
+    sort: Sort
+
+    def missed(self) -> Claim:
+        return self._replace(sort=attrs.evolve(self.sort, misses=self.sort.misses + 1))
+
+
+def claims_of(fires: Iterable[Fire], tasks: Mapping[str, Served]) -> list[Claim]:
+    """A fire whose task has just ceased to be served here finds none in its executor, and is returned."""
+    claims: list[Claim] = []
+    usual: dict[str, Sort] = {}  # by action
+    new = tuple.__new__  # half the cost of Claim(...), which a drain pays for every fire
+    for fire in fires:
+        action, schedule = fire.action, fire.schedule
+        if fire.losses or fire.metered or fire.way != "task":
+            sort = _sort_of(fire, tasks)
+        elif action.text in usual:
+            sort = usual[action.text]
+        else:
+            sort = usual[action.text] = _sort_of(fire, tasks)
+        fields = (
+            fire.id,
+            fire.attempt,
+            action.address,
+            fire.long_payload or fire.brief,
+            action.queue,
+            schedule.id,
+            fire.due,
+            fire.count,
+            fire.failures >= action.retries,
+            action.timeout_ms,
+            schedule.owner,
+            action.principal,
+            fire.cause if fire.kind == "alarm" else None,
+            action.lock,
+            fire.metered != 0,
+            schedule.trace,
+            sort,
+        )
+        claims.append(new(Claim, fields))
+    return claims
+
+
+def _sort_of(fire: Fire, tasks: Mapping[str, Served]) -> Sort:
+    action = fire.action
+    task = (tasks.get(action.address) or Served("", action.queue, False)) if fire.way == "task" else None
+    # One loss of a runner loses all its commands, too many to give each a runner of its own.
+    is_suspect = fire.losses > (task is None)
+    # A run has one timer, which would be too coarse for a short timeout.
+    return Sort(task, is_suspect, is_suspect or bool(fire.metered) or (action.timeout_ms or inf) < 1000)
 
 
 class Room(NamedTuple):
@@ -99,8 +152,8 @@ class Costs(Mapping[str, int]):
         return bool(self._tasks)
 
     def of_claim(self, claim: Claim) -> int:
-        cost = BATCH if claim.task is None else self._of_task(claim.task)
-        return max(cost, len(claim.call.payload) // BYTES_PER_COST)
+        cost = BATCH if (task := claim.sort.task) is None else self._of_task(task)
+        return max(cost, len(claim.payload) // BYTES_PER_COST)
 
     def _of_task(self, task: Served) -> int:
         """A task not seen before is taken to be slow. The least cost lets one step claim `BATCH` for a queue."""

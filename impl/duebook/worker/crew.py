@@ -13,10 +13,9 @@ from duebook.core.records import Fire, Offer, Outcome
 from duebook.engine.operations import Operations
 from duebook.engine.presence import offered_machine
 from duebook.process.channel import ring
-from duebook.work.attempt import call_of
 from duebook.work.output import SAVE_EVERY_S, Outputs
 from duebook.worker import messages
-from duebook.worker.costs import BATCH, Claim, Limits, Served
+from duebook.worker.costs import BATCH, Limits, claims_of
 from duebook.worker.dispatcher import Dispatcher
 from duebook.worker.executors import Executors, Hookup
 from duebook.worker.messages import Launch, Report
@@ -98,14 +97,7 @@ class Crew:
         return Offer(room.costs, self._machine, BATCH, room.rooms, room.other_room, room.most)
 
     def take(self, fires: Iterable[Fire]) -> None:
-        """A fire whose task has just ceased to be served here finds none in its executor, and is returned."""
-        tasks, claims = self.dispatcher.tasks, []
-        for fire in fires:
-            call = call_of(fire)
-            task = (tasks.get(call.address) or Served("", call.queue, False)) if fire.way == "task" else None
-            # One loss of a runner loses all its commands, too many to give each a runner of its own.
-            claims.append(Claim(call, task, fire.losses > (task is None)))
-        self.dispatcher.take(claims, monotonic())
+        self.dispatcher.take(claims_of(fires, self.dispatcher.tasks), monotonic())
 
     def take_outcomes(self) -> list[Outcome]:
         outcomes, self.dispatcher.outcomes = self.dispatcher.outcomes, []

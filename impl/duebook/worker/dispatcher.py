@@ -13,9 +13,9 @@ An attempt has an outcome only when nothing of it can still be running, so no re
 from __future__ import annotations
 
 import heapq
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Mapping
-from itertools import count, groupby
+from itertools import count
 from math import inf
 from operator import attrgetter
 from typing import Literal
@@ -52,7 +52,7 @@ OVERRUN_S = 0.5
 
 STARVED_S = 2.0
 
-_QUEUE_AND_TASK = attrgetter("call.queue", "task")
+_SORT = attrgetter("sort")
 
 Reason = Literal["timeout", "killed", "dropped"]
 """Why an attempt is stopped. One that is dropped gets no outcome: the store frees it, or has already."""
@@ -137,17 +137,19 @@ class Dispatcher:
         """Returns how many need no executor to themselves."""
         if self._dropped:
             for claim in claims:
-                self._dropped.get(claim.call.fire_id, []).append(claim)
-            claims = [claim for claim in claims if claim.call.fire_id not in self._dropped]
-        cheap = 0
-        for (name, task), alike in groupby(claims, _QUEUE_AND_TASK):
-            queue = self._queues.get(name) or self._open_queue(name)
-            if not (before := len(queue.pending)):
-                queue.pending_since = queue.moved_at = now
-                self._backlog[queue] = None
-            queue.pending += alike
-            if task is None or task.is_async or self._pace_s.get(task.name, QUICK_S) < QUICK_S:
-                cheap += len(queue.pending) - before
+                self._dropped.get(claim.fire_id, []).append(claim)
+            claims = [claim for claim in claims if claim.fire_id not in self._dropped]
+        cheap, sort, is_cheap = 0, None, False
+        for claim in claims:
+            if claim.sort is not sort:
+                sort, queue = claim.sort, self._queues.get(claim.queue) or self._open_queue(claim.queue)
+                task = sort.task
+                is_cheap = task is None or task.is_async or self._pace_s.get(task.name, QUICK_S) < QUICK_S
+                if not queue.pending:
+                    queue.pending_since = queue.moved_at = now
+                    self._backlog[queue] = None
+            queue.pending.append(claim)
+            cheap += is_cheap
         return cheap
 
     def kill(self, fire_ids: Iterable[int]) -> None:
@@ -163,8 +165,8 @@ class Dispatcher:
         for run in self._runs.values():
             for claim in (*run.rest, run.current) if run.executor else ():
                 if claim is not None:
-                    self._to_stop[claim.call.fire_id] = "dropped"
-                    self._dropped.setdefault(claim.call.fire_id, [])
+                    self._to_stop[claim.fire_id] = "dropped"
+                    self._dropped.setdefault(claim.fire_id, [])
 
     # What the worker says
 
@@ -216,13 +218,15 @@ class Dispatcher:
                 continue  # it was taken back
             elif kind <= ENDED:
                 claim, began, at = run.current, run.began, report[2]
-                assert claim is not None and claim.task is not None and began is not None
+                assert claim is not None and began is not None
+                task = claim.sort.task
+                assert task is not None
                 # A geometric mean, so that a rare slow run of a quick task does not shrink its batches.
-                pace_s, took_s = paces.get(claim.task.name), at - began + 1e-5
+                pace_s, took_s = paces.get(task.name), at - began + 3e-6
                 if pace_s is None or not pace_s < 1.5 * took_s < 2.25 * pace_s:
-                    paces[claim.task.name] = (pace_s or took_s) ** 0.8 * took_s**0.2
+                    paces[task.name] = (pace_s or took_s) ** 0.8 * took_s**0.2
                 if kind == PASSED and run.rest and run.stop is None and not (self._to_stop or self._waits):
-                    outcomes.append(Outcome(claim.call.fire_id, claim.call.attempt, "ok"))
+                    outcomes.append(Outcome(claim.fire_id, claim.attempt, "ok"))
                     run.current, run.began = run.rest.popleft(), at
                 else:
                     self._ended(run, claim, executor, report if kind == ENDED else (*report, True, *OK), now)
@@ -254,8 +258,8 @@ class Dispatcher:
     def _began(self, run: Run, at: float) -> None:
         if run.rest:
             run.current, run.began = run.rest.popleft(), at
-            if run.current.call.metered:
-                self.begun.append(run.current.call[:2])
+            if run.current.metered:
+                self.begun.append(run.current[:2])
 
     def _ended(self, run: Run, claim: Claim, executor: Member, report: Report, now: float) -> None:
         _, _, at, next_began, word, result, error, after_ms = report
@@ -266,7 +270,7 @@ class Dispatcher:
             self._roster.dismiss(executor, now)
             return
         if word == "ok" and error is None and not self._to_stop:
-            self.outcomes.append(Outcome(claim.call.fire_id, claim.call.attempt, "ok", result))
+            self.outcomes.append(Outcome(claim.fire_id, claim.attempt, "ok", result))
         elif word == "stopped":
             self._settle_stopped(run, claim, executor, error, now)
         else:
@@ -284,7 +288,7 @@ class Dispatcher:
         self._roster.remove(executor)
         running = [(run, run.current) for run in executor.runs.values() if run.current is not None]
         for run, claim in running:
-            name = claim.task and claim.task.name
+            name = claim.sort.task and claim.sort.task.name
             if run.stop is not None and (executor.blocker in (None, name) or run.stop != "timeout"):
                 self._settle_stopped(run, claim, executor, run.stopped_in, now)
             elif executor.blocker is not None and executor.is_forced:
@@ -312,7 +316,7 @@ class Dispatcher:
     ) -> None:
         why = "It was killed."
         if run.stop == "timeout":
-            why = f"Timed out after {format_duration(claim.call.timeout_ms or 0)}."
+            why = f"Timed out after {format_duration(claim.timeout_ms or 0)}."
             if executor.blocker is not None:
                 why += f" Its event loop was blocked by the task {executor.blocker}."
             if executor.is_forced:
@@ -321,7 +325,7 @@ class Dispatcher:
 
     def _settle(self, claim: Claim, finish: Finish | None, now: float, lost_by: str | None = None) -> None:
         """The one outcome of a claim. With no `finish`, the attempt was lost."""
-        fire_id, attempt = claim.call[:2]
+        fire_id, attempt = claim[:2]
         reason = self._to_stop.pop(fire_id, None)
         if reason == "dropped":
             self._make_pending(self._dropped.pop(fire_id, []), now)
@@ -334,11 +338,11 @@ class Dispatcher:
         else:
             word = "failed" if finish.word == "spent" else finish.word
             self.outcomes.append(Outcome(fire_id, attempt, word, *finish[1:3], after_ms=finish.after_ms))
-        if claim.task is not None and (finish is None or finish.word not in ("ok", "returned")):
+        if claim.sort.task is not None and (finish is None or finish.word not in ("ok", "returned")):
             if finish is not None and finish.word in ("fatal", "spent"):
                 self.unlogged[fire_id] = None
-            elif finish is None or finish.word == "postponed" or claim.call.is_last:
-                self.unlogged[fire_id] = claim.task.name
+            elif finish is None or finish.word == "postponed" or claim.is_last:
+                self.unlogged[fire_id] = claim.sort.task.name
 
     # Deciding
 
@@ -372,7 +376,7 @@ class Dispatcher:
     def _wind_down(self, now: float) -> None:
         for later in self._dropped.values():
             while later:
-                self.outcomes.append(Outcome(*later.pop().call[:2], "returned"))
+                self.outcomes.append(Outcome(*later.pop()[:2], "returned"))
         for executor in list(self._roster.members.values()):
             self._roster.retire(executor, now)
         for queue in list(self._backlog):
@@ -382,18 +386,18 @@ class Dispatcher:
         """An attempt that is inside a run and has not begun is dealt with when it begins or is taken back."""
         asked, in_runs = self._to_stop, set()
         for queue in list(self._backlog):
-            for claim in [claim for claim in queue.pending if claim.call.fire_id in asked]:
+            for claim in [claim for claim in queue.pending if claim.fire_id in asked]:
                 queue.pending.remove(claim)
                 self._settle(claim, Finish("returned"), now)
         again = inf
         for run in list(self._runs.values()):
             if run.executor is not None:
-                if run.executor.state == "starting" and any(each.call.fire_id in asked for each in run.rest):
+                if run.executor.state == "starting" and any(each.fire_id in asked for each in run.rest):
                     self._take_back(run, now)
-                if run.current is not None and (reason := asked.get(fire_id := run.current.call.fire_id)):
+                if run.current is not None and (reason := asked.get(fire_id := run.current.fire_id)):
                     in_runs.add(fire_id)
                     self._cancel(run, reason, now)
-                if unbegun := [claim.call.fire_id for claim in run.rest if claim.call.fire_id in asked]:
+                if unbegun := [claim.fire_id for claim in run.rest if claim.fire_id in asked]:
                     in_runs.update(unbegun)
                     again = now + QUICK_S
         self._to_stop = {fire_id: reason for fire_id, reason in asked.items() if fire_id in in_runs}
@@ -406,15 +410,17 @@ class Dispatcher:
         if run.rest and now >= run.begin_by:
             if run.began is None and run.leader is None:
                 executor.is_silent = self.limits.isolated
-                run.rest[0].misses += 1
-            elif run.began is not None and claim is not None and claim.task is not None:
+                run.rest[0] = run.rest[0].missed()
+            elif run.began is not None and claim is not None and claim.sort.task is not None:
                 # So that the rest are spread over the slots.
-                self._pace_s[claim.task.name] = max(now - run.began, self._pace_s.get(claim.task.name, 0))
+                self._pace_s[claim.sort.task.name] = max(
+                    now - run.began, self._pace_s.get(claim.sort.task.name, 0)
+                )
             self._take_back(run, now)
-        again = min(run.begin_by, now + (run.rest[0].call.timeout_ms or inf) / 1000) if run.rest else inf
+        again = min(run.begin_by, now + (run.rest[0].timeout_ms or inf) / 1000) if run.rest else inf
         if claim is not None and run.began is not None:
-            if run.stop is None and claim.call.timeout_ms is not None:
-                if now < (timeout_at := run.began + claim.call.timeout_ms / 1000):
+            if run.stop is None and claim.timeout_ms is not None:
+                if now < (timeout_at := run.began + claim.timeout_ms / 1000):
                     again = min(again, timeout_at)
                 else:
                     self._cancel(run, "timeout", now)
@@ -428,7 +434,7 @@ class Dispatcher:
         executor, claim = run.executor, run.current
         assert executor is not None and claim is not None
         if run.stop is None:
-            self.orders.append(Cancel(executor.id, run.id, claim.call.fire_id))
+            self.orders.append(Cancel(executor.id, run.id, claim.fire_id))
             run.kill_at = now + (KILL_AFTER_S if self.limits.isolated else OVERRUN_S)
             heapq.heappush(self._timers, (run.kill_at, run.id))
             if self.limits.isolated and executor.is_async:
@@ -476,7 +482,7 @@ class Dispatcher:
         stuck: list[Claim] = []  # for want of an executor
         while may_begin and pending and free > 0:
             claim, executor = pending[0], None
-            if claim.task is not None and (executor := self._executor_for(queue, claim, now)) is None:
+            if claim.sort.task is not None and (executor := self._executor_for(queue, claim, now)) is None:
                 stuck.append(pending.popleft())
                 continue
             self._open_run(queue, executor, share_s, now)
@@ -495,8 +501,10 @@ class Dispatcher:
 
     def _share_s(self, pending: deque[Claim], free: int) -> float:
         """How much work each free slot should get."""
-        pace_s = self._pace_s
-        total_s = sum([pace_s.get(claim.task.name, QUICK_S) for claim in pending if claim.task is not None])
+        counts = Counter(map(_SORT, pending))
+        total_s = sum(
+            [n * self._pace_s.get(sort.task.name, QUICK_S) for sort, n in counts.items() if sort.task]
+        )
         return min(QUICK_S, max(LEAST_RUN_S[self.limits.isolated], total_s / free))
 
     def _open_run(self, queue: _Queue, executor: Member | None, share_s: float, now: float) -> None:
@@ -504,14 +512,14 @@ class Dispatcher:
         run = Run(next(self._numbers), queue, executor, deque([first]))
         self._runs[run.id] = run
         queue.runs += 1
-        if executor is None or first.task is None:
-            self._commands[first.call[:2]] = run
-            self.orders.append(Launch(*first.call[:2], first.is_suspect))
+        if executor is None or first.sort.task is None:
+            self._commands[first[:2]] = run
+            self.orders.append(Launch(*first[:2], first.sort.is_suspect))
             return
-        pace_s = self._pace_s.get(first.task.name, QUICK_S)
+        pace_s = self._pace_s.get(first.sort.task.name, QUICK_S)
         if pace_s < QUICK_S:
             self._quick[run] = self._batch
-            if queue.pending and not first.travels_alone:
+            if queue.pending and not first.sort.travels_alone:
                 self._add_company(run, executor, share_s - pace_s)
         queue.threads += not executor.is_async
         self._assign(run, executor, now)
@@ -519,7 +527,7 @@ class Dispatcher:
     def _follow(self, queue: _Queue, now: float) -> bool:
         """Make the first pending attempt the follower of the oldest brief run, if it can be."""
         claim = queue.pending[0]
-        if claim.task is None or not claim.task.is_async or claim.travels_alone:
+        if claim.sort.task is None or not claim.sort.task.is_async or claim.sort.travels_alone:
             return False
         del queue.brief[leader := next(iter(queue.brief))]
         executor = leader.executor
@@ -530,7 +538,7 @@ class Dispatcher:
         return True
 
     def _note_if_brief(self, run: Run) -> None:
-        task = (run.current or run.rest[0]).task
+        task = (run.current or run.rest[0]).sort.task
         if task is not None and task.is_async and QUICK_S <= self._pace_s.get(task.name, inf) < BRIEF_S:
             run.queue.brief[run] = None
 
@@ -546,18 +554,17 @@ class Dispatcher:
         pending, rest, pace_s, is_async = run.queue.pending, run.rest, self._pace_s, executor.is_async
         most = min(BATCH, self.limits.calls_per_executor - executor.calls)
         passed: list[Claim] = []
-        task, task_s, size = None, 0.0, 1
+        sort, task_s, size = None, 0.0, 1
         while pending and size < most:
-            claim = pending[0]
-            if claim.task is None or claim.travels_alone:
-                break
-            if claim.task is not task:
-                if claim.task.is_async != is_async:
+            if (claim := pending[0]).sort is not sort:
+                if (task := claim.sort.task) is None or claim.sort.travels_alone:
+                    break
+                if task.is_async != is_async:
                     if run.queue.concurrency == 1:  # one slot keeps the queue's order
                         break
                     passed.append(pending.popleft())
                     continue
-                task, task_s = claim.task, pace_s.get(claim.task.name, QUICK_S)
+                sort, task_s = claim.sort, pace_s.get(task.name, QUICK_S)
             if (left_s := left_s - task_s) < 0:
                 break
             rest.append(pending.popleft())
@@ -566,16 +573,18 @@ class Dispatcher:
 
     def _give(self, run: Run, executor: Member, now: float) -> None:
         first, leader = run.rest[0], run.leader
-        patience_s = 2 * BRIEF_S if leader else BEGIN_WITHIN_S[executor.is_async] * 2 ** min(first.misses, 10)
+        patience_s = (
+            2 * BRIEF_S if leader else BEGIN_WITHIN_S[executor.is_async] * 2 ** min(first.sort.misses, 10)
+        )
         run.begin_by = min(now + patience_s, self._begin_before)
         calls, quiet_until = (
-            [claim.call for claim in run.rest],
+            list(run.rest),
             0.0 if run.queue.pending else self.quiet_until,
         )
         self.orders.append(
             Give(executor.id, run.id, run.begin_by, calls, quiet_until, leader.id if leader else 0)
         )
-        look_at = min(run.begin_by, now + (first.call.timeout_ms or inf) / 1000)
+        look_at = min(run.begin_by, now + (first.timeout_ms or inf) / 1000)
         heapq.heappush(self._timers, (look_at, run.id))
         if executor.is_single:
             self._roster.retire(executor, now)
@@ -585,8 +594,7 @@ class Dispatcher:
     def _take_back(self, run: Run, now: float, with_current: bool = False) -> None:
         queue = run.queue
         if with_current and run.current is not None:
-            run.current.misses += len(run.rest) == 0
-            run.rest.appendleft(run.current)
+            run.rest.appendleft(run.current if run.rest else run.current.missed())
             run.current = None
         if run.rest:
             if not queue.pending:
@@ -597,7 +605,7 @@ class Dispatcher:
                 run.executor.calls -= len(run.rest)
             run.rest.clear()
             if self._to_stop:
-                for claim in [claim for claim in queue.pending if claim.call.fire_id in self._to_stop]:
+                for claim in [claim for claim in queue.pending if claim.fire_id in self._to_stop]:
                     queue.pending.remove(claim)
                     self._settle(claim, Finish("returned"), now)
         if run.current is None:
@@ -642,10 +650,10 @@ class Dispatcher:
             self._backlog.pop(queue, None)
 
     def _executor_for(self, queue: _Queue, claim: Claim, now: float) -> Member | None:
-        assert claim.task is not None
+        assert claim.sort.task is not None
         roster = self._roster
-        if claim.task.is_async:
-            return roster.for_async_task(queue.name, claim.is_suspect, now)
+        if claim.sort.task.is_async:
+            return roster.for_async_task(queue.name, claim.sort.is_suspect, now)
         if queue.threads > self._lent(queue) and roster.busy() >= self.limits.executors + len(self._waits):
             return None
         return roster.for_sync_task(now)
@@ -690,7 +698,7 @@ class Dispatcher:
         """Those that it has in hand and has not dropped. A command is left out, since a runner adopts that."""
         claims = [claim for queue in self._backlog for claim in queue.pending]
         claims += [claim for run in self._runs.values() for claim in (*run.rest, run.current) if claim]
-        return [each.call[:2] for each in claims if each.task and each.call.fire_id not in self._dropped]
+        return [each[:2] for each in claims if each.sort.task and each.fire_id not in self._dropped]
 
     def has_waiting_tasks(self) -> bool:
         return bool(self._waits)
@@ -706,4 +714,4 @@ class Dispatcher:
         if not self._overrunning:
             return []
         self._overrunning = {run: None for run in self._overrunning if run.stop and run.current}
-        return sorted(run.current.call.fire_id for run in self._overrunning if run.current)
+        return sorted(run.current.fire_id for run in self._overrunning if run.current)

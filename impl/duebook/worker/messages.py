@@ -5,6 +5,7 @@ executor makes one after another, in one of their queue's slots. Both are known 
 `time.monotonic`, which all the processes of a machine share.
 """
 
+from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
 from duebook.work.attempt import Call
@@ -24,7 +25,7 @@ class Give(NamedTuple):
     executor: int
     run: int
     begin_by: float
-    calls: list[Call]
+    calls: Sequence[Call]
     quiet_until: float = 0.0
     after: int = 0
 
