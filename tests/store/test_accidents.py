@@ -38,7 +38,7 @@ def alter(path, sql):
         "DELETE FROM schedules WHERE id = 1",
         "UPDATE log SET events = '{' WHERE id = 1",
         f"UPDATE log SET events = {NOT_UTF8} WHERE id = 1",
-        """UPDATE log SET events = json_set(events, '$[0][7]', '{"z": 1}') WHERE id = 1""",
+        """UPDATE log SET events = json_insert(events, '$[0][6]', NULL, '$[0][7]', '{"z": 1}') WHERE id = 1""",
         "INSERT INTO sessions (id, resume, machine, child, stopped, hosts) VALUES ('s', '{', '', 0, 0, 0)",
         "INSERT INTO holders (id, kind, session, machine, port, granted, until, about)"
         f" VALUES ('h', 'worker', NULL, '', 99999999, 0, {HUGE}, '{{')",

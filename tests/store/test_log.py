@@ -20,7 +20,7 @@ def events(book):
     draw, found, previous, id = random.Random(1), [], {}, 0
     for at in range(12):
         ids, logged = [], []
-        for _ in range(draw.choice([1, 2, 31, 32, 33, 100])):
+        for _ in range(draw.choice([1, 2, log.PACK_EVENTS - 1, log.PACK_EVENTS, log.PACK_EVENTS + 1, 100])):
             id += 1 + (draw.random() < 0.02)
             schedule = draw.randrange(1, 6)
             logged.append(

@@ -6,7 +6,7 @@ so the first pack at or past an id is the one that may hold it. Its `events` is 
     [kind, schedule, fire, previous, attempt, last, reason, rare]
 
 `previous` is the same schedule's event before this one, and `rare` is JSON text for the fields that few events have.
-Readers are given *event rows*, which are those lists after the id and the time (`rows.EVENT`).
+The last two are left out if both are null. Readers are given *event rows*: the id, the time and those eight.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from duebook.store.transaction import Transaction
 
 PACK = Columns("id first at events")
-PACK_EVENTS = 32
-"""Enough to make a row's own cost small, and few enough that one event is quickly read."""
+PACK_EVENTS = 20
+"""Enough to make a row's own cost small, and few enough that packs fill their pages and one event is quickly read."""
 
 EVERYTHING = 2**62
 UNREADABLE = "unreadable"
@@ -38,6 +38,7 @@ def packed(ids: Sequence[int], at: int, events: Sequence[Row]) -> list[Row]:
     import orjson
 
     packs, start = [], 0
+    events = [event[:6] if event[6] is None and event[7] is None else event for event in events]
     while start < len(ids):
         end = min(start + PACK_EVENTS, len(ids))
         while ids[end - 1] - ids[start] >= end - start:
@@ -59,8 +60,8 @@ def _decoded(text: str | bytes | None) -> Any:
 def _event_row(id: int, at: int, event: Any) -> Row:
     """A damaged event must not hide the others, so it is one of the kind `unreadable`."""
     match event:
-        case [str(), int() | None, int() | None, int() | None, _, _, _, _]:
-            return id, at, *event
+        case [str(), int() | None, int() | None, int() | None, _, _, *rest] if len(rest) in (0, 2):
+            return id, at, *event[:6], *(rest or (None, None))
     return id, at, UNREADABLE, *[None] * 7
 
 
