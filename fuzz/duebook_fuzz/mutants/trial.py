@@ -87,11 +87,12 @@ def _try_model(chances: list[Chances], steps: int) -> None:
         _allow_one_step(each)
         recorded = each.run.steps[index]
         given: Step = guarded("the model", answer, recorded)
-        if given != recorded and (given.reply, to_json(given.after)) != (
-            recorded.reply,
-            to_json(recorded.after),
-        ):
+        if given != recorded and guarded("the model", _as_json, given) != _as_json(recorded):
             guarded("an invariant", invariants.check, *given)
             raise Failure(
                 "state" if given.reply == recorded.reply else "reply", "it differs from the product"
             )
+
+
+def _as_json(step: Step) -> object:
+    return step.reply, to_json(step.after)
