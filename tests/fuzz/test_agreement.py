@@ -1,3 +1,5 @@
+from functools import partial
+
 from hypothesis import HealthCheck, settings
 from hypothesis.stateful import run_state_machine_as_test
 
@@ -31,3 +33,9 @@ def test_the_product_agrees_with_the_model_when_hypothesis_drives():
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(state_machine(Product), settings=quick)
+
+
+def test_postgresql_agrees_with_the_model_when_it_adds_in_one_round_trip(postgres_server):
+    tally = fuzz(partial(Product, url=postgres_server.url), range(6), run_steps=100)
+    assert tally.finding is None, described(tally.finding)
+    assert tally.marks["add in one trip"] > 2
