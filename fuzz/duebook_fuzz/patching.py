@@ -69,14 +69,14 @@ def redefined(target: str, tree: ast.FunctionDef) -> Iterator[None]:
         code for code in compiled.co_consts if isinstance(code, CodeType) and code.co_name == tree.name
     )
     try:
-        _clear_caches(function.__module__)
+        clear_caches(function.__module__)
         yield
     finally:
         function.__code__ = original
-        _clear_caches(function.__module__)
+        clear_caches(function.__module__)
 
 
-def _clear_caches(module: str) -> None:
+def clear_caches(module: str) -> None:
     for value in vars(sys.modules[module]).values():
         if hasattr(value, "cache_clear"):
             value.cache_clear()

@@ -81,6 +81,9 @@ THEMES = {
         crowd=5,
     ),
     "limits": Theme(("limits",), (("limit", 3), ("land_on_limit", 5), ("work", 2), ("trigger", 3)), crowd=5),
+    "maintenance": Theme(
+        ("lateness", "limits", "queues"), (("hold", 10), ("land", 2), ("tick", 1.5)), crowd=4
+    ),
     "operators": Theme(
         ("windows",), (("retry", 5), ("backfill", 5), ("dismiss", 3), ("kill", 4)), failure_rate=0.5
     ),

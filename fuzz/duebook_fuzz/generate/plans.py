@@ -5,6 +5,7 @@ from random import Random
 from typing import Any
 
 from duebook_fuzz.generate.config import DAY_MS, ZONES, Config, clock_changes
+from duebook_fuzz.generate.crons import draw_cron
 from duebook_fuzz.generate.releases import Release
 from duebook_fuzz.oracles.occurrences import zone_info
 from duebook_fuzz.trace import Json
@@ -49,10 +50,14 @@ BAD_CRONS = (
     "0 0 * * 1#6",
     "0 0 L/2 * *",
 )
-BAD_DATES = (
+DOUBTFUL_DATES = (
     [["2024-02-30", "2024-03-01"]],
     [["2024-03-02", "2024-03-01"]],
     [["2024-03-01"] * 2, ["2024-03-02"] * 2],
+    [["2024-03-01"] * 2, ["2024-03-02", "2024-03-05"]],
+    [["20240301", "20240302"]],
+    *([[day, day]] for day in ("1969-12-31", "1970-01-01", "9998-12-31", "9999-01-01")),
+    *([[f"{year}-01-01"] * 2 for year in range(3000, 3000 + count)] for count in (1_000, 1_001)),
 )
 EDITABLE = (
     "start",
@@ -121,6 +126,10 @@ class Plans:
         return (
             plan | {"key": rng.choice(KEYS), "owner": rng.choice(OWNERS)} if self.uses("keys", 0.5) else plan
         )
+
+    def plain_plan(self, wall: int) -> Json:
+        """With no key, session or jitter, so that a store needs to read nothing before it adds it."""
+        return self._fresh_plan(wall, None, None) | {"jitter_ms": 0}
 
     def changes(self, schedule: Schedule | None, wall: int) -> Json:
         """One to three fields, from a fresh plan or, to change nothing, from the schedule's own."""
@@ -254,8 +263,12 @@ class Plans:
                     **rng.choice(({"days": 365_000}, {"months": 12_000})),
                 }
             },
-            {"exclude": {"zone": "UTC", "dates": rng.choice(BAD_DATES)}},
+            {"exclude": {"zone": "UTC", "dates": rng.choice(DOUBTFUL_DATES)}},
+            {"exclude": {"zone": "UTC", "dates": rng.choice(DOUBTFUL_DATES)}},
             {"exclude": self._exclusions(wall)},
+            {"exclude": self._exclusions(wall) | {"zone": "Mars/Olympus"}},
+            {"rule": {"kind": "calendar", "zone": "Mars/Olympus", "days": 1}},
+            {"on_failure": self.action(None) | {"priority": rng.choice((-1_001, 1_001))}},
             {"max_late_ms": 0},
             {"alert_after_ms": 0},
             {"action": self.action(None) | {"priority": rng.choice((-1_001, -1_000, 1_000, 1_001))}},
@@ -278,7 +291,9 @@ class Plans:
             return rng.choice(({"kind": "calendar", "zone": self.config.zone, **step},) * 4 + (EVERY_DAY,))
         if self.uses("cron", 0.08):
             return self._at_clock_change(wall)
-        if self.uses("cron", 0.05):
+        if self.uses("cron", 0.12):
+            return {"kind": "cron", "cron": draw_cron(rng, rng.random() < 0.15), "zone": self.config.zone}
+        if self.uses("cron", 0.04):
             cron = f"{rng.choice(('*/20 *', '0 */3', '30 2'))} {rng.choice(MOVING_DAYS + MOVING_WEEKDAYS)}"
             return {"kind": "cron", "cron": cron, "zone": self.config.zone}
         if self.uses("cron", 0.45 if unit_ms >= 20_000 else 0.1):
@@ -304,7 +319,10 @@ class Plans:
         local = datetime.fromtimestamp(change_ms / 1000, UTC) + (offset or timedelta())
         local += timedelta(minutes=rng.choice((-15, -1, 0, 1, 15)))
         days = "* *" if abs(change_ms - wall) < DAY_MS else f"{local.day} {local.month}"
-        return {"kind": "cron", "cron": f"{local.minute} {local.hour} {days} *", "zone": zone}
+        # With a star in the minute or the hour it has no fixed time, and follows the clock through the change.
+        fixed = f"{local.minute} {local.hour}"
+        time = rng.choice((fixed, fixed, fixed, f"*/15 {local.hour}", f"{local.minute} *", "0,30 0-3,22,23"))
+        return {"kind": "cron", "cron": f"{time} {days} *", "zone": zone}
 
     def action(self, session: str | None, checked: bool = False) -> Json:
         rng = self.rng

@@ -17,6 +17,8 @@ class Users:
 
     def add(self, state: State, wall: int) -> Json:
         rng = self.rng
+        if rng.random() < 0.1:
+            return {"command": "add", "plans": [self.plans.plain_plan(wall)]}
         plans = [self.plans.plan(state, wall) for _ in range(rng.choice((1, 1, 1, 1, 2, 3)))]
         command = {"command": "add", "plans": plans, "deferring": self.plans.uses("keys", 0.15)}
         if not self.plans.uses("keys", 0.12):
@@ -35,6 +37,14 @@ class Users:
         if self.rng.random() < 0.25 and (followed := _followed_actions(state)):
             schedule, name = self.rng.choice(followed)
             return {"command": "edit", "id": schedule.id, "changes": self.plans.one_part(schedule, name)}
+        if self.plans.uses("windows", 0.08) and (
+            fires := [each for each in state.fires if each.state in OPEN]
+        ):
+            fire = self.rng.choice(fires)  # its window is to open just before it, or just after
+            start = self.rng.choice((fire.first or wall, fire.due, fire.ready, wall)) + self.rng.randint(
+                -1, 1
+            )
+            return {"command": "edit", "id": fire.schedule, "changes": {"start": max(0, start)}}
         id, found = self._schedule(state)
         return {"command": "edit", "id": id, "changes": self.plans.changes(found, wall)}
 
@@ -132,7 +142,7 @@ class Users:
     def hold(self, state: State, wall: int) -> Json:
         """Maintenance is mostly short, or nothing else would be tried."""
         rng, held = self.rng, [queue.id for queue in state.queues if queue.held]
-        if held and rng.random() < 0.8:
+        if held and rng.random() < (0.5 if "maintenance" in self.plans.config.themes else 0.8):
             return {"command": "hold", "queue": rng.choice((*held, "*")), "held": False}
         queue = rng.choice(("*", *self.plans.release.queues))
         return {"command": "hold", "queue": queue, "held": self.plans.uses("limits", 0.6)}

@@ -18,7 +18,7 @@ from duebook_fuzz.generate.processes import PATTERNS, Process, draw_offer, draw_
 from duebook_fuzz.generate.users import Users
 from duebook_fuzz.trace import Json, Move
 from duebook_model import State
-from duebook_model.occurrences import next_due
+from duebook_model.occurrences import next_due, offset_ms
 from duebook_model.records import COMMAND_WAYS, Fire, Schedule, Session
 
 USER_WEIGHTS = {
@@ -50,6 +50,7 @@ ROUTINE_WEIGHTS = {
     "renew": 3,
     "leave": 1.2,
     "land_on_limit": 1,
+    "repeat": 0.8,
 }
 FAULT_WEIGHTS = {"crash": 1.5, "stall": 0.7, "land_on_lease": 1.5, "outage": 0.5, "pose": 0.3, "deploy": 0.4}
 CLOCK_FAULT_WEIGHTS = {
@@ -85,6 +86,7 @@ class World:
         self._odds = list(accumulate(self.config.weights[name] for name in self._names))
         self._born = 0
         self._attempts: deque[Json] = deque(maxlen=8)  # recent ones, to settle again or out of turn
+        self._commands: deque[Json] = deque(maxlen=3)  # recent ones of users
         self._aim: int | None = None  # the wall reading that the next command is to get
         self._aims: deque[int] = deque()  # and those after it
         self._earlier = (0, 0)  # (now, boot) before the latest move
@@ -218,6 +220,10 @@ class World:
         process.stalled_until = self.time.now + self._units(40)
         return self._settle(process, 0.7, leave=True)
 
+    def repeat(self) -> Move | None:
+        """A user sends a recent command again, as after a lost reply."""
+        return self.as_user(self.rng.choice(self._commands)) if self._commands else None
+
     def pose(self) -> Move | None:
         """A command under the id of another holder, which may be of another kind."""
         if not self.state.holders:
@@ -266,6 +272,7 @@ class World:
                 for due in (next_due(each), *[fire.due for fire in waiting if fire.schedule == each.id])
                 if due is not None
             ],
+            list(_edges_of_lateness(state)),
             [holder.sweep.seen + grace_ms for holder in state.holders if holder.sweep],
         ]
         wall = self.time.wall(Skew())
@@ -345,9 +352,8 @@ class World:
         """Step back to where a correction begins, or beyond it to an instant that a record holds."""
         state = self.state
         threshold = state.mark - state.limits.correction_ms
-        held = [fire.occurrence or fire.ready for fire in state.fires] + [
-            each.cursor for each in state.schedules
-        ]
+        held = [at for fire in state.fires for at in (fire.occurrence or fire.ready, fire.last or 0)]
+        held += [at for each in state.schedules for at in (each.cursor, each.cursor, each.began)]
         beyond = [at for at in held if LOWEST_WALL < at < threshold]
         if state.peaks and self.rng.random() < 0.5:
             # Forward instead, to where a correction begins to look false.
@@ -455,7 +461,8 @@ class World:
         if len(waiting) > 5 * self.config.crowd and self.rng.random() < 0.5:
             # A long queue that nobody serves slows every step and shows nothing new.
             return self.as_user({"command": "delete", "id": self.rng.choice(waiting)})
-        return self.as_user(getattr(self.users, name)(self.state, self.time.wall(self.user.skew)))
+        self._commands.append(getattr(self.users, name)(self.state, self.time.wall(self.user.skew)))
+        return self.as_user(self._commands[-1])
 
     def as_user(self, command: Json) -> Move:
         return self._move(self.user, command)
@@ -539,3 +546,14 @@ class World:
                 time.set_wall_at_start(self._right_wall_at_start)
                 self._notes.append("the wall clock is right again")
         return move
+
+
+def _edges_of_lateness(state: State) -> Iterator[int]:
+    """When a waiting fire's last occurrence turns late, and when a running one's failure would be its last."""
+    schedules = {each.id: each for each in state.schedules if each.plan.max_late_ms}
+    for fire in state.fires:
+        if (schedule := schedules.get(fire.schedule)) and (late_ms := schedule.plan.max_late_ms):
+            if fire.state == "waiting" and fire.last:
+                yield max(fire.last + offset_ms(schedule), fire.freed or 0) + late_ms
+            elif fire.state == "running" and fire.action.retries:
+                yield fire.due + late_ms + 1 - fire.action.backoff_ms * 2**fire.failures

@@ -23,7 +23,9 @@ from duebook_fuzz.mutants.operators import alterations
 from duebook_fuzz.mutants.population import Mutant
 from duebook_fuzz.subject.product import Product
 from duebook_fuzz.trace import Failure
-from duebook_model import Clocks, command_from_json
+from duebook_model import Clocks, command_from_json, lifecycle
+from duebook_model.draft import Draft
+from duebook_model.occurrences import next_occurrence
 
 RUN_STEPS = 300
 _COMPARISONS = {"Lt": operator.lt, "LtE": operator.le, "Gt": operator.gt, "GtE": operator.ge}
@@ -39,6 +41,7 @@ class Recording(NamedTuple):
 
     limits: dict[str, int]
     steps: list[Step]
+    derived: list[object]  # for each step
     cpu_seconds: float
 
 
@@ -62,6 +65,19 @@ class Probes:
         if left == right:
             self.hits.add(name)
         return _COMPARISONS[comparison](left, right)
+
+
+def derived(step: Step) -> list[tuple[int | None, int | None]]:
+    """The next occurrence and the wake of each schedule that a step has changed, which the product stores too."""
+    draft, old = Draft(step.after, Clocks(0, 0)), set(map(id, step.before.schedules))
+    changed = [each for each in step.after.schedules if id(each) not in old]
+    return [(next_occurrence(each), lifecycle.wake(draft, each)) for each in changed]
+
+
+def forget_answers() -> None:
+    """Empty the model's caches, or they would answer in place of a probe or a mutant."""
+    for module in [name for name in sys.modules if name.startswith("duebook_model.")]:
+        patching.clear_caches(module)
 
 
 def answer(step: Step) -> Step:
@@ -99,7 +115,9 @@ def _record(seed: int) -> Recording:
     run, failure = run_seed(seed, None, RUN_STEPS)
     if failure:
         raise UnmutatedFailureError(f"Seed {seed} fails with no mutant. {failure}")
-    return Recording(run.trace.limits, run.steps, time.process_time() - started)
+    return Recording(
+        run.trace.limits, run.steps, list(map(derived, run.steps)), time.process_time() - started
+    )
 
 
 def _note_chances(
@@ -130,9 +148,11 @@ def _play_product(run: Recording) -> Iterator[int]:
 
 
 def _play_model(run: Recording) -> Iterator[int]:
+    forget_answers()
     for index, step in enumerate(run.steps):
         if not step.move.crash_at_commit:  # or the product gave no reply to compare
             answer(step)
+            derived(step)
             yield index
 
 

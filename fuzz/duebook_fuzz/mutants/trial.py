@@ -14,7 +14,7 @@ from random import Random
 
 from duebook_fuzz.comparison import Comparison, Step
 from duebook_fuzz.mutants.population import Mutant
-from duebook_fuzz.mutants.survey import Chances, answer, in_memory
+from duebook_fuzz.mutants.survey import Chances, answer, derived, forget_answers, in_memory
 from duebook_fuzz.oracles import invariants
 from duebook_fuzz.trace import Failure, guarded
 from duebook_model import to_json
@@ -82,6 +82,7 @@ def _try_product(chances: list[Chances], steps: int) -> None:
 
 def _try_model(chances: list[Chances], steps: int) -> None:
     """The model is a pure function, so it is given only the steps in which it can differ."""
+    forget_answers()
     possible = [(each, index) for each in chances for index in each.steps]
     for each, index in Random(0).sample(possible, min(steps, len(possible))):
         _allow_one_step(each)
@@ -92,6 +93,8 @@ def _try_model(chances: list[Chances], steps: int) -> None:
             raise Failure(
                 "state" if given.reply == recorded.reply else "reply", "it differs from the product"
             )
+        if guarded("the model", derived, recorded) != each.run.derived[index]:
+            raise Failure("derived", "it differs from the product")
 
 
 def _as_json(step: Step) -> object:

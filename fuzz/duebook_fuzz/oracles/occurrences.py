@@ -181,6 +181,20 @@ def _fields(cron: str) -> tuple[list[set[int]], list[list[str]], list[bool]]:
 def _values(text: str, index: int) -> set[int]:
     """What croniter makes of plain text in the field at this index. It wants names of three letters."""
     fields = ["*"] * 5
-    fields[index] = re.sub(r"([a-z]{3})[a-z]+", r"\1", text)
+    fields[index] = ",".join(_as_croniter_reads(term, index) for term in text.split(","))
+    fields[index] = re.sub(r"([a-z]{3})[a-z]+", r"\1", fields[index])
     values = croniter.expand(" ".join(fields))[0][index]
     return set(range(60)) if "*" in values else {int(value) for value in values}
+
+
+def _as_croniter_reads(term: str, index: int) -> str:
+    """It takes a range of one value for the whole field, and ends an open range of weekdays on Saturday."""
+    span, _, step = term.partition("/")
+    first, _, last = span.partition("-")
+    if first == "*" or not (last or step):
+        return term
+    last = last or ("59", "23", "31", "12", "7")[index]
+    whole_week = index == 4 and last == "7" != first
+    if _values(first, index) == _values(last, index) and not whole_week:
+        return first
+    return f"{first}-{last}/{step or 1}"
