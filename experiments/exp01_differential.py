@@ -1,27 +1,31 @@
 """EXP-1: under simulated faults the product does what the model does, and neither breaks an invariant."""
 
-import math
+import json
 import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import count
+from pathlib import Path
+from typing import NamedTuple
 from unittest.mock import patch
 
 import click
 
 from duebook.core.records import Holder
 from duebook_fuzz.arguments import COUNT, store_option
-from duebook_fuzz.campaign import Tally, fuzz
+from duebook_fuzz.campaign import Finding, fuzz
 from duebook_fuzz.commands.fuzz import report
 from duebook_fuzz.marks import expected_marks
 from duebook_fuzz.oracles.coverage import unreached
 from duebook_fuzz.subject.product import mixed_product
 from duebook_model import leases
 
+PIECE_STEPS, PIECE_SEEDS = 100_000, 1_000
 ENOUGH_FOR_EVERY_MARK = 1_000_000
 EXERCISED = {
+    "steps on a file or a server, where every row is read each time": ["step read whole"],
     "prompts handed to a host": ["F4 handover"],
     "cold sessions resumed": ["F4 resume"],
     "prompts missed as unreachable": ["A2 unreachable"],
@@ -66,38 +70,53 @@ def controls_are_caught() -> bool:
     return bool(alone.finding and shared.finding)
 
 
-def share(store: str | None, first_seed: int, jobs: int, run_steps: int, steps: int) -> tuple[Tally, float]:
+class Piece(NamedTuple):
+    steps: int
+    seeds: int
+    cpu_seconds: float
+    marks: dict[str, int]
+    finding: Finding | None = None
+
+
+def run_piece(store: str | None, record: Path | None, first_seed: int, steps: int) -> Piece:
+    """One that has passed before is read from the record."""
+    path = record and record / f"{'postgresql' if store else 'sqlite'}-{first_seed}-{steps}.json"
+    if path and path.exists():
+        return Piece(*json.loads(path.read_bytes()))
     started = time.process_time()
-    tally = fuzz(partial(mixed_product, url=store), count(first_seed, jobs), run_steps=run_steps, steps=steps)
-    return tally, time.process_time() - started
+    tally = fuzz(partial(mixed_product, url=store), range(first_seed, first_seed + PIECE_SEEDS), steps=steps)
+    piece = Piece(tally.steps, tally.seeds, time.process_time() - started, tally.marks, tally.finding)
+    if tally.finding:
+        print(f"Seed {tally.finding.seed} fails. {tally.finding.failure}", flush=True)
+    elif path:
+        path.write_text(json.dumps(piece), encoding="utf-8")
+    return piece
 
 
 @click.command()
 @click.option("--steps", type=COUNT, default=1_000_000, help="The least number of steps.")
-@click.option(
-    "--seeds", type=COUNT, help="About how many seeds share them. Default: one for each 1,000 steps."
-)
 @click.option("--first-seed", type=click.IntRange(min=0), default=0)
 @click.option("--jobs", type=COUNT, default=1, help="How many processes share the work.")
+@click.option(
+    "--record",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Keep each piece's result in this folder, and go on from those there. Empty it when the code changes.",
+)
 @click.option("--quick", is_flag=True, help="10,000 steps.")
 @store_option
-def main(steps: int, seeds: int | None, first_seed: int, jobs: int, quick: bool, store: str | None) -> None:
+def main(steps: int, first_seed: int, jobs: int, record: Path | None, quick: bool, store: str | None) -> None:
+    """The work is done in pieces of 100,000 steps, whose first seeds are 1,000 apart."""
     steps = 10_000 if quick else steps
+    if record:
+        record.mkdir(parents=True, exist_ok=True)
     controlled = controls_are_caught()
-    # The calm at the end of each run adds steps, so runs are cut a little short to reach the number of seeds.
-    run_steps = max(1, steps // (seeds or math.ceil(steps / 1_000)) - 30)
-    started = time.monotonic()
+    sizes = [min(PIECE_STEPS, steps - done) for done in range(0, steps, PIECE_STEPS)]
     with ProcessPoolExecutor(jobs) as pool:
-        work = partial(share, store, jobs=jobs, run_steps=run_steps, steps=math.ceil(steps / jobs))
-        tallies, cpu_seconds = zip(*pool.map(work, range(first_seed, first_seed + jobs)), strict=True)
-    seconds = time.monotonic() - started
-    done, marks = sum(tally.steps for tally in tallies), sum((tally.marks for tally in tallies), Counter())
-    print(
-        f"{done:,} steps over {sum(tally.seeds for tally in tallies):,} seeds from {first_seed}, in {seconds:.0f} s:"
-    )
-    print(
-        f"{done / seconds:,.0f} steps/s in {jobs} process(es), {done / sum(cpu_seconds):,.0f} a CPU second."
-    )
+        pieces = list(pool.map(partial(run_piece, store, record), count(first_seed, PIECE_SEEDS), sizes))
+    done, cpu_seconds = sum(piece.steps for piece in pieces), sum(piece.cpu_seconds for piece in pieces)
+    marks = sum((Counter(piece.marks) for piece in pieces), Counter[str]())
+    print(f"{done:,} steps over {sum(piece.seeds for piece in pieces):,} seeds from {first_seed}:")
+    print(f"{cpu_seconds:,.0f} CPU seconds, {done / cpu_seconds:,.0f} steps in each.")
     for name, names in EXERCISED.items():
         print(f"{sum(marks[mark] for mark in names):12,}  {name}")
     missing = unreached(marks)
@@ -106,7 +125,7 @@ def main(steps: int, seeds: int | None, first_seed: int, jobs: int, quick: bool,
         *missing,
         sep="\n  not: ",
     )
-    findings = [tally.finding for tally in tallies if tally.finding]
+    findings = [piece.finding for piece in pieces if piece.finding]
     for finding in findings:
         report(finding, partial(mixed_product, url=store))
     if not findings:

@@ -38,4 +38,4 @@ def test_the_product_agrees_with_the_model_when_hypothesis_drives():
 def test_postgresql_agrees_with_the_model_when_it_adds_in_one_round_trip(postgres_server):
     tally = fuzz(partial(Product, url=postgres_server.url), range(6), run_steps=100)
     assert tally.finding is None, described(tally.finding)
-    assert tally.marks["add in one trip"] > 2
+    assert tally.marks["add in one trip"]

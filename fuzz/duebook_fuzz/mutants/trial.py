@@ -68,7 +68,7 @@ def _try_product(chances: list[Chances], steps: int) -> None:
     """Runs are played from their start, those with the most chances for their length first."""
     for each in sorted(chances, key=lambda each: -len(each.steps) / (each.steps[-1] + AFTERMATH)):
         run, played = each.run, each.run.steps[: each.steps[-1] + AFTERMATH]
-        with closing(in_memory(run.limits)) as product:
+        with closing(guarded("opening the store", in_memory, run.limits)) as product:
             comparison = Comparison(product)
             for step in played:
                 _allow_one_step(each)

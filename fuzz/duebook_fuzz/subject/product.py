@@ -177,6 +177,7 @@ class Product(Subject):
 
     def inspect(self, move: Move, reply: Json, state: State) -> None:
         snapshot, connection = self._snapshot, self._connection(move.process)
+        self.counts["step read whole"] += not isinstance(self._place, Memory)
         if "error" not in reply and not move.crash_at_commit:
             check_caller(move, connection.given, snapshot)
         if connection.wait_ms:
