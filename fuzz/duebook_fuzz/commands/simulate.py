@@ -90,7 +90,7 @@ def _control(first: int, seeds: int, store: str | None) -> int:
     caught = 0
     click.echo(f"{'defect':<32}{'seed':>6}  promise broken")
     for name in names:
-        found = hunt(name, range(first, first + seeds), store)
+        found = hunt(name, first, seeds, store)
         caught += found is not None
         click.echo(f"{name:<32}{found[0]:>6}  {found[1]}" if found else f"{name:<32}{'':>6}  NOT CAUGHT")
     click.echo(f"Caught: {caught} of {len(names)}.")

@@ -50,6 +50,7 @@ class Machine:
         self.stalls: list[tuple[float, float]] = []
         self.renewals: list[float] = []
         self.calls = self.replies_to_lose = 0
+        self.loses_settling = False  # the reply to its next settle beside a step
         self.no_processes_until = self._away_until = 0.0
         self._stall: tuple[float, bool] | None = None
         self._sibling: Sibling | None = None
@@ -78,7 +79,7 @@ class Machine:
         self.troubles.append((self.turns.now, self._away_until + loop.POLL_S))
 
     def heal(self) -> None:
-        self._stall, self.replies_to_lose = None, 0
+        self._stall, self.replies_to_lose, self.loses_settling = None, 0, False
 
     # What the checks ask
 
@@ -125,6 +126,8 @@ class Machine:
             raise
         if holder is not None:
             self.renewals.append(self.turns.now)
+        if beside and self.loses_settling:
+            self.replies_to_lose, self.loses_settling = self.replies_to_lose + 1, False
         if self.replies_to_lose:
             self.replies_to_lose -= 1
             self.troubles.append((self.turns.now, self.turns.now + 0.2))

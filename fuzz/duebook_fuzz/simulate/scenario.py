@@ -13,6 +13,7 @@ CANARY = "canary"
 """A queue that has only quick, good tasks, which trouble elsewhere must not delay."""
 
 SESSION = "chat"
+OUTLASTING = [["work", 8], ["work", 0.0002]]
 _LENGTH_S = 12.0
 
 
@@ -29,6 +30,13 @@ class Scenario(NamedTuple):
     @classmethod
     def load(cls, path: Path) -> "Scenario":
         return cls(**json.loads(path.read_text(encoding="utf-8")))
+
+    def has(self, part: Json) -> bool:
+        """Whether some happening has these values. `act` is what a task does first."""
+        return any(
+            part.items() <= (each | {"act": each.get("acts", [[""]])[0][0]}).items()
+            for each in self.happenings
+        )
 
     def timeline(self) -> str:
         lines = [
@@ -61,8 +69,10 @@ def draw(seed: int) -> Scenario:
         if happening["do"] in _TROUBLES and rng.random() < 0.6:  # trouble does most harm to work in hand
             work = _happening(rng, rng.choice(["add", "burst"]), [*acts, "slow"], "")
             happenings.append({"at": round(at, 3), **work})
-            if happening["do"] in ("stall", "outage") and rng.random() < 0.5:  # and to work that outlasts it
-                happenings[-1] |= {"acts": [["work", 8], ["work", 0.0002]], "timeout": 3600}
+            if happening.get("who") == "host":
+                happenings[-1] = {"at": round(at, 3), "do": "prompt"}
+            elif happening["do"] in ("stall", "outage", "kill", "stop") and rng.random() < 0.5:
+                happenings[-1] |= {"acts": OUTLASTING, "timeout": 3600}  # and to work that outlasts it
             at += rng.choice([0, 0, 0.05, 0.5])
         happenings.append({"at": round(at, 3), **happening})
         if happening["do"] in ("stop", "crash") and rng.random() < 0.7:

@@ -187,6 +187,7 @@ class World:
                 machine.replies_to_lose += each["late"]  # the first commit after it goes unanswered too
             case "lose_reply":
                 machine.replies_to_lose += 1
+                machine.loses_settling = True
             case "no_processes":
                 machine.no_processes_until = self.turns.now + each["seconds"]
 
