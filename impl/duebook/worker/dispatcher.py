@@ -706,6 +706,10 @@ class Dispatcher:
     def could_take_followers(self) -> bool:
         return any(queue.brief for queue in self._queues.values())
 
+    def is_starting_up(self) -> bool:
+        """Whether some run is waiting for its process, so that it is not yet known how quick its task is."""
+        return any(each.runs and each.state == "starting" for each in self._roster.members.values())
+
     def has_executors(self) -> bool:
         return bool(self._roster.members)
 

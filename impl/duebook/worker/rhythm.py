@@ -3,6 +3,7 @@
 | It waits | While | For at most |
 |---|---|---|
 | For quick tasks to end | Some are under way | `QUICK_S` after the step |
+| For processes to start | More is due than they have been given | `QUICK_S` after the step |
 | To settle in the commit that claims the next fire | Fires are falling due in a stream | `HOLD_S` after the step |
 | For more outcomes | Followers keep the slots full | `HOLD_S` after the first |
 | And leaves SQLite's one write lock to others | They add fires as fast as it can step | `HOLD_S` after the step |
@@ -53,7 +54,7 @@ class Rhythm:
         self._may_overlap = dispatcher.limits.isolated or not has_one_lock
         self.expects_more = False  # whether others may be adding work as it goes
         self.is_behind = False  # whether fires are waiting for it, and not it for them
-        self._is_batch_large = False
+        self._is_batch_large = self._is_sweeping = False
         self._stream, self._flood = _Bet(2), _Bet(4)
         self._stepped_at = self._claimed_at = 0.0
         self._claimed_ms = 0  # by the store's clock
@@ -63,7 +64,7 @@ class Rhythm:
         started = stepped.started
         # A fire that was ready at an earlier claim has waited for a slot, a lock or a limit: so for an outcome.
         self.is_behind = stepped.more or (bool(started) and started[0].ready < self._claimed_ms)
-        self._is_batch_large = len(started) >= LARGE_BATCH
+        self._is_batch_large, self._is_sweeping = len(started) >= LARGE_BATCH, stepped.more
         keeps_up = self.expects_more and bool(started) and not self.is_behind
         if started or self._stream.is_on:
             self._stream.note(keeps_up and (self._stream.is_on or began < self._claimed_at + HOLD_S))
@@ -101,6 +102,8 @@ class Rhythm:
             return now if was_rung else self._hold_until
         if now < self._gather_until and dispatcher.is_about_to_finish(but_for_last_batch=self.overlaps(now)):
             return self._gather_until
+        if now < self._gather_until and self._is_sweeping and dispatcher.is_starting_up():
+            return self._gather_until  # a fire that is made before it can be claimed is written twice
         pause_s, self._pause_s = self._pause_s, 0.0
         if not has_news:
             return now + pause_s
