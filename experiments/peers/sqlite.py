@@ -14,9 +14,10 @@ import threading
 import time
 from datetime import UTC, datetime, timedelta
 
+from peers.counting import count_one, noop, noop_async, ran
+
 import duebook
 
-ran = itertools.count()
 IDLE_SCHEDULES = 100_000
 HONKER_BATCH = 500  # as many as Duebook takes in one commit
 ZONES = [
@@ -32,18 +33,6 @@ ZONES = [
     *("America/Los_Angeles", "America/Denver", "America/Chicago", "America/New_York", "America/Sao_Paulo"),
     *("America/Santiago", "America/St_Johns"),
 ]
-
-
-def count_one():
-    next(ran)
-
-
-async def count_one_async():
-    next(ran)
-
-
-noop = duebook.task(count_one)
-noop_async = duebook.task(count_one_async)
 
 
 class ShiftedClock:
@@ -217,9 +206,7 @@ def create_duebook_in_bulk(path, n):
 
 
 _DUEBOOK_WORKER = """
-import sys, duebook
-@duebook.task
-def count_one(): pass
+import sys, duebook, peers.counting
 duebook.open(sys.argv[1]).serve()
 """
 
@@ -231,7 +218,9 @@ SqliteHuey(filename=sys.argv[1], fsync=True, results=False).create_consumer().ru
 
 
 def _python(script, *arguments):
-    return subprocess.Popen([sys.executable, "-c", script, *arguments])
+    return subprocess.Popen(
+        [sys.executable, "-c", script, *arguments], cwd=os.path.dirname(os.path.dirname(__file__))
+    )
 
 
 def idle_cost(worker, seconds):
