@@ -1,6 +1,7 @@
 """When a worker goes to the store, and what it claims ahead."""
 
 import asyncio
+import sys
 import time
 from types import SimpleNamespace
 
@@ -119,3 +120,19 @@ def test_a_follower_is_given_back_if_its_leader_turns_out_slow(location):
             release.append(1)
             until(lambda: len(book.fires(state="completed")) == 8)
     assert began[:6] == list(range(6)) and sorted(began) == list(range(8))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the task is known only to a fork")
+def test_followers_keep_to_their_slots_in_a_child_too(tmp_path):
+    @duebook.task
+    async def timed():
+        began = time.monotonic()
+        await asyncio.sleep(0.03)
+        return began, time.monotonic()
+
+    with duebook.open(tmp_path / "s.db") as book:
+        book.add_many([duebook.Plan(timed, after=0)] * 45)
+        with book.serving(concurrency=3, processes=True):
+            until(lambda: len(book.fires(state="completed")) == 45)
+        spans = [fire.result for fire in book.fires()]
+    assert max(sum(began <= at < ended for began, ended in spans) for at, _ in spans) == 3

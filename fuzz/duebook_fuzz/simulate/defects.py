@@ -103,7 +103,8 @@ _seed("lost-reply-hides-lost-lease", "A worker never learns that it was released
       needs=[*_SHORT_LEASE, _LONG_WORK, {"do": "outage", "who": "w1", "seconds": 4, "late": True}])
 _seed("no-poll-for-a-lost-ring", "An idle worker sleeps until it is rung.",
       (_LOOP + "_turn", "min(wait_ms / 1000, POLL_S, min(look_at, self._renew_at) - monotonic())",
-       "min(wait_ms / 1000, min(look_at, self._renew_at) - monotonic())"))
+       "min(wait_ms / 1000, min(look_at, self._renew_at) - monotonic())"),
+      needs=[{"do": "probe"}, {"who": "w1", "lease": 60, "bound": None}])
 _seed("outage-suspends-timeouts", "While the store is away, the worker sleeps and times nothing out.",
       (_LOOP + "_tend_for", "self._crew.tend()", "until"))
 _seed("split-step-settles-nothing", "A step that is split in two reports its outcomes as settled, and sends none.",
