@@ -31,13 +31,23 @@ def check_derived(snapshot: Snapshot, state: State, whole: bool) -> None:
     for id in schedules & d.schedules.keys():
         _check_schedule(d, snapshot.schedules.records[id], d.schedules[id])
     # A waiting fire's lane also hangs on its schedule's other fires, and on those with its lock or its session.
+    actions = [each.action for each in fires] + [f.action for f in d.open.values() if f.schedule in schedules]
+    locks = {action.lock for action in actions} - {None}
+    prompts = snapshot.company_changed or any(action.session is not None for action in actions)
     doubtful = {fire.id for fire in fires} | {
         fire.id
         for fire in d.open.values()
-        if fire.schedule in schedules or fire.action.lock is not None or fire.action.kind == "prompt"
+        if fire.schedule in schedules
+        or fire.action.lock in locks
+        or (prompts and fire.action.kind == "prompt")
     }
     for id in d.fires if whole else doubtful & d.fires.keys():
         _same("lane of fire", id, snapshot.fires.records[id].lane, _lane(d, d.fires[id]))
+    if whole or fires or snapshot.company_changed:
+        _check_company(d, snapshot, state)
+
+
+def _check_company(d: Draft, snapshot: Snapshot, state: State) -> None:
     running = d.running_fires()
     suspects = {fire.holder: fire.id for fire in reversed(running) if leases.suspect(d, fire)}
     for holder in snapshot.holders:
