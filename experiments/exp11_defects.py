@@ -5,6 +5,7 @@ from statistics import median
 
 import click
 
+from duebook_fuzz.arguments import COUNT
 from duebook_fuzz.commands.defects import HEADING, row
 from duebook_fuzz.defects import DEFECTS
 from duebook_fuzz.defects.detection import detect
@@ -25,13 +26,14 @@ def controls_hold(steps: int) -> bool:
 
 
 @click.command()
-@click.option("--quick", is_flag=True, help="One seed in place of ten, and shorter controls.")
-def main(quick: bool) -> None:
+@click.option("--quick", is_flag=True, help="One seed, and shorter controls.")
+@click.option("--seeds", type=COUNT, default=10, help="Each defect is found afresh on this many.")
+def main(quick: bool, seeds: int) -> None:
     controlled = controls_hold(1_000 if quick else 10_000)
     print(HEADING)
     searches = []
     for name in DEFECTS:
-        found = [detect(name, seed, seconds=LIMIT_SECONDS) for seed in range(1 if quick else 10)]
+        found = [detect(name, seed, seconds=LIMIT_SECONDS) for seed in range(1 if quick else seeds)]
         print(row(name, found), flush=True)
         searches += found
     caught = [each for each in searches if each.oracle]
