@@ -24,7 +24,9 @@ def main(store: str | None, defect: str | None) -> None:
             answer: Json
             if request["op"] == "start":
                 opened.close()
-                product = opened.enter_context(closing(Product(request["limits"], store, in_memory=not store)))
+                product = opened.enter_context(
+                    closing(Product(request["limits"], store, in_memory=not store))
+                )
                 answer = {"version": VERSION, "faults": True}
             else:
                 answer = {"reply": product.apply(move_from(request))}

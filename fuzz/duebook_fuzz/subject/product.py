@@ -188,7 +188,7 @@ class Product(Subject):
             check_derived(snapshot, state, whole=not isinstance(self._place, Memory))
             self._details.check(move, reply, snapshot)
             self._outbox.check(snapshot, state)
-            check_rings(connection.announced, snapshot)
+            check_rings(connection.announced, move.command.get("holder"), snapshot)
 
     def _check_sleep(self, connection: Connection, move: Move, reply: Json) -> None:
         """A step may tell its worker to sleep, but no longer than a peek would with the room that is left."""
@@ -236,7 +236,7 @@ class Product(Subject):
         engine.use_zone_data("2000c")
         self.state()
         check_derived(self._snapshot, state, whole=True)
-        check_rings(observer.announced, self._snapshot)
+        check_rings(observer.announced, None, self._snapshot)
 
 
 def mixed_product(limits: dict[str, int], url: str | None = None) -> Product:

@@ -20,14 +20,14 @@ def check_ports(announced: list[Change], ports: list[int], sender: str | None, s
                 raise Failure("ring", f"there is news for {holder.id}, and its doorbell is not rung")
 
 
-def check_rings(announced: list[Change], snapshot: Snapshot) -> None:
+def check_rings(announced: list[Change], sender: str | None, snapshot: Snapshot) -> None:
     """`announced` is what the command gave to the store to ring about."""
     for queue in _opened_queues(snapshot) if snapshot.earlier_queues else ():
         for waiting in snapshot.fires.records.values():
             if queue in (waiting.action.queue, EVERY_QUEUE) and waiting.state == "waiting":
-                awake = {None, *[holder.session for holder in snapshot.holders]}
+                asleep = {None, *[holder.session for holder in snapshot.holders if holder.id != sender]}
                 _require_rings(
-                    announced, waiting, {}, {k: at for k, at in _of_fire(waiting).items() if k[0] in awake}
+                    announced, waiting, {}, {k: at for k, at in _of_fire(waiting).items() if k[0] in asleep}
                 )
     for old_schedule, schedule in snapshot.schedules.changes:
         if schedule and (times := _of_schedule(schedule)):
