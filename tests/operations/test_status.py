@@ -131,6 +131,21 @@ def test_trouble_is_seen_behind_any_number_of_sooner_schedules(book, clock, monk
         assert len(watching.status().uncovered) == 2
 
 
+def test_status_says_when_it_has_not_judged_every_schedule(location, cli, monkeypatch):
+    monkeypatch.setattr("duebook.report.census.BOUND", 3)
+
+    def told(*flags):
+        reply = json.loads(cli.run("status", "--json", "--store", location, *flags).out)
+        return [each["code"] for each in reply["problems"] if each["code"] != "disk_low"]
+
+    with duebook.open(location) as book, idle_worker(book):
+        book.add_many(duebook.Plan(fine, after="1h") for _ in range(3))
+        assert told() == []
+        book.add("renamed", after="2h")
+        assert (told(), told("--all")) == (["partial"], ["unserved"])
+        assert "only the soonest 3 were judged" in cli.ok("status", "--store", location)
+
+
 def test_a_schedule_that_no_worker_would_run_fails_before_it_is_due(book):
     for _ in range(3):
         book.add("renamed", every=3600)

@@ -45,7 +45,8 @@ FAILURES = (
     type=click.Choice(FAILURES, case_sensitive=False),
     help=f"Take this failure as a warning: {', '.join(FAILURES)}. May be repeated.",
 )
-def status(ignore: tuple[str, ...]) -> None:
+@click.option("--all", "whole", is_flag=True, help="Judge every schedule, however long that takes.")
+def status(ignore: tuple[str, ...], whole: bool) -> None:
     """Say whether all is well, and what to do if not.
 
     Exits with 1 if anything is failing, and with 0 if there are only warnings.
@@ -58,8 +59,8 @@ def status(ignore: tuple[str, ...]) -> None:
 
     book = open_book()
     sandbox, hosts = sandbox_problem(), adapters()
-    state = book.reader.status()
-    found = [*problems_of(state), *_of_machine(book, sandbox, hosts)]
+    state = book.reader.status(whole=whole)
+    found = [*problems_of(state), *_of_machine(book, sandbox, hosts, whole)]
     problems = failures_first([attrs.evolve(p, level="warning") if p.code in ignore else p for p in found])
     ok = all(problem.level != "failure" for problem in problems)
     if wants_json():
@@ -79,7 +80,7 @@ def status(ignore: tuple[str, ...]) -> None:
     click.get_current_context().exit(0 if ok else 1)
 
 
-def _of_machine(book: Book, sandbox: str | None, hosts: list[Health]) -> Iterator[Problem]:
+def _of_machine(book: Book, sandbox: str | None, hosts: list[Health], whole: bool) -> Iterator[Problem]:
     """An optional part fails the check only if this store uses it."""
     import shutil
 
@@ -88,7 +89,7 @@ def _of_machine(book: Book, sandbox: str | None, hosts: list[Health]) -> Iterato
     from duebook.report.remedies import Remedy
     from duebook.report.status import size_words
 
-    if sandbox is not None and book.reader.uses_sandbox():
+    if sandbox is not None and book.reader.uses_sandbox(whole=whole):
         message = f"Some jobs ask for the sandbox, which does not work here: {sandbox}"
         remedy = Remedy(
             "On Linux, install bubblewrap and allow user namespaces. See the sandbox in docs/jobs.md"

@@ -1,4 +1,4 @@
-"""What `status` learns only by reading every current schedule: what each needs to run, and which are in trouble.
+"""What `status` learns only by reading the current schedules: what each needs to run, and which are in trouble.
 
 An index for this would slow every add. The database does the reading and returns a row for each *sort* of schedule,
 and a page or an exporter that watches a large store reads again only now and then.
@@ -21,8 +21,8 @@ REUSE_S = 30
 KEPT = 100
 """How many ids of each trouble are kept. Some may be put right before the next reading."""
 
-_ACTIVE = "schedules WHERE wake IS NOT NULL AND state = 'active'"
-_PAUSED = f"schedules WHERE {IN_TROUBLE} AND state = 'paused'"
+BOUND = 50_000
+"""How many are read unless all are asked for, so that a health check costs no more in a huge store."""
 
 # A schedule's sort is its action, less what differs by the user and has no say in who runs it: a lock, a principal,
 # and a prompt's target, which is its session. Damaged terms have no sort.
@@ -46,7 +46,13 @@ class _Sort(NamedTuple):
 class Census:
     """It holds only ids. The schedules themselves, and who is there to run them, are always read afresh."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, *, whole: bool = False) -> None:
+        self._most = most = 2**53 if whole else BOUND
+        self._soonest = f"""(SELECT id, terms, state, session, creator, alert_at FROM schedules
+            WHERE wake IS NOT NULL ORDER BY wake LIMIT {most}) AS soonest WHERE state = 'active'"""
+        self._paused = f"""(SELECT id, terms, streak, bad_reports, last_event FROM schedules
+            WHERE {IN_TROUBLE} AND state = 'paused' ORDER BY streak DESC, last_event DESC LIMIT {most}) AS paused"""
+        self.stopped_at: int | None = None  # how many were read, if there are more
         self._sort = _SORT_IN_SQLITE if store.single_machine else _SORT_IN_POSTGRES
         self._sorts: list[_Sort] = []
         self._silent: list[int] = []
@@ -61,19 +67,20 @@ class Census:
             SELECT {self._sort} AS sort, (SELECT machine FROM sessions WHERE id = session AND resume IS NOT NULL),
                 session, creator, min(first), CAST(sum(number) AS BIGINT)
             FROM (SELECT terms, session, creator, min(id) AS first, count(*) AS number
-                FROM {_ACTIVE} GROUP BY terms, session, creator) AS alike
+                FROM {self._soonest} GROUP BY terms, session, creator) AS alike
             GROUP BY sort, session, creator ORDER BY min(first)"""
         self._sorts = list(map(_Sort._make, transaction.query(sorts)))
-        silent = f"""SELECT id FROM {_ACTIVE} AND coalesce(alert_at, 0) <= ?1 AND terms LIKE '%"alert_after_ms":%'
-            ORDER BY id + 0 LIMIT ?2"""
+        silent = f"""SELECT id FROM {self._soonest} AND coalesce(alert_at, 0) <= ?1
+            AND terms LIKE '%"alert_after_ms":%' ORDER BY id + 0 LIMIT ?2"""
         self._silent = [each for (each,) in transaction.query(silent, transaction.wall_ms, KEPT)]
-        halted = (
-            f"SELECT id FROM {_PAUSED} AND streak = 0 AND bad_reports >= ?1 ORDER BY last_event DESC LIMIT ?2"
-        )
+        halted = f"""SELECT id FROM {self._paused} WHERE streak = 0 AND bad_reports >= ?1
+            ORDER BY last_event DESC LIMIT ?2"""
         self._halted = [each for (each,) in transaction.query(halted, transaction.limits.report_streak, KEPT)]
-        paused = transaction.query(f"SELECT id, terms FROM {_PAUSED}")
+        paused = transaction.query(f"SELECT id, terms FROM {self._paused}")
         self._unreadable = [each for each, terms in paused if read_terms(terms).kind == UNREADABLE][:SMALL]
-        if current_schedules(transaction, SMALL + 1) > SMALL:
+        current = current_schedules(transaction, self._most + 1)
+        self.stopped_at = self._most if current > self._most else None
+        if current > SMALL:
             self._good_until = time.monotonic() + REUSE_S
 
     def one_of_each_sort(
@@ -109,8 +116,9 @@ def _still(state: str, transaction: Transaction, ids: list[int]) -> list[Schedul
     return sorted((each for each in found if each.state == state), key=by_id)
 
 
-def maybe_sandboxed(transaction: Transaction) -> list[int]:
-    """The jobs and prompts whose payload asks for the sandbox, or is too long to be in the row."""
-    sql = """SELECT id FROM schedules WHERE wake IS NOT NULL AND terms NOT LIKE '%","action":{"kind":"task"%'
+def maybe_sandboxed(transaction: Transaction, whole: bool) -> list[int]:
+    """The soonest jobs and prompts whose payload asks for the sandbox, or is too long to be in the row."""
+    sql = """SELECT id FROM (SELECT id, terms, payload FROM schedules WHERE wake IS NOT NULL ORDER BY wake LIMIT ?1)
+        AS soonest WHERE terms NOT LIKE '%","action":{"kind":"task"%'
         AND (payload LIKE '#%' OR payload LIKE '%"sandbox": true%' OR payload LIKE '%"sandbox": "strict"%')"""
-    return [each for (each,) in transaction.query(sql)]
+    return [each for (each,) in transaction.query(sql, 2**53 if whole else BOUND)]

@@ -53,6 +53,7 @@ def problems_of(status: Status) -> list[Problem]:
         _notifications,
         _clock,
         _mishaps,
+        _unjudged,
     )
     return failures_first([problem for finder in finders for problem in finder(status)])
 
@@ -371,3 +372,11 @@ def _mishaps(status: Status) -> Iterator[Problem]:
             [Remedy("See its trail", ("show", skip.schedule or 0))],
             skip.schedule,
         )
+
+
+def _unjudged(status: Status) -> Iterator[Problem]:
+    if status.judged_only is not None:
+        message = (
+            f"Of the schedules that are not yet due, only the soonest {status.judged_only:,} were judged."
+        )
+        yield Problem("partial", "warning", message, [Remedy("Judge them all", ("status", "--all"))])

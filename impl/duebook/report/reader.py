@@ -70,10 +70,12 @@ class Reader:
 
     # The whole store
 
-    def status(self) -> Status:
+    def status(self, *, whole: bool = False) -> Status:
+        """With `whole`, every schedule is judged, however many there are."""
         from duebook.report.status import status_in
 
-        return self._whole().store.read(lambda transaction: status_in(self._store, transaction, self._census))
+        census = Census(self._store, whole=True) if whole else self._census
+        return self._whole().store.read(lambda transaction: status_in(self._store, transaction, census))
 
     def meter(self, kept_in: Path | None = None) -> Meter:
         from duebook.report.metrics import Meter
@@ -89,9 +91,9 @@ class Reader:
         """Whether the store has a target for notifications."""
         return bool(self._store.read(lambda transaction: transaction.query("SELECT 1 FROM targets LIMIT 1")))
 
-    def uses_sandbox(self) -> bool:
+    def uses_sandbox(self, *, whole: bool = False) -> bool:
         """Whether an active or a paused schedule asks for it."""
-        for schedule_id in self._whole().store.read(maybe_sandboxed):
+        for schedule_id in self._whole().store.read(lambda t: maybe_sandboxed(t, whole)):
             with suppress(Refused):
                 record = self._engine.schedule(schedule_id)
                 if (job := job_of(stored_work(record.terms.action, record.payload))) and job.command.sandbox:

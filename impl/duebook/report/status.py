@@ -1,4 +1,4 @@
-"""A store's state at a glance, read from one snapshot. Only its census costs more in a larger store."""
+"""A store's state at a glance, read from one snapshot. Its cost is bounded, however large the store."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -197,6 +197,7 @@ class Status:
     unreadable: list[int]
     mishaps: list[Event]
     clock_behind_ms: int
+    judged_only: int | None  # how many of the schedules, if not all
 
     @property
     def waiting(self) -> int:
@@ -314,6 +315,7 @@ def status_in(store: Store, transaction: Transaction, census: Census, cap: int =
         unreadable=census.unreadable(transaction),
         mishaps=[event for event in mishaps if now - event.at < NEWS_MS],
         clock_behind_ms=behind_ms if behind_ms > CLOCK_SLACK_MS else 0,
+        judged_only=census.stopped_at,
     )
 
 
