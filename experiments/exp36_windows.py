@@ -22,6 +22,7 @@ FOR_TESTS += ["cronsim", "django", "django-tasks", "fastapi", "httpx", "opentele
 FOR_TESTS += ["sqlalchemy[asyncio]"]
 EXTRAS = ("mcp", "notify", "postgres", "ui", "verify")
 FOLDERS = ("windows", "api", "cli", "worker", "jobs", "process", "store", "folder", "notify", "time")
+FOLDERS += ("doors", "audit")
 # Wine enforces no access list, so it cannot show the sandbox. Nor is there a PostgreSQL server for it.
 BEYOND_WINE = "not postgres and not (test_only_the_sandbox and True)"
 # pydantic's compiled part does not load under Wine 8, and mypy is not installed there.
