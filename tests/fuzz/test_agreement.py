@@ -1,13 +1,18 @@
 from functools import partial
+from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from duebook_fuzz.campaign import fuzz
+from duebook_fuzz.campaign import fuzz, replay
 from duebook_fuzz.marks import expected_marks
 from duebook_fuzz.stateful import state_machine
 from duebook_fuzz.subject.product import Product, mixed_product
 from duebook_fuzz.timeline import timeline
+from duebook_fuzz.trace import Trace
+
+FOUND = Path(__file__).parent / "found"
 
 
 def described(finding):
@@ -39,3 +44,9 @@ def test_postgresql_agrees_with_the_model_when_it_adds_in_one_round_trip(postgre
     tally = fuzz(partial(Product, url=postgres_server.url), range(6), run_steps=100)
     assert tally.finding is None, described(tally.finding)
     assert tally.marks["add in one trip"]
+
+
+@pytest.mark.parametrize("path", sorted(FOUND.glob("*.json")), ids=lambda path: path.stem)
+def test_a_trace_that_once_showed_a_fault_passes(path):
+    failure, _ = replay(Trace.load(path), Product)
+    assert failure is None

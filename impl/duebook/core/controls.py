@@ -119,9 +119,11 @@ def _prepare(change: Change, schedule: Schedule) -> None:
             schedule.began = min(schedule.began, change.rows.mark_ms)
 
 
-def _replay(change: Change, schedule: Schedule, kind: FireKind, due: int, count: int) -> Fire:
+def _replay(
+    change: Change, schedule: Schedule, kind: FireKind, due: int, count: int, cause: int | None
+) -> Fire:
     fire = make_fire(change, schedule, kind, schedule.terms.action, schedule.brief)
-    fire.due, fire.count = due, count
+    fire.due, fire.count, fire.cause = due, count, cause  # before `restage`, which may save it
     restage(change, schedule)
     return fire
 
@@ -152,9 +154,7 @@ def _rerun(change: Change, old: Fire) -> Fire:
         raise Refused("already_retried", f"Fire {old.id} has been retried already. Retry the newer fire.")
     _prepare(change, old.schedule)
     _handle(change, old, "retried")
-    fire = _replay(change, old.schedule, "rerun", old.due, old.count)
-    fire.cause = old.id
-    return fire
+    return _replay(change, old.schedule, "rerun", old.due, old.count, old.id)
 
 
 def dismiss(change: Change, fire_ids: Sequence[int]) -> int:
@@ -189,4 +189,4 @@ def backfill(change: Change, schedule: Schedule, start: int, until: int) -> list
             "too_many_fires",
             f"Schedule {schedule.id} has more than {cap:,} occurrences {span}. Backfill a shorter range at a time.",
         )
-    return [_replay(change, schedule, "backfill", instant, 1) for instant in instants]
+    return [_replay(change, schedule, "backfill", instant, 1, None) for instant in instants]
