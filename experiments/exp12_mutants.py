@@ -1,7 +1,6 @@
 """EXP-12: the fuzzer kills mechanical mutants of the product and the model, and reaches every rule of SPEC.md."""
 
 import sys
-from contextlib import nullcontext
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -45,9 +44,9 @@ def only_a_mutation_kills(mutants: list[Mutant], ledger: Ledger) -> bool:
     """The trials that killed mutants must find nothing when the code is left as it is."""
     dead = [mutant for mutant in mutants if mutant.name in ledger.kills]
     dead = Random(0).sample(dead, min(CONTROLS, len(dead)))
-    seeds, steps = ROUNDS[0]
+    seeds, steps, _ = ROUNDS[0]
     found = survey(dead, seeds)
-    with patch.object(Mutant, "applied", lambda mutant: nullcontext()):
+    with patch("duebook_fuzz.mutants.trial.changes", lambda mutants: []):
         living = [mutant for mutant in dead if trial(mutant, found[mutant.name], steps) is None]
     print(
         f"Control, with the mutation left out of the trial: {len(living)} of {len(dead)} killed mutants live."

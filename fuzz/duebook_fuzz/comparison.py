@@ -93,6 +93,11 @@ class Comparison:
         """A holder that is told to sleep would find nothing to do, neither at once nor at the last moment."""
         self.peeks["peek sleep" if wait_ms else "peek work"] += 1
         before, move = step.before, step.move
+        idle = step.after.last_event == before.last_event and not step.reply["killed"]
+        if idle and not wait_ms and move.crash_at_commit != 1 and move.command.get("sweep", 1):
+            raise Failure(
+                "peek", "it says that there is work now, and the step finds none, so its holder would spin"
+            )
         for delay_ms in {0, min(wait_ms - 1, LONGEST_PEEK_MS)} if wait_ms else ():
             after = step.after
             if delay_ms or move.crash_at_commit == 1:

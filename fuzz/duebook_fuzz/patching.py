@@ -5,7 +5,7 @@ import inspect
 import pickle
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from importlib import import_module
 from pkgutil import resolve_name
@@ -58,16 +58,28 @@ def _pickled_functions(module: str) -> dict[str, bytes]:
     return {name: pickle.dumps(tree) for name, tree in functions(ast.parse(module_source(module)))}
 
 
-@contextmanager
-def redefined(target: str, tree: ast.FunctionDef) -> Iterator[None]:
-    """Give a function another body. Its code is swapped, so every module that has imported it sees the change."""
+def redefined(target: str, tree: ast.FunctionDef) -> AbstractContextManager[None]:
+    """Give a function another body."""
+    return recoded(target, compiled(target, tree))
+
+
+def _function(target: str) -> FunctionType:
     found = resolve_name(target)
     function: FunctionType = inspect.unwrap(getattr(found, "fget", found))  # a property's getter
-    original = function.__code__
-    compiled = compile(ast.fix_missing_locations(ast.Module([tree], [])), original.co_filename, "exec")
-    function.__code__ = next(
-        code for code in compiled.co_consts if isinstance(code, CodeType) and code.co_name == tree.name
-    )
+    return function
+
+
+def compiled(target: str, tree: ast.FunctionDef) -> CodeType:
+    file = _function(target).__code__.co_filename
+    module = compile(ast.fix_missing_locations(ast.Module([tree], [])), file, "exec")
+    return next(code for code in module.co_consts if isinstance(code, CodeType) and code.co_name == tree.name)
+
+
+@contextmanager
+def recoded(target: str, code: CodeType) -> Iterator[None]:
+    """The function's code is swapped, so every module that has imported it sees the change."""
+    function = _function(target)
+    original, function.__code__ = function.__code__, code
     try:
         clear_caches(function.__module__)
         yield

@@ -3,23 +3,29 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
+from random import Random
 from typing import NamedTuple
 
+from duebook_fuzz.campaign import no_collection
+from duebook_fuzz.mutants.crowd import crowds, kills
 from duebook_fuzz.mutants.population import Mutant
 from duebook_fuzz.mutants.reviews import reviews
-from duebook_fuzz.mutants.survey import survey
+from duebook_fuzz.mutants.survey import record, survey
 from duebook_fuzz.mutants.trial import trial
 
 
 class Round(NamedTuple):
     seeds: range
-    steps: int  # about how many of their steps each mutant meets: those that give it most chances to differ
+    steps: (
+        int  # about how many of their steps a mutant meets alone: those that give it most chances to differ
+    )
+    crowds: bool = False  # the product's mutants meet all the steps instead, many at once
 
 
 ROUNDS = (
     Round(range(20), 400),
     Round(range(20, 80), 700),
-    *(Round(range(first, first + 120), 1_000) for first in range(80, 800, 120)),
+    *(Round(range(first, first + 120), 3_000, crowds=True) for first in range(80, 800, 120)),
 )
 
 
@@ -50,16 +56,33 @@ class Ledger:
 
 
 def hunt(mutants: list[Mutant], ledger: Ledger, rounds: int, say: Callable[[str], None]) -> None:
-    for number, (seeds, steps) in enumerate(ROUNDS[:rounds]):
-        # A reviewed mutant meets the first round only, which shows a review that is plainly wrong.
-        doubtful = [mutant for mutant in mutants if number == 0 or mutant.name not in reviews()]
-        if living := [mutant for mutant in doubtful if ledger.awaits(mutant.name, number)]:
-            say(f"Round {number + 1}: {len(living):,} mutants, {len(seeds)} seeds.")
-            _round(living, ledger, number, seeds, steps)
+    for number, each in enumerate(ROUNDS[:rounds]):
+        living = [mutant for mutant in mutants if ledger.awaits(mutant.name, number)]
+        crowded = [mutant for mutant in living if each.crowds and mutant.part != "model"]
+        # A reviewed mutant is tried alone in the first round only.
+        alone = [m for m in living if m not in crowded and (number == 0 or m.name not in reviews())]
+        if alone or crowded:
+            say(f"Round {number + 1}: {len(alone) + len(crowded):,} mutants, {len(each.seeds)} seeds.")
+        if alone:
+            found = survey(alone, each.seeds)
+            for mutant in alone:
+                chances = found[mutant.name]
+                ledger.record(mutant.name, number, trial(mutant, chances, each.steps) if chances else None)
+        if crowded:
+            _in_crowds(crowded, ledger, number)
 
 
-def _round(mutants: list[Mutant], ledger: Ledger, number: int, seeds: range, steps: int) -> None:
-    found = survey(mutants, seeds)
-    for mutant in mutants:
-        chances = found[mutant.name]
-        ledger.record(mutant.name, number, trial(mutant, chances, steps) if chances else None)
+def _in_crowds(mutants: list[Mutant], ledger: Ledger, number: int) -> None:
+    """The reviewed have crowds of their own, since many of them switch off a short cut in which others lie."""
+    with no_collection():
+        runs = [record(seed) for seed in ROUNDS[number].seeds]
+    for reviewed in (False, True):
+        for crowd in crowds(
+            [each for each in mutants if (each.name in reviews()) == reviewed], Random(number)
+        ):
+            oracles = dict(kills(crowd, runs))
+            for mutant in crowd:
+                ledger.record(mutant.name, number, oracles.get(mutant))
+    for mutant in mutants:  # those that fitted in no crowd
+        if ledger.awaits(mutant.name, number):
+            ledger.record(mutant.name, number, None)

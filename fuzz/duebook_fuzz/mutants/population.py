@@ -2,10 +2,13 @@
 
 import ast
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
+from functools import cache, lru_cache
+from itertools import groupby
+from operator import attrgetter
 from pkgutil import iter_modules
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import NamedTuple
 
 import duebook.core
@@ -38,15 +41,40 @@ class Mutant(NamedTuple):
         number, start, end, new = list(_of_query(texts))[self.index_in_target]
         return texts[number], texts[number][:start] + new + texts[number][end:]
 
-    def applied(self) -> AbstractContextManager[None]:
-        if self.part == "sql":
-            old_text, new_text = self.sql()
-            texts = [new_text if text == old_text else text for text in patching.statements(self.target)]
-            return patching.restated(self.target, texts)
-        tree = patching.definition(self.target)
-        old, replacement, _ = list(alterations(tree))[self.index_in_target]
-        patching.substitute(tree, old, replacement)
-        return patching.redefined(self.target, tree)
+    def overlaps(self, other: "Mutant") -> bool:
+        """Whether the two alter one query or one line, and so are not to be applied together."""
+        return self.target == other.target and (self.part == "sql" or bool(_lines(self) & _lines(other)))
+
+
+@cache
+def _lines(mutant: Mutant) -> set[int]:
+    old = list(alterations(patching.definition(mutant.target)))[mutant.index_in_target].old
+    assert isinstance(old, ast.stmt | ast.expr)
+    return set(range(old.lineno, (old.end_lineno or old.lineno) + 1))
+
+
+def changes(mutants: Iterable[Mutant]) -> list[AbstractContextManager[None]]:
+    """Inside all of these, the code has the mutants. They are compiled already, so entering them is quick."""
+    found: list[AbstractContextManager[None]] = []
+    for target, group in groupby(sorted(mutants, key=attrgetter("target")), attrgetter("target")):
+        some = tuple(group)
+        if some[0].part == "sql":
+            new = dict(mutant.sql() for mutant in some)
+            found.append(
+                patching.restated(target, [new.get(text, text) for text in patching.statements(target)])
+            )
+        else:
+            found.append(patching.recoded(target, _compiled(some)))
+    return found
+
+
+@lru_cache(maxsize=2_000)
+def _compiled(mutants: tuple[Mutant, ...]) -> CodeType:
+    tree = patching.definition(mutants[0].target)
+    possible = list(alterations(tree))
+    for mutant in mutants:
+        patching.substitute(tree, *possible[mutant.index_in_target][:2])
+    return patching.compiled(mutants[0].target, tree)
 
 
 def population(part: str) -> list[Mutant]:

@@ -37,8 +37,9 @@ class UnmutatedFailureError(Exception):
 
 
 class Recording(NamedTuple):
-    """A run in which the model and the product agreed."""
+    """What the model did in a run. A failure counts against a mutant only if the product agrees without it."""
 
+    seed: int
     limits: dict[str, int]
     steps: list[Step]
     derived: list[object]  # for each step
@@ -94,7 +95,7 @@ def survey(mutants: list[Mutant], seeds: range) -> dict[str, list[Chances]]:
 
 
 def _survey(mutants: list[Mutant], seeds: range) -> dict[str, list[Chances]]:
-    runs = [_record(seed) for seed in seeds]
+    runs = [record(seed) for seed in seeds]
     found: dict[str, list[Chances]] = defaultdict(list)
     of_model = [mutant for mutant in mutants if mutant.part == "model"]
     # The product plays every run even if it has no probes, to show that it agrees with the record.
@@ -110,13 +111,13 @@ def _survey(mutants: list[Mutant], seeds: range) -> dict[str, list[Chances]]:
     return found
 
 
-def _record(seed: int) -> Recording:
+def record(seed: int) -> Recording:
     started = time.process_time()
     run, failure = run_seed(seed, None, RUN_STEPS)
     if failure:
         raise UnmutatedFailureError(f"Seed {seed} fails with no mutant. {failure}")
     return Recording(
-        run.trace.limits, run.steps, list(map(derived, run.steps)), time.process_time() - started
+        seed, run.trace.limits, run.steps, list(map(derived, run.steps)), time.process_time() - started
     )
 
 

@@ -101,12 +101,15 @@ def _is_behind_for_its_lock(d: Draft, fire: Fire) -> bool:
 
 
 def _check_payloads(snapshot: Snapshot, whole: bool) -> None:
-    """A long payload stays while a row names it, and goes with its schedule."""
+    """A long payload stays while a row names it, and goes with its schedule or with an edit."""
     whole = whole or snapshot.payloads_changed
     named = {(each.id, each.brief) for each in snapshot.schedules.present(whole) if is_name(each.brief)}
     named |= {(each.schedule.id, each.brief) for each in snapshot.fires.present(whole) if is_name(each.brief)}
     lost = named - snapshot.payloads.keys()
     left = {each for each in snapshot.payloads if each[0] not in snapshot.schedules.records}
+    for old, new in snapshot.schedules.changes:
+        if old and new and old.brief != new.brief and (name := (old.id, old.brief)) in snapshot.payloads:
+            left |= {name} - {(each.schedule.id, each.brief) for each in snapshot.fires.records.values()}
     if lost or left:
         raise Failure(
             "derived", f"the store has lost the payloads {lost or ''}, or kept {left or ''} too long"

@@ -66,6 +66,11 @@ class Details:
                         fire.attempt,
                     )
                     self._engine.append_output(fire.id, fire.attempt, 1, data)
+                if old and (old.way, old.state) == ("job", "running") and fire.state != "running":
+                    self._engine.append_output(old.id, old.attempt, 2, b"too late to be kept")
+                if old and old.state != "failed" == fire.state and "holder" in move.command:
+                    once = snapshot.schedules.records[fire.schedule.id].terms.kind == "once"
+                    _require(f"`outstanding` of fire {fire.id}", fire.outstanding, once and not fire.aside)
         for schedule in snapshot.schedules.present(whole=False):
             _check_schedule(schedule)
         for pack in snapshot.packs.present(whole=False):

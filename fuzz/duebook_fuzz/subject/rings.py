@@ -1,10 +1,10 @@
 """A command that brings work forward must ring those who sleep. Without the ring it waits for their next poll."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from duebook.core.change import Change
 from duebook.core.lanes import HELD, IN_LINE, INBOX
-from duebook.core.records import EVERY_QUEUE, NEVER, Fire, Schedule
+from duebook.core.records import EVERY_QUEUE, NEVER, Fire, Holder, Schedule
 from duebook_fuzz.subject.snapshot import Snapshot
 from duebook_fuzz.trace import Failure
 
@@ -29,12 +29,18 @@ def check_rings(announced: list[Change], sender: str | None, snapshot: Snapshot)
                 _require_rings(
                     announced, waiting, {}, {k: at for k, at in _of_fire(waiting).items() if k[0] in asleep}
                 )
+    for old_session, session in snapshot.sessions.changes:
+        stopped = session and session.stopped and not (old_session and old_session.stopped)
+        if session and stopped and not any(change.concerns(session.id) for change in announced):
+            raise Failure("ring", f"session {session.id} was stopped with no ring for its hosts")
     for old_schedule, schedule in snapshot.schedules.changes:
         if schedule and (times := _of_schedule(schedule)):
             _require_rings(announced, schedule, _of_schedule(old_schedule) if old_schedule else {}, times)
     for old_fire, fire in snapshot.fires.changes:
         if fire and (times := _of_fire(fire)):
-            _require_rings(announced, fire, _of_fire(old_fire) if old_fire else {}, times)
+            hosts = [each for each in snapshot.holders if each.patterns and each.id != sender]
+            before = _of_fire(old_fire, hosts) if old_fire else {}
+            _require_rings(announced, fire, before, _of_fire(fire, hosts) if hosts else times)
 
 
 def _opened_queues(snapshot: Snapshot) -> Iterator[str]:
@@ -73,7 +79,8 @@ def _of_schedule(schedule: Schedule) -> Times:
     }
 
 
-def _of_fire(fire: Fire) -> Times:
+def _of_fire(fire: Fire, hosts: Sequence[Holder] = ()) -> Times:
+    """`hosts` serve sessions by patterns, and are rung under their own session, or with the workers."""
     times: Times = {}
     if fire.state == "running" and fire.killed and fire.way != "handover":
         times[None, "kill"] = 0
@@ -82,4 +89,7 @@ def _of_fire(fire: Fire) -> Times:
             times[None, f"start in lane {fire.lane}"] = fire.ready
         if fire.action.session is not None and not fire.checking:
             times[fire.action.session, "handover"] = fire.ready
+            for host in hosts:
+                if host.serves(fire.action.session):
+                    times[host.session, "handover"] = fire.ready
     return times
