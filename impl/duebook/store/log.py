@@ -38,12 +38,12 @@ def packed(ids: Sequence[int], at: int, events: Sequence[Row]) -> list[Row]:
     import orjson
 
     packs, start = [], 0
-    events = [event[:6] if event[6] is None and event[7] is None else event for event in events]
     while start < len(ids):
         end = min(start + PACK_EVENTS, len(ids))
         while ids[end - 1] - ids[start] >= end - start:
             end -= 1
-        packs.append((ids[end - 1], ids[start], at, orjson.dumps(events[start:end]).decode()))
+        short = [each[:6] if each[6] is None and each[7] is None else each for each in events[start:end]]
+        packs.append((ids[end - 1], ids[start], at, orjson.dumps(short).decode()))
         start = end
     return packs
 

@@ -4,13 +4,14 @@ Each page costs the same at any size, but for a search among fires, which may re
 """
 
 import json
+from operator import itemgetter
 from typing import Any
 
 from duebook.core.plan import search_key
 from duebook.core.records import NEVER, Event, Fire, Queue, Schedule, Session
 from duebook.store import log, rows
 from duebook.store.log import EVERYTHING
-from duebook.store.queries import FIRES, SCHEDULES
+from duebook.store.queries import SCHEDULES
 from duebook.store.transaction import Transaction
 
 _MANY_WAIT = "SELECT 1 FROM fires WHERE lane >= 'held' ORDER BY lane LIMIT 1 OFFSET 5000"
@@ -28,8 +29,10 @@ class _Where:
             self.values.append(value)
             self.conditions.append(condition.replace("?", f"?{len(self.values)}"))
 
-    def page(self, transaction: Transaction, select: str, order: str, limit: int | None) -> list[rows.Row]:
-        where, n = " AND ".join(self.conditions), len(self.values)
+    def page(
+        self, transaction: Transaction, select: str, order: str, limit: int | None, *more: str
+    ) -> list[rows.Row]:
+        where, n = " AND ".join([*self.conditions, *more]), len(self.values)
         sql = f"{select} WHERE {where} ORDER BY {order} LIMIT ?{n + 1}"
         return transaction.query(sql, *self.values, EVERYTHING if limit is None else limit)
 
@@ -77,16 +80,16 @@ def _schedule_rows(
 
 def fires(transaction: Transaction, **filters: Any) -> list[Fire]:
     """See `_fire_rows` for the filters and the order."""
-    return transaction.with_schedules(_fire_rows(transaction, FIRES, **filters), {})
+    return transaction.with_schedules(_fire_rows(transaction, rows.FIRE, **filters), {})
 
 
 def fire_ids(transaction: Transaction, **filters: Any) -> list[int]:
-    return [found for (found,) in _fire_rows(transaction, "SELECT id FROM fires", **filters)]
+    return [found for (found,) in _fire_rows(transaction, rows.Columns("id"), **filters)]
 
 
 def _fire_rows(
     transaction: Transaction,
-    select: str,
+    columns: rows.Columns,
     *,
     schedule: int | None = None,
     owner: str | None = None,
@@ -123,21 +126,26 @@ def _fire_rows(
         where.add("action NOT LIKE ?", '%,"queue":%')
     if handled is not None:
         where.conditions.append(f"handled IS {'NOT NULL' if handled else 'NULL'}")
-    by = "id"  # whose spelling decides which index is read
+    where.values.append(EVERYTHING if before is None else before)
+
+    def page(by: str, *conditions: str) -> list[rows.Row]:
+        """How `by` spells the id decides, with the conditions, which index is read."""
+        select, older = f"SELECT {columns.listed} FROM fires", f"{by} < ?{len(where.values)}"
+        return where.page(transaction, select, f"{by} DESC", limit, older, *conditions)
+
     is_search = (task, queue, since) != (None, None, None)
     if outstanding:
-        where.conditions.append("outstanding = 1")
-    elif schedule is not None or owner is not None or not (state or is_search):
-        pass
-    elif state == "running" or (state == "waiting" and not transaction.query(_MANY_WAIT)):
-        where.conditions.append("lane < 'held'" if state == "running" else "lane >= 'held'")
-        by = "id + 0"
-    elif state in ("waiting", "completed") or is_search:
-        by = "id - 0"  # `fires_for_search`
-    else:
-        where.conditions.append("state <> 'completed' AND lane IS NULL")  # `fires_unusual`
-    where.add(f"{by} < ?", EVERYTHING if before is None else before)
-    return where.page(transaction, select, f"{by} DESC", limit)
+        return page("id", "outstanding = 1")
+    if schedule is not None or owner is not None or not (state or is_search):
+        return page("id")
+    if state == "waiting" and not transaction.query(_MANY_WAIT):
+        return page("id + 0", "lane >= 'held'")
+    if state not in ("waiting", "running", "completed") and not is_search:
+        return page("id", "state <> 'completed' AND lane IS NULL")  # `fires_unusual`
+    found = page("id + 0", "lane < 'held'") if state in (None, "running") else []
+    if state != "running":
+        found += page("id - 0", "state <> 'running'")  # `fires_for_search`
+    return sorted(found, key=itemgetter(columns.names.index("id")), reverse=True)[:limit]
 
 
 def events(transaction: Transaction, *, before: int | None = None, limit: int | None = None) -> list[Event]:

@@ -144,7 +144,7 @@ CREATE INDEX fires_killed ON fires (killed, id) WHERE killed = 1 AND state = 'ru
 CREATE INDEX fires_outstanding ON fires (id) WHERE outstanding = 1;
 CREATE INDEX fires_unusual ON fires (state, id) WHERE state <> 'completed' AND lane IS NULL;
 CREATE INDEX fires_for_search ON fires ((id - 0), task_key, queue_key, coalesce(ended, 9007199254740991), state)
-    WITH (fillfactor = 45) WHERE id - 0 IS NOT NULL;
+    WHERE id - 0 IS NOT NULL AND state <> 'running';
 CREATE INDEX fires_by_keep ON fires (keep, id) WHERE unlogged = 1 AND keep IS NOT NULL;
 CREATE INDEX fires_lingering ON fires ((schedule_id + 0), id) WHERE unlogged = 1 AND keep IS NULL;
 
