@@ -69,4 +69,17 @@ def test_it_opens_whole_and_its_work_goes_on(old_store, version):
         assert audit(book._engine, payloads=True) == []
 
 
+@pytest.mark.parametrize("version", [1])
+def test_a_view_that_stands_in_the_way_of_the_upgrade_is_named(postgres_url, postgres_server, version):
+    schema = postgres_url.split("=")[-1]
+    dump = (FORMATS / f"{version}.postgres.sql").read_text(encoding="utf-8")
+    postgres_server.sql(dump.replace("SCHEMA_NAME", schema))
+    postgres_server.sql(f"CREATE VIEW {schema}.my_report AS SELECT kind FROM {schema}.events")
+    with pytest.raises(duebook.StoreError, match="the view my_report"):
+        duebook.open(postgres_url)
+    postgres_server.sql(f"DROP VIEW {schema}.my_report")
+    with duebook.open(postgres_url) as book:
+        assert book.events()
+
+
 MORNING = {"cron": "0 9 * * *", "tz": "Asia/Shanghai", "key": "morning", "owner": "ann", "jitter": 30}

@@ -116,9 +116,7 @@ class Change:
         self.news = False  # whether sleeping workers have reason to look again
         self.news_for: set[str | None] = set()  # and the sessions whose hosts have
         self.last_event = 0  # the last that it has saved
-        self.lane_heads: Sequence[
-            tuple[str, int, int]
-        ] = ()  # as they were stored, when a worker chose its fires
+        self.lane_heads: Sequence[tuple[str, int, int]] = ()  # as a worker's claim found them
         self._saved_events = 0
         self._queues: dict[str, Queue] | None = None
         self._forget()

@@ -91,7 +91,8 @@ def _resumed_early(change: Change, schedule: Schedule) -> bool:
 
 def _rewind_schedule(change: Change, schedule: Schedule, revive: bool) -> None:
     wall, once = change.wall, schedule.terms.kind == "once"
-    schedule.rewound = max(schedule.rewound, schedule.cursor, 0)  # from 0 on, it also tells the audit of this
+    # At least 0, by which the audit knows that a correction may have let its fires start before their due times.
+    schedule.rewound = max(schedule.rewound, schedule.cursor, 0)
     change.redefined[schedule] = None
     if revive:
         reopen(change, schedule, schedule.before or "active")

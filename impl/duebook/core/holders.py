@@ -31,7 +31,7 @@ class Stepped(NamedTuple):
     busy: bool  # whether it changed anything but the lease
     killed: Sequence[int] = ()  # its running fires that it must stop, and then settle
     wait_ms: int = 0
-    """No more than `wait_ms` would say now, for the room that is left. 0 if the step has read too little to tell."""
+    """Its holder may sleep so long without a look at the store. 0 if the step has read too little to tell."""
 
 
 class Settled(NamedTuple):

@@ -37,9 +37,15 @@ def restage(change: Change, schedule: Schedule) -> None:
         )
 
 
+def is_spared(change: Change, schedule: Schedule) -> bool:
+    """Whether a hold keeps all its fires from turning late. They pile up meanwhile, so none is then looked at."""
+    return schedule.terms.max_late_ms is not None and change.is_held(schedule.terms.action.queue)
+
+
 def _wake_for_stale_fires(change: Change, schedule: Schedule) -> None:
     if schedule.wake is not None and not schedule.ended:
-        stale = min((stale_at(change, fire) for fire in change.each_open(schedule)), default=NEVER)
+        fires = () if is_spared(change, schedule) else change.each_open(schedule)
+        stale = min((stale_at(change, fire) for fire in fires), default=NEVER)
         schedule.wake = min(schedule.wake, stale)
         change.changed_schedules[schedule] = None
 

@@ -17,6 +17,7 @@ from duebook.core.records import Fire, Holder, Schedule, readings_text
 from duebook.core.staging import (
     cut_off,
     first_in_line,
+    is_spared,
     move_up,
     place,
     restage,
@@ -48,7 +49,7 @@ def advance(change: Change, schedule: Schedule) -> None:
     if terms.kind == UNREADABLE:
         _set_aside(change, schedule)
         return
-    if schedule.open and terms.perishable:
+    if schedule.open and terms.perishable and not is_spared(change, schedule):
         _drop_stale(change, schedule)
     offset = schedule.offset_ms if terms.jitter_ms else 0
     if schedule.next is not None and schedule.next + offset <= wall:

@@ -12,7 +12,7 @@ class Kept:
         self._fires: dict[int, Fire] = {}
 
     def add(self, started: Sequence[Fire]) -> None:
-        """Another open fire of the schedule, a rate's meter and the time to keep a key all change with no event."""
+        """It leaves out what can change with no event: a schedule's other fires, a rate's meter, a key's time."""
         self._fires.update(
             {
                 fire.id: fire

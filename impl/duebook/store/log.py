@@ -12,6 +12,7 @@ The last two are left out if both are null. Readers are given *event rows*: the 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from operator import index
 from typing import TYPE_CHECKING, Any
 
 from duebook.store.rows import Columns, Row
@@ -145,9 +146,11 @@ def drop(transaction: Transaction, through: int) -> tuple[list[int], set[int]]:
         events = [e for _, first, _, text in packs for e in _decoded(text)[: through - first + 1]]
         return _named(events)
     except (TypeError, ValueError, LookupError):
-        return _named([row[2:] for pack in packs for row in unpacked(pack) if row[0] <= through])
+        sound = [row[2:] for pack in packs for row in unpacked(pack) if row[0] <= through]
+        return _named([each for each in sound if each[2] is not None or each[0] not in _ENDS_A_FIRE])
 
 
 def _named(events: Sequence[Row]) -> tuple[list[int], set[int]]:
-    ended = [event[2] + 0 for event in events if event[0] in _ENDS_A_FIRE and event[2] is not None]
-    return ended, {schedule + 0 for schedule in {event[1] for event in events} - {None}}
+    """Raises `TypeError` for an id that is no integer."""
+    ended = [index(event[2]) for event in events if event[0] in _ENDS_A_FIRE]
+    return ended, set(map(index, {event[1] for event in events} - {None}))

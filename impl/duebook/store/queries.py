@@ -76,7 +76,8 @@ class Queries:
     first_wakes = (
         f"SELECT wake, id FROM schedules WHERE wake IS NOT NULL ORDER BY wake, id LIMIT {FIRST_WAKES}"
     )
-    last_events = f"SELECT count(*), sum(last_event) FROM {each_of(1)} CROSS JOIN schedules ON schedules.id = listed.value"
+    last_events = f"""SELECT count(*), sum(last_event)
+        FROM {each_of(1)} CROSS JOIN schedules ON schedules.id = listed.value"""
     first_wake_in_scope = (
         f"SELECT wake FROM schedules WHERE {ATTENDED} AND {{scope}} ORDER BY {_HOST_WAKE} LIMIT 1"
     )

@@ -209,7 +209,8 @@ class Worker:
                 else:
                     dispatcher.expect_work(now)
                     look_at = self._crew.tend()
-                    wait_ms *= not dispatcher.outcomes
+                    if dispatcher.outcomes:
+                        wait_ms = 0
             sleep_s = min(wait_ms / 1000, POLL_S, min(look_at, self._renew_at) - monotonic())
             doorbell.wait(sleep_s)
         return False

@@ -30,4 +30,6 @@ def side_by_side(settle: Callable[[], list[bool]], step: Callable[[], Stepped]) 
         thread.join()
     if isinstance(settled[0], Exception):
         raise settled[0]
-    return stepped._replace(accepted=settled[0], busy=True)
+    return stepped._replace(
+        accepted=settled[0], busy=True, wait_ms=0
+    )  # it did not see what the settling freed

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from duebook.errors import StoreError
 from duebook.store.base import FORMAT_VERSION
 from duebook.store.postgres.transaction import Locks, WriteTransaction
 from duebook.store.postgres.url import Address
@@ -13,6 +14,9 @@ _OUR_TABLES = (
 )
 _COLUMNS = f"""SELECT relname::text, attname::text, atttypid::bigint
     FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid WHERE {_OUR_TABLES} AND attnum > 0"""
+
+_VIEWS_OF_EVENTS = """SELECT ev_class::regclass::text FROM pg_depend JOIN pg_rewrite ON pg_rewrite.oid = objid
+    WHERE classid = 'pg_rewrite'::regclass AND refobjid = 'events'::regclass"""
 
 # Every reader takes `holders` first, so none holds another of these while it waits for us.
 _LOCK = "LOCK holders, store, marks, server_runs, schedules, fires, events, sessions, output"
@@ -34,6 +38,12 @@ _SAME_RIGHTS = """
 def upgrade(wire: Wire, address: Address) -> None:
     """The caller has begun a transaction in the store's schema, and commits it."""
     wire.send("SELECT pg_advisory_xact_lock(?1)", address.lock_key("gate"))
+    if views := [name for (name,) in wire.query(_VIEWS_OF_EVENTS)]:
+        raise StoreError(
+            "store_inaccessible",
+            f"{address.shown} cannot be upgraded, since the view {views[0]} reads its table `events`, which the new "
+            "format does not have. Nothing was changed. Drop the view, and open the store again.",
+        )
     for statement in (_LOCK, RENAME, *_KEYS):
         wire.send(statement)
     wire.send("UPDATE store SET duebook_format = ?1", FORMAT_VERSION)

@@ -10,7 +10,6 @@ from duebook.store.rows import Row
 
 BYTEA, INT8, TEXT = 17, 20, 25
 _ARRAY_OF = {BYTEA: 1001, INT8: 1016, TEXT: 1009}
-_OID_OF = {int: INT8, bool: INT8, str: TEXT, type(None): 0}
 
 _HEADER = struct.Struct(">iiiii")  # dimensions, whether there are nulls, element type, length, first index
 _INTEGER = struct.Struct(">q").pack
@@ -40,10 +39,14 @@ def parameters(values: Sequence[Any]) -> Parameters:
     """The server works out the type of a None."""
     if len(values) == 1 and type(values[0]) is Parameters:
         return values[0]
-    given = [
-        each if type(each) is Parameter else scalar(_OID_OF.get(type(each), BYTEA), each) for each in values
-    ]
+    given = [each if type(each) is Parameter else scalar(_oid(each), each) for each in values]
     return Parameters(*zip(*given, strict=True))
+
+
+def _oid(value: Any) -> int:
+    return (
+        INT8 if isinstance(value, int) else TEXT if isinstance(value, str) else 0 if value is None else BYTEA
+    )
 
 
 def encoded(values: Sequence[Any]) -> list[bytes | None]:

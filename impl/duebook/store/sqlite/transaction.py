@@ -19,6 +19,7 @@ _ROWS_AT_ONCE = (125, 25, 5, 1)
 """Many rows to a statement is faster, and gives up the interpreter's lock less often: beside a task that computes,
 getting that lock back takes 5 ms each time. A few fixed sizes keep the statements prepared."""
 _SHARE_FROM = 25
+_encode = json.JSONEncoder(check_circular=False).encode
 
 _HEADER = Columns("mark steady_mark age peaks retried last_schedule last_fire last_event")
 _READ_HEADER = f"""SELECT settings, EXISTS (SELECT 1 FROM queues),
@@ -108,8 +109,7 @@ class SqliteTransaction(Transaction):
         return [tuple(map(_decoded, row)) for row in self._cursor.execute(wrapped, parameters)]
 
     def id_list(self, values: Collection[int] | Collection[str]) -> str:
-        listed = list(values)
-        return json.dumps(listed) if listed and isinstance(listed[0], str) else str(listed)
+        return _encode(list(values))
 
     def insert(self, table: str, columns: Columns, values: Iterable[Row]) -> None:
         self._in_batches(_insert, table, columns, values)
