@@ -64,9 +64,6 @@ def _rewind(d: Draft, id: int, revivable: bool) -> None:
     if revivable:
         reopen(d, id, str(d.schedules[id].before))
         watch(d, id, d.wall)
-        for fire in d.waiting_fires(id):
-            if fire.kind == "notice":
-                withdraw(d, fire, "correction")
     if not d.schedules[id].ended:
         for fire in d.fires_of(id):
             if fire.state == "missed" and _untried_and_ahead(d, fire):

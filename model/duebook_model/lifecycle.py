@@ -275,9 +275,12 @@ def end_schedule(d: Draft, id: int, state: str) -> None:
 
 
 def reopen(d: Draft, id: int, state: str) -> None:
-    """C4, U13: bring an ended schedule back."""
+    """C4, U13: bring an ended schedule back. A notice that it has expired is no longer true."""
     d.change_schedule(id, state=state, before=None, keep=None)
     d.log("reopened", id)
+    for fire in d.waiting_fires(id):
+        if fire.kind == "notice":
+            withdraw(d, fire, "correction")
 
 
 def cut_off(d: Draft, fire: Fire) -> tuple[str, str] | None:
