@@ -99,7 +99,8 @@ def _rewind_cursor(d: Draft, schedule: Schedule, noted: list[int], revived: bool
         true_cursor = min([schedule.cursor, *(max(instant, schedule.began) for instant in noted)])
         former = schedule.former
         for instant in (true_cursor, schedule.began):
-            former = _put(instant, former) if instant > d.wall else former
+            if instant > d.wall:
+                former = _put(min(instant, d.mark), _put(instant, former))
         d.change_schedule(schedule.id, cursor=d.wall, began=min(schedule.began, d.wall), former=former)
 
 

@@ -68,7 +68,7 @@ def _correct(change: Change) -> None:
         ahead = not schedule.ended and (schedule.cursor > wall or _resumed_early(change, schedule))
         if revivable or ahead or schedule.open or schedule.asides:
             began = schedule.began
-            _rewind_schedule(change, schedule, revivable)
+            _rewind_schedule(change, schedule, revivable, mark)
             if schedule.began < began:
                 least_began = min(least_began, began)
     rows.peaks = _put(_put(rows.peaks, mark), least_began)
@@ -89,7 +89,7 @@ def _resumed_early(change: Change, schedule: Schedule) -> bool:
     return schedule.state == "active" and schedule.resume_at is not None and schedule.resume_at > change.wall
 
 
-def _rewind_schedule(change: Change, schedule: Schedule, revive: bool) -> None:
+def _rewind_schedule(change: Change, schedule: Schedule, revive: bool, mark: int) -> None:
     wall, once = change.wall, schedule.terms.kind == "once"
     # At least 0, by which the audit knows that a correction may have let its fires start before their due times.
     schedule.rewound = max(schedule.rewound, schedule.cursor, 0)
@@ -110,7 +110,7 @@ def _rewind_schedule(change: Change, schedule: Schedule, revive: bool) -> None:
         )
         for instant in (true_cursor, schedule.began):
             if instant > wall:
-                schedule.former_text = readings_text(_put(schedule.former, instant))
+                schedule.former_text = readings_text(_put(_put(schedule.former, instant), min(instant, mark)))
         rewind(change, schedule, wall)
         schedule.began = min(schedule.began, wall)
     if (
