@@ -154,7 +154,9 @@ def nothing_is_owed_from_before_its_schedule(change: Change) -> None:
             spans = [e for e in change.events if e.schedule == old.id and e.fire and e.first is not None]
             owed_after = min([new.cursor] + [(span.first or 0) - 1 for span in spans])
             unasked = occurrences.between(old, owed_after + 1, old.created)
-            none = (unasked is not None and not unasked) or (new.state not in UNENDED and not spans)
+            # One that is used up owes nothing, and an edit that gives it more times begins it afresh.
+            is_over = new.state not in UNENDED or occurrences.used_up(new)
+            none = (unasked is not None and not unasked) or (is_over and not spans)
             require(none, "P3", "a schedule owes fires from before it existed", new)
 
 
