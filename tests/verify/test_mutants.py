@@ -2,6 +2,7 @@ import ast
 import sys
 from collections import Counter
 from pathlib import Path
+from random import Random
 
 import pytest
 from click.testing import CliRunner
@@ -9,12 +10,13 @@ from click.testing import CliRunner
 from duebook_fuzz.campaign import fuzz
 from duebook_fuzz.cli import main
 from duebook_fuzz.mutants import hunt
+from duebook_fuzz.mutants.crowd import crowds, kills
 from duebook_fuzz.mutants.hunt import Ledger, Round
 from duebook_fuzz.mutants.operators import alterations, sql_alterations
 from duebook_fuzz.mutants.population import PARTS, population
-from duebook_fuzz.mutants.reviews import reviews
+from duebook_fuzz.mutants.reviews import EQUIVALENT, reviews
 from duebook_fuzz.mutants.score import Score
-from duebook_fuzz.mutants.survey import survey
+from duebook_fuzz.mutants.survey import record, survey
 from duebook_fuzz.mutants.trial import TIMEOUT, trial
 from duebook_fuzz.oracles.coverage import rule_counts
 from duebook_fuzz.subject.product import Product
@@ -77,6 +79,15 @@ def test_a_mutant_dies_in_its_own_process(mutants):
     mutant = mutants["core transitions:start_fire: fire.attempt += 1 => pass"]
     assert trial(mutant, survey([mutant], range(2))[mutant.name], 600) in ("reply", "state")
     assert fuzz(Product, [0], run_steps=100).finding is None
+
+
+@forks
+def test_a_crowd_loses_just_the_mutants_that_die_alone(mutants):
+    harmless = [mutant for mutant in mutants.values() if reviews().get(mutant.name) == EQUIVALENT]
+    harmful = mutants["core transitions:start_fire: fire.attempt += 1 => pass"]
+    (crowd,) = crowds([mutant for mutant in harmless if mutant.part != "model"], Random(0))
+    assert len(crowd) > 20
+    assert list(dict(kills(sorted([*crowd, harmful]), [record(0)]))) == [harmful]
 
 
 @forks

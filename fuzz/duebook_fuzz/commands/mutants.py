@@ -42,7 +42,7 @@ def command(
     """Make small changes to the code, one at a time, and count those that the fuzzer finds.
 
     The parts are the product's transitions, its SQL and the model. Each must lose 95% of the mutants that are
-    not reviewed as equivalent or not observable. All of them take about 20 minutes.
+    not reviewed as equivalent or not observable. All of them take about half an hour.
     """
     if sys.platform == "win32":
         raise CannotRun("Each mutant runs in a forked process, so this needs Linux or macOS.")

@@ -24,7 +24,7 @@ class Round(NamedTuple):
 
 ROUNDS = (
     Round(range(20), 400),
-    Round(range(20, 80), 700),
+    Round(range(20, 80), 1_000, crowds=True),
     *(Round(range(first, first + 120), 3_000, crowds=True) for first in range(80, 800, 120)),
 )
 
