@@ -22,7 +22,7 @@ import psutil
 import duebook
 from duebook.agents.inbox import Inbox
 
-KEEP_EVENTS = 5000
+KEEP_EVENTS, KEEP_S = 5000, 30
 SESSION = "soak"
 TICK_S = 0.5
 SAMPLES = 180
@@ -90,10 +90,13 @@ def running(argv, **streams):
         process.wait(60)
 
 
-def serving(store, source, log):
+def serving(store, source, log, embedded=False):
     tasks = store.with_suffix("") / "tasks"
     tasks.mkdir(parents=True)
     (tasks / "work.py").write_text(source)
+    if embedded:
+        program = "import sys, duebook; duebook.open(sys.argv[1]).serve(sys.argv[2])"
+        return running([sys.executable, "-c", program, store, tasks.parent], stderr=log)
     return running(command(store, "serve", tasks.parent, "--lease", "10s", "--grace", "2s"), stderr=log)
 
 
@@ -123,7 +126,7 @@ def host(store):
 
 
 def add_recurring(book, folder):
-    book.keep_history(KEEP_EVENTS)
+    book.keep_history(KEEP_EVENTS, keys=KEEP_S, failures=KEEP_S, results=KEEP_S)
     for task in ("quick", "slow", "waits", "flaky"):
         book.add(task, every=1, backoff=0.2)
     book.add("quick", cron="* * * * *", tz="Europe/London")
@@ -157,6 +160,15 @@ def readings(name, process):
     }
 
 
+def largest_child(worker):
+    """Tasks run in these, so that is where what Duebook does for each task would leak."""
+    sizes = []
+    for child in psutil.Process(worker.pid).children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            sizes.append(child.memory_info().rss / 1e6)
+    return {("child", "memory MB"): max(sizes)}
+
+
 def file_readings(name, store):
     return {
         (name, "file MB"): os.path.getsize(store) / 1e6,
@@ -177,7 +189,7 @@ def soak(folder, seconds):
             "worker": stack.enter_context(serving(store, TASKS, log)),
             "host": stack.enter_context(running([sys.executable, __file__, "--host", store])),
             "page": page,
-            "control": stack.enter_context(serving(control, LEAKY, log)),
+            "control": stack.enter_context(serving(control, LEAKY, log, embedded=True)),
             "adder": psutil.Process(),
         }
         fetch("metrics")
@@ -191,6 +203,7 @@ def soak(folder, seconds):
                 fetch(("", "schedules", "schedules/1", "fires", "workers", "metrics")[tick // 4 % 6])
             if tick % max(1, ticks // SAMPLES) == 0:
                 taken = file_readings("store", store) | file_readings("control", control)
+                taken |= largest_child(processes["worker"])
                 for name, process in processes.items():
                     taken |= readings(name, process)
                 for key, value in taken.items():

@@ -17,8 +17,8 @@ from duebook.worker.dispatcher import Dispatcher
 
 HOLD_S = 0.01
 
-BREATH_S = 0.001
-"""The pause between steps that follow each other at once, in which other processes can take the write lock."""
+GAP_S = 0.001
+"""After a step that only made fires it rests so long, in which other processes can take the write lock."""
 
 FLOOD = 5
 """A rest that gathers fewer fires than this was not worth their lateness."""
@@ -69,7 +69,7 @@ class Rhythm:
         if started or self._stream.is_on:
             self._stream.note(keeps_up and (self._stream.is_on or began < self._claimed_at + HOLD_S))
         if self._has_one_lock and (started or self._flood.is_on):
-            is_pressed = len(started) >= FLOOD if self._flood.is_on else began < self._stepped_at + BREATH_S
+            is_pressed = len(started) >= FLOOD if self._flood.is_on else began < self._stepped_at + GAP_S
             self._flood.note(keeps_up and is_pressed)
         if started:
             self._claimed_at, self._claimed_ms = now, started[0].started or 0
@@ -79,7 +79,7 @@ class Rhythm:
         if not (stepped.busy or stepped.wait_ms):  # what looks ready is not for it, or a rival has that
             self._pause_s = 2.5 * QUICK_S
         else:
-            self._pause_s = BREATH_S if stepped.more and not started else 0.0
+            self._pause_s = GAP_S if stepped.more and not started else 0.0
 
     def would_hold(self) -> bool:
         return self._stream.is_on and not self._flood.is_on
