@@ -67,7 +67,7 @@ def test_it_leaves_the_write_lock_to_a_flood(has_one_lock):
 
 def test_a_stream_takes_one_commit_a_task(location, monkeypatch):
     monkeypatch.setattr(rhythm, "HOLD_S", 1.0)  # so that a slow machine too makes a stream
-    monkeypatch.setattr(rhythm, "BREATH_S", 0.0)
+    monkeypatch.setattr(rhythm, "GAP_S", 0.0)
     ran, steps = [], []
     note = duebook.task(name="streamed")(lambda: ran.append(1))
     with duebook.open(location) as book, book.serving():
