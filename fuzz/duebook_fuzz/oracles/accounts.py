@@ -70,11 +70,11 @@ def _starting_cursor(change: Change, old: Schedule, kinds: set[str]) -> int:
         return cursor
     if change.corrected and (old.state in UNENDED or _revived(change, old)):
         cursor = min(cursor, change.wall)
-    if "reopened" in kinds and not _revived(change, old):
-        cursor = min(cursor, change.after.mark)
     if "forwarded" in kinds:
         require(change.leapt, "I4", "occurrences were passed over, though the clock did not leap", old)
         cursor = max(at for at in old.former if at <= change.wall + change.limits.correction_ms)
+    if "reopened" in kinds and not _revived(change, old):
+        cursor = min(cursor, change.after.mark)
     if "resumed" in kinds and old.resume_at is not None and old.resume_at <= change.wall:
         cursor = max(cursor, old.resume_at - 1 - occurrences.offset_ms(old))
     return cursor
