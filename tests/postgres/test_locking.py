@@ -6,7 +6,6 @@ from contextlib import closing, contextmanager
 
 from duebook.core.plan import Action
 from duebook.store.postgres.queries import WriteQueries
-from duebook.store.rows import Columns
 from duebook.time.manual import ManualClock
 from support.stores import LEASE_MS, add, eventually, once, operations, step, together
 
@@ -140,7 +139,7 @@ def test_a_frozen_writer_loses_its_locks(book):
     def freeze(transaction):
         if not started:
             transaction.query("SET LOCAL idle_in_transaction_session_timeout = '100ms'")
-            transaction.update("schedules", Columns("id made"), [(1, 7)])
+            transaction.query("UPDATE schedules SET made = 7 WHERE id = 1")
             started.extend(eventually(lambda: step(book)))
 
     book.store.write(freeze)

@@ -30,7 +30,8 @@ def test_a_settle_beside_a_step_does_not_wait_for_it_and_neither_undoes_the_othe
 
     book.store.write(unfinished_step, "worker")
     [holder] = book.store.read(lambda transaction: transaction.holders)
-    assert (holder.suspect, holder.until - holder.granted) == (7, 2 * LEASE_MS)
+    assert (holder.suspect, book.fire(fire).state) == (7, "completed")
+    assert holder.until - holder.granted == LEASE_MS  # renewing is left to the step
 
 
 @pytest.mark.parametrize("half", ["settle", "step"])
