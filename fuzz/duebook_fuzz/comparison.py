@@ -40,9 +40,9 @@ class Subject:
         """No part of it may be changed later, since a part that is given again is not compared again."""
         raise NotImplementedError
 
-    def peek(self, move: Move) -> int:
-        """For how many milliseconds this step would do nothing but renew its lease."""
-        return 0
+    def peek(self, move: Move) -> int | None:
+        """For how many milliseconds this step would do nothing but renew its lease. None if it cannot tell."""
+        return None
 
     def inspect(self, move: Move, reply: Json, state: State) -> None:
         """Raise `Failure` if something outside the specification's state disagrees with it."""
@@ -67,8 +67,9 @@ class Comparison:
     def check(self, step: Step) -> None:
         """Give the subject the move. Raises `Failure` if it does anything else than the model did."""
         subject, (_, move, reply, after) = self.subject, step
-        if move.peek and reply.get("joined") is False:
-            self._check_peek(step, guarded("peek", subject.peek, move))
+        peeks = move.peek and reply.get("joined") is False
+        if peeks and (wait_ms := guarded("peek", subject.peek, move)) is not None:
+            self._check_peek(step, wait_ms)
         answer = guarded("the subject", subject.apply, move)
         if answer != reply and not (answer is None and move.crash_at_commit):
             raise Failure("reply", difference("reply", reply, answer))
