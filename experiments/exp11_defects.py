@@ -1,4 +1,4 @@
-"""EXP-11: the fuzzer finds each seeded defect, on every seed, within a minute."""
+"""EXP-11: the fuzzer finds each seeded defect, on every seed, within 100,000 steps."""
 
 import sys
 from statistics import median
@@ -10,7 +10,7 @@ from duebook_fuzz.commands.defects import HEADING, row
 from duebook_fuzz.defects import DEFECTS
 from duebook_fuzz.defects.detection import detect
 
-LIMIT_SECONDS = 60
+MOST_STEPS = 100_000
 
 
 def controls_hold(steps: int) -> bool:
@@ -33,7 +33,7 @@ def main(quick: bool, seeds: int) -> None:
     print(HEADING)
     searches = []
     for name in DEFECTS:
-        found = [detect(name, seed, seconds=LIMIT_SECONDS) for seed in range(1 if quick else seeds)]
+        found = [detect(name, seed, steps=MOST_STEPS) for seed in range(1 if quick else seeds)]
         print(row(name, found), flush=True)
         searches += found
     caught = [each for each in searches if each.oracle]

@@ -171,10 +171,6 @@ class Fire:
         return self.kind not in ("notice", "alarm")
 
     @property
-    def replay(self) -> bool:
-        return self.kind in ("rerun", "backfill")
-
-    @property
     def bound_by_window(self) -> bool:
         """F12: whether it may start only inside its schedule's window."""
         return self.kind in ("occurrence", "triggered") and not self.news

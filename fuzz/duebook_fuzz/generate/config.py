@@ -88,7 +88,7 @@ THEMES = {
         ("windows",), (("retry", 5), ("backfill", 5), ("dismiss", 3), ("kill", 4)), failure_rate=0.5
     ),
     "chat server": Theme(
-        ("prompts", "patterns"), (("host", 2), ("report", 6), ("move", 5), ("land_on_limit", 3))
+        ("prompts", "patterns"), (("host", 2), ("report", 6), ("move", 5), ("land_on_limit", 3)), crowd=6
     ),
     "cold sessions": Theme(
         ("prompts", "alarms"), (("host", 0.1), ("session", 3), ("run", 3)), failure_rate=0.7
@@ -96,6 +96,8 @@ THEMES = {
     "retries": Theme(
         ("long retries",), (("land", 3), ("work", 2), ("bad_spell", 12)), crowd=2, failure_rate=0.97
     ),
+    # One task in one queue, as a store's short cuts expect. `draw_config` leaves out what would part its fires.
+    "one lane": Theme(("limits",), (("work", 2), ("tick", 1.5), ("crash", 3)), crowd=6),
     "backlog": Theme(("queues",), (("tick", 1.5), ("work", 2)), crowd=7),
 }
 
@@ -137,10 +139,12 @@ def draw_config(rng: Random, weights: dict[str, float], faults: Iterable[str], c
         limits = attrs.evolve(limits, keep_events=keep_events, prune_batch=prune_batch, **batches)
     if "corrections" in names:  # fires must still be in the history when their time comes round again
         limits = attrs.evolve(limits, correction_ms=3 * unit_ms, keep_events=64)
+    left_out = {"prompts", "jobs", "locks", "priorities"} - favoured if "one lane" in names else set()
+    features = frozenset(name for name in FEATURES if name in favoured or rng.random() < 0.7) - left_out
     return Config(
         limits=attrs.asdict(limits),
         weights=drawn,
-        features=frozenset(name for name in FEATURES if name in favoured or rng.random() < 0.7),
+        features=features,
         clock_faults=clock_faults,
         zone=zone,
         start_ms=rng.choice(clock_changes(zone)) - rng.randrange(60) * unit_ms - rng.choice((0, 0, 137)),

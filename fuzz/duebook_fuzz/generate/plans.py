@@ -81,7 +81,7 @@ LOCKS = (*["sync:1"] * 7, "Sync:1", "a/b", "__proto__")
 class Plans:
     def __init__(self, config: Config, rng: Random) -> None:
         self.config, self.rng = config, rng
-        self.release = Release()
+        self.release = Release(("a",), ("default",)) if "one lane" in config.themes else Release()
         self._sessions = ["s0", "s1"]
         self._sessions_made = 2
 
@@ -146,6 +146,10 @@ class Plans:
     def _any_changes(self, schedule: Schedule, wall: int) -> Json:
         if schedule.once and self.rng.random() < 0.3:
             return {"rule": {"kind": "once", "at": self.instant(wall, 10)}}
+        rule = schedule.plan.rule
+        if (rule.kind == "calendar" or (rule.every_ms or 1) % DAY_MS == 0) and self.rng.random() < 0.4:
+            by_calendar = {"kind": "calendar", "zone": self.config.zone, "days": self.rng.randint(1, 2)}
+            return {"rule": by_calendar if rule.every_ms else EVERY_DAY}  # it keeps its time of day
         source: dict[str, Any] = {"jitter_ms": 0}
         source |= self._fresh_plan(wall, schedule.plan.action.session, schedule.plan.creator)
         if self.rng.random() < 0.2:
@@ -182,6 +186,7 @@ class Plans:
             choices["target"] = self.release.tasks
         if self.uses("approval", 0.3):
             choices["approved"] = (False, True)
+        choices = {part: values for part, values in choices.items() if set(values) != {action[part]}}
         # The parts that are in use matter most.
         in_use = [part for part in ("payload", "lock", "lock", "check") if action[part] and part in choices]
         part = self.rng.choice([*choices, *in_use])
