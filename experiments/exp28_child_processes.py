@@ -129,8 +129,8 @@ def main():
         rows.append(("A heartbeat's lateness, ms", figures[0], f"embedded {figures[1]}", max(late) <= 20))
     for name, way in (("duebook serve", SUPERVISED), ("embedded", EMBEDDED)) if "drain" in given.rows else ():
         pythons = [sys.executable, *([given.against] if given.against else [])]
-        rounds = [[drain(way, python, given.tasks) for python in pythons] for _ in range(3)]
-        now, *before = map(max, zip(*rounds, strict=True))
+        rounds = [[drain(way, python, given.tasks) for python in pythons] for _ in range(9)]
+        now, *before = map(statistics.median, zip(*rounds, strict=True))
         earlier = f"before {before[0]:,.0f}" if before else ""
         rows.append((f"Drain, {name}, tasks a second", f"{now:,.0f}", earlier, now >= max(before, default=0)))
     if "memory" in given.rows:
