@@ -103,7 +103,8 @@ def search(book: duebook.Book) -> bool:
     print(
         f"  {len(times)} searches: median {times[len(times) // 2][0]:.1f} ms, slowest {times[-1][0]:.1f} ms"
     )
-    print(f"  the slowest: {times[-1][1]}")
+    for took_ms, which in times[:-4:-1]:
+        print(f"  {took_ms:.1f} ms: {which}")
     status_ms = slowest_ms(book.reader.status)
     print(f"  status: {status_ms:.1f} ms")
     return right and times[-1][0] <= SEARCH_MS
