@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 import sys
 import time
 
@@ -186,6 +187,47 @@ def report():
     }
     app = write("srv/shop", files)
     assert Cli(tmp_path / "app.db", tmp_path).json("run", app, "report") == ["twice", 4]
+
+
+APPLICATION = """import duebook, sys, shared, tasks
+
+if __name__ == "__main__":
+    with duebook.open("app.db", clock=duebook.ManualClock()) as book:
+        book.activate(sys.argv[1])
+        book.advance("1d")
+        print(*[fire.result or fire.error for fire in book.fires()], tasks.who, shared.who)
+"""
+
+
+@pytest.mark.parametrize("folder", ["shop", "shop-1.2"])
+def test_a_task_can_spawn_a_pool_though_the_application_has_its_folders_names(write, folder):
+    report = """import duebook, multiprocessing, shared
+from concurrent.futures import ProcessPoolExecutor
+from tasks import _local
+
+def whose():
+    return [shared.who, _local.who]
+
+@duebook.task(max_retries=0)
+def report():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(whose).result()
+"""
+    files = {"tasks/report.py": report, "tasks/_local.py": "who = 'folder'", "shared.py": "who = 'folder'"}
+    served = write(f"srv/{folder}", APP | files)
+    app = write("app", {"main.py": APPLICATION, "tasks.py": "who = 'app'", "shared.py": "who = 'app'"})
+    ran = subprocess.run([sys.executable, "main.py", served], cwd=app, capture_output=True, text=True)
+    assert ran.stdout == "['folder', 'folder'] app app\n", ran.stderr
+
+
+def test_a_file_that_a_function_imports_gets_its_own_folders_modules(book, write):
+    report = "import duebook\n\n@duebook.task\ndef report():\n    from . import _late\n    return _late.who\n"
+    files = {"tasks/report.py": report, "tasks/_late.py": "from shared import who"}
+    for hour, who in enumerate("ab"):
+        own = {"shared.py": f"who = {who!r}", "cron/daily.py": cron(rule=f"0 {hour + 1} * * *")}
+        book.activate(write(who, files | own))
+    book.advance("1d")
+    assert results(book) == ["a", "b"]
 
 
 def test_modules_that_import_each_other_by_different_names_are_loaded_once(book, write):
