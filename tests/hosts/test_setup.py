@@ -222,6 +222,23 @@ def test_health_names_a_file_that_lost_the_adapter(home):
     assert "settings.json" in health("claude-code").problems[0]
 
 
+@pytest.mark.parametrize(
+    ("host", "name", "text"),
+    [
+        ("claude-code", ".claude/settings.json", None),
+        ("claude-code", ".claude/settings.json", "{"),
+        ("codex", ".codex/config.toml", None),
+        ("codex", ".codex/hooks.json", "{}"),
+    ],
+)
+def test_health_names_a_spoilt_file_of_another_installations_adapter(home, monkeypatch, host, name, text):
+    setup(host)
+    monkeypatch.setattr(sys, "executable", "/another/bin/python")
+    assert name not in "".join(health(host).problems)
+    (home / name).unlink() if text is None else (home / name).write_text(text)
+    assert name in health(host).problems[0]
+
+
 def test_health_says_that_codex_has_yet_to_trust_the_hooks(home):
     setup("codex")
     assert health("codex").problems and health("codex").remedy == "Trust them in Codex's /hooks."

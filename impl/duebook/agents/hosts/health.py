@@ -11,6 +11,7 @@ import attrs
 
 from duebook.agents.hosts.adapter import HOMES, HUNG_AFTER_MS, RECORD, Adapter, folder_of
 from duebook.agents.hosts.host import Host, host_of
+from duebook.agents.hosts.install import OURS
 from duebook.errors import Refused, install_advice
 from duebook.time.durations import format_duration
 from duebook.work.environment import is_postgres
@@ -72,12 +73,12 @@ def _problems(adapter: Adapter) -> list[str]:
     if not shutil.which(adapter.python):
         return [f"Its Python, {adapter.python}, is gone."]
     found = [] if (reason := _start_failure(adapter)) is None else [f"It cannot start: {reason}"]
-    # Another installation of Duebook has other paths, which would all look like changes.
-    if os.path.dirname(adapter.python) == os.path.dirname(sys.executable):
-        # A user may take the permission rules out, and be asked each time.
-        needed = host_of(adapter).settings(attrs.evolve(adapter, added_rules=()), True)
-        stale = [change.path for change in needed if change.before != change.after]
-        found += [f"{path} lacks some of the adapter." for path in stale]
+    # Another installation of Duebook writes other paths, so its files are only asked to mention the adapter.
+    is_this_installations = os.path.dirname(adapter.python) == os.path.dirname(sys.executable)
+    # A user may take the permission rules out, and be asked each time.
+    for change in host_of(adapter).settings(attrs.evolve(adapter, added_rules=()), True):
+        if OURS not in (change.before or "") or (is_this_installations and change.before != change.after):
+            found.append(f"{change.path} lacks some of the adapter.")
     return found
 
 
