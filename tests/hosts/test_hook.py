@@ -146,7 +146,7 @@ def test_no_waiter_holds_up_a_piped_run_that_scheduled_nothing(host):
     assert host.start("Stop", "wait").wait(60) == 0
 
 
-@pytest.mark.parametrize("host", [["-p"]], indirect=True)
+@pytest.mark.parametrize("host", [["-p"], ["-p", "Explain --input-format stream-json"]], indirect=True)
 def test_no_waiter_holds_up_a_run_that_ends_with_its_turn(host):
     host.fire("later")
     assert host.start("SessionStart", "wait").wait(60) == 0

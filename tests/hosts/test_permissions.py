@@ -60,6 +60,14 @@ def test_claude_codes_limits_are_recorded_however_they_are_spelled(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("options", "is_one_shot"),
+    [("-p review exec hi", True), ("review", True), ("--profile review", False), ("-C e", False)],
+)
+def test_an_options_value_is_not_taken_for_codexs_command(options, is_one_shot):
+    assert codex.CodexConversation.ends_with_its_turn(None, options.split()) == is_one_shot
+
+
 def test_denials_in_settings_are_recorded_and_keys_are_not(tmp_path):
     (tmp_path / ".claude").mkdir()
     (tmp_path / ".claude/settings.local.json").write_text('{"permissions": {"deny": ["Write"]}}')

@@ -6,7 +6,7 @@ import re
 import socket
 import threading
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import psutil
 
 from duebook.agents.hosts.adapter import Adapter, Permissions
 from duebook.agents.hosts.conversation import RECEIPT_S, TURN_GOES_ON, Conversation, dismiss, tell
-from duebook.agents.hosts.host import Answer, Call, HookedHost, Resume, run_for_events
+from duebook.agents.hosts.host import Answer, Call, HookedHost, Resume, option_words, run_for_events
 from duebook.agents.hosts.install import NAME, UNASKED_TOOLS, hook, part, set_hooks, set_server
 from duebook.agents.hosts.launch import Launch
 from duebook.agents.hosts.settings_files import Change, Settings, json_file
@@ -209,7 +209,7 @@ def _denials(events: list[dict[str, Any]]) -> Iterator[str]:
 
 def _is_piped(options: list[str]) -> bool:
     """Editors and the Agent SDK send Claude Code its turns through a pipe."""
-    return "--input-format stream-json" in " ".join(options).replace("=", " ")
+    return ("--input-format", "stream-json") in pairwise(option_words(options))
 
 
 def _state_of(home: Path, pid: int) -> dict[str, Any]:

@@ -35,6 +35,9 @@ _GRACE_MS = 10_001  # odd, so that --remove can tell it from a value that the us
 _SILENCE_S = 600
 """No hook of Codex reports a turn that failed. After this much silence its queue is left to judge."""
 
+_TAKE_A_NAME = ("-p", "--profile", "-C", "--cd", "--add-dir", "-m", "--model")
+"""Options whose value the user has named, perhaps like one of Codex's commands."""
+
 _MODES = ("read-only", "workspace-write", "danger-full-access")
 _OF_WORKSPACE = {
     "writable_roots": [],
@@ -69,7 +72,8 @@ class CodexConversation(Conversation):
             self._was_interrupted = True
 
     def ends_with_its_turn(self, options: list[str]) -> bool:
-        return not {"exec", "e", "review"}.isdisjoint(options)
+        words = (word for before, word in pairwise(["", *options]) if before not in _TAKE_A_NAME)
+        return not {"exec", "e", "review"}.isdisjoint(words)
 
     def is_idle(self) -> bool:
         is_quiet = self.busy_since is None or time.time() - self.busy_since > _SILENCE_S
