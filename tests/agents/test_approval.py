@@ -90,6 +90,10 @@ def test_only_a_check_is_approved_by_a_pattern(book):
     assert [reply["status"] for reply in replies] == ["scheduled", "awaiting_approval", "awaiting_approval"]
 
 
+def test_a_folders_name_cannot_hide_the_command_that_is_asked_about():
+    assert question("make", "/app\x1b[8m\n").endswith(r"/app\x1b[8m\n, also while you are away? make")
+
+
 def test_a_yes_at_the_hosts_prompt_is_to_that_command_alone(book):
     arguments = {"afterSeconds": 60, "Job-Spec": '{"Command": "make\\r\\nmake test"}'}
     (asked, is_check), caller = command_in(arguments), Caller("s1", allow_jobs="ask", approved="make")

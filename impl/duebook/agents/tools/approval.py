@@ -44,9 +44,9 @@ def shown_command(command: object) -> str:
 
 
 def question(command: str, folder: str) -> str:
-    """What the user is asked. Nothing in the command can hide a part of it."""
-    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in command)
-    return f"Let Duebook run this command on a schedule in {folder}, also while you are away? {shown}"
+    """What the user is asked. Nothing in the command or the folder's name can hide a part of it."""
+    text = f"Let Duebook run this command on a schedule in {folder}, also while you are away? {command}"
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def checked_patterns(patterns: Iterable[str]) -> tuple[str, ...]:
