@@ -5,9 +5,17 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import pytest
+
+from duebook.django.books import _url
+
+
+def test_a_certificate_that_is_given_as_a_path_reaches_the_store():
+    options = {"sslmode": "require", "sslrootcert": PurePosixPath("/etc/ca.pem"), "cursor_factory": object}
+    database = {"NAME": "shop", "HOST": "", "PORT": "", "USER": "", "PASSWORD": "", "OPTIONS": options}
+    assert _url(database) == "postgresql:///shop?sslmode=require&sslrootcert=%2Fetc%2Fca.pem"
 
 
 @pytest.mark.parametrize("vendor", ["sqlite3", "postgresql"])

@@ -109,7 +109,7 @@ def _url(database: dict[str, Any]) -> str:
     options = {
         name: value
         for name, value in given.items()
-        if name not in _NOT_FOR_LIBPQ and isinstance(value, str | int)
+        if name not in _NOT_FOR_LIBPQ and isinstance(value, str | int | os.PathLike)
     }
     if role := given.get("assume_role"):
         options["options"] = f"{options.get('options', '')} -c role={role}".strip()
