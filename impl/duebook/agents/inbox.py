@@ -49,7 +49,7 @@ class Inbox:
         self.session = None if pattern else values.name(session, "session")
         self._served = pattern[:-1] if pattern else self.session or ""
         self._busy: Counter[str] = Counter()
-        self._book, self._lease_s = book, lease_ms_of(lease) / 1000
+        self._book, self._lease_ms = book, lease_ms_of(lease)
         self._lock, self._busy_lock = threading.Lock(), threading.Lock()
         self._holding: Holding | None = None
         self._listeners: set[Callable[[], object]] = set()
@@ -59,7 +59,7 @@ class Inbox:
             if self._holding is not None:
                 raise Error("inbox_open", "This inbox is already open.")
             self._holding = self._book.hosting.holding(
-                self._served, self._lease_s, self._ring, many=self.session is None
+                self._served, self._lease_ms, self._ring, many=self.session is None
             )
         return self
 

@@ -107,13 +107,13 @@ class Hosting:
         return bool(self._coverage().workers)
 
     def holding(
-        self, sessions: str, lease: object, on_wake: Callable[[], None], *, many: bool = False
+        self, sessions: str, lease_ms: int, on_wake: Callable[[], None], *, many: bool = False
     ) -> Holding:
         """With `many`, of every session whose id starts with `sessions`."""
         from duebook.hosting.holding import Holding
 
         self.gather(sessions, many=many)
-        return Holding(self._engine, self._host(sessions, many), lease, on_wake)
+        return Holding(self._engine, self._host(sessions, many), lease_ms, on_wake)
 
     def is_quiet(self, session: str, boundary: Boundary) -> bool:
         """Whether a host that opened the inbox now would find nothing to do."""

@@ -11,6 +11,7 @@ from duebook import values
 from duebook.core.claiming import DELIVERIES
 from duebook.core.records import Holder, Offer, Outcome
 from duebook.core.words import Boundary as Boundary
+from duebook.core.words import Verdict
 from duebook.engine.operations import Operations
 from duebook.engine.presence import DEFAULT_LEASE_MS, Prober, offered_machine
 from duebook.errors import Refused, StoreError, quoted
@@ -56,7 +57,7 @@ def _require_open(engine: Operations, session: str | None) -> None:
 
 
 def lease_ms_of(lease: object) -> int:
-    from duebook.worker.serving import parse_lease
+    from duebook.worker.settings import parse_lease
 
     return DEFAULT_LEASE_MS if lease is None else parse_lease(lease)
 
@@ -67,11 +68,11 @@ class Holding:
     `on_wake` is called on that thread whenever there may be something new to take. Any thread may call any method.
     """
 
-    def __init__(self, engine: Operations, host: Holder, lease: object, on_wake: Callable[[], None]) -> None:
+    def __init__(self, engine: Operations, host: Holder, lease_ms: int, on_wake: Callable[[], None]) -> None:
         from duebook.worker.loop import Worker
 
         self._engine, self._host, self._on_wake = engine, host, on_wake
-        self._lease_ms = lease_ms_of(lease)
+        self._lease_ms = lease_ms
         self._lock = threading.RLock()
         self.is_open = True
         self.problem: Exception | None = None  # what ended the thread
@@ -159,7 +160,7 @@ class Holding:
                 else not deliveries
             )
 
-    def _settle(self, deliveries: list[Delivery], outcome: Any) -> bool:
+    def _settle(self, deliveries: list[Delivery], outcome: Verdict) -> bool:
         for each in deliveries:
             if self._out.get(each.fire_id) == each:
                 del self._out[each.fire_id]
