@@ -52,12 +52,12 @@ class Trees:
         threading.Thread(target=self._listen, daemon=True).start()
 
     def start(self, number: int, start: Start, mark: int, earlier: range, listener: Listener) -> None:
-        output, sink = os.pipe()
-        os.set_blocking(output, False)
         with self._lock:
             if self.is_broken:
                 listener.ended(Ending(lost=True))
                 return
+            output, sink = os.pipe()
+            os.set_blocking(output, False)
             tree = self._trees[number] = _Tree(mark, output, listener)
             self._selector.register(output, selectors.EVENT_READ, tree)
         with contextlib.suppress(ConnectionError):  # `_listen` reports a watchdog that is gone
