@@ -10,6 +10,7 @@ import click
 
 from duebook.cli.options import open_book, store_option, wants_json
 from duebook.cli.printing import one_line, print_fields, print_json, say, when
+from duebook.work.environment import shown_store
 
 if TYPE_CHECKING:
     from duebook.agents.hosts.health import Health
@@ -84,7 +85,6 @@ def _of_machine(book: Book, sandbox: str | None, hosts: list[Health], whole: boo
     """An optional part fails the check only if this store uses it."""
     import shutil
 
-    from duebook.agents.hosts.health import shown_store
     from duebook.report.problems import Problem
     from duebook.report.remedies import Remedy
     from duebook.report.status import size_words

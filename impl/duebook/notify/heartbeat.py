@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from duebook.errors import Refused
 
@@ -44,7 +44,6 @@ class Heartbeat:
         import base64
         import http.client
         import urllib.request
-        from urllib.parse import unquote
 
         parts = self._parts
         login, _, place = parts.netloc.rpartition("@")

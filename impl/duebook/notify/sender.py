@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import time
+from contextlib import closing
 
 from duebook.errors import StoreUnavailable
 from duebook.notify import targets
@@ -19,28 +20,25 @@ _TRIES = 10
 
 
 def deliver(location: str, sender: str) -> None:
-    store = open_store(location, create=False)
-    try:
-        for target in [each for each in store.read(targets.read) if each.sender == sender]:
-            digest = target.sending
-            error = send(
-                target.url, digest.title(), f"{digest.body()}\nStore: {store.shown}", alarm=digest.is_alarm
-            )
+    with closing(open_store(location, create=False)) as store:
+        target = next((each for each in store.read(targets.read) if each.sender == sender), None)
+        if target is None:  # it has been removed, or handed to a later sender
+            return
+        digest = target.sending
+        body = f"{digest.body()}\nStore: {store.shown}"
+        error = send(target.url, digest.title(), body, alarm=digest.is_alarm)
 
-            def record(
-                transaction: Transaction, found: list[targets.Target], error: str | None = error
-            ) -> None:
-                for each in found:
-                    if each.sender == sender:
-                        each.record(error)
+        def record(transaction: Transaction, found: list[targets.Target]) -> None:
+            for each in found:
+                if each.sender == sender:
+                    each.record(error)
 
-            for _ in range(_TRIES):
-                try:
-                    return targets.change(store, record)
-                except StoreUnavailable:
-                    time.sleep(1)
-    finally:
-        store.close()
+        for _ in range(_TRIES):
+            try:
+                targets.change(store, record)
+                return
+            except StoreUnavailable:
+                time.sleep(1)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import attrs
 
 from duebook.errors import Refused, quoted
 from duebook.notify.digest import Digest
+from duebook.notify.services import describe, send
 from duebook.store.base import Store
 from duebook.store.transaction import Transaction
 
@@ -128,8 +129,6 @@ class Targets:
 
     def add(self, url: str) -> tuple[Target, bool]:
         """The target, and whether it is new."""
-        from duebook.notify.services import describe
-
         if len(url := url.strip()) > LONGEST_URL:
             raise Refused(
                 "invalid_target", f"The URL is {len(url):,} characters long. The most is {LONGEST_URL:,}."
@@ -160,8 +159,6 @@ class Targets:
     def test(self, name: str | None = None) -> list[tuple[Target, str | None]]:
         """Send a message now, to one target or to all. Returns each with its error, if it had one."""
         from concurrent.futures import ThreadPoolExecutor
-
-        from duebook.notify.services import send
 
         targets = self.all() if name is None else [_named(self.all(), name)]
         if not targets:

@@ -10,6 +10,7 @@ import signal
 import socket
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -32,8 +33,6 @@ def start_process(
     _flush()
     if not fork or sys.platform == "win32":
         return _spawn(main, sockets, keep, session)
-    import warnings
-
     with warnings.catch_warnings():  # about threads, which the caller has weighed
         warnings.simplefilter("ignore", DeprecationWarning)
         if pid := os.fork():

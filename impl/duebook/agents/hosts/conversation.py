@@ -21,6 +21,7 @@ _WAKE_S = 30
 
 
 def tell(line: socket.socket, text: str) -> bool:
+    """Give text to a hook. Returns whether the hook passed it on to its host."""
     try:
         line.settimeout(RECEIPT_S)
         send(line, {"text": text})
@@ -29,10 +30,10 @@ def tell(line: socket.socket, text: str) -> bool:
         return False
 
 
-def dismiss(line: socket.socket | None) -> None:
-    if line:
-        with line, contextlib.suppress(OSError):
-            send(line, {})
+def dismiss(line: socket.socket) -> None:
+    """Tell a hook that there is nothing for it."""
+    with line, contextlib.suppress(OSError):
+        send(line, {})
 
 
 class Conversation:
@@ -40,7 +41,7 @@ class Conversation:
 
     def __init__(self, book: Book, launch: Launch, host: psutil.Process, name: str) -> None:
         self.name, self.launch, self.host = name, launch, host
-        self.witness: psutil.Process | None = None
+        self.witness: psutil.Process | None = None  # a process whose end is also the conversation's
         self.busy_since: float | None = None
         self.woken_until = 0.0
         self.can_wake = not self.ends_with_its_turn(host.cmdline()[1:])
@@ -64,6 +65,7 @@ class Conversation:
         self.session.close()
 
     def park(self, waiter: socket.socket) -> None:
+        """A waiter is a hook that stays until it is given a prompt with which to wake its host."""
         dismiss(waiter)
 
     def ends_with_its_turn(self, options: list[str]) -> bool:

@@ -14,8 +14,7 @@ from duebook.agents.hosts.host import Host, host_of
 from duebook.agents.hosts.install import OURS
 from duebook.errors import Refused, install_advice
 from duebook.time.durations import format_duration
-from duebook.work.environment import is_postgres
-from duebook.work.environment import shown_store as shown_store
+from duebook.work.environment import is_postgres, shown_store
 
 _VERSION_S = 20
 

@@ -5,7 +5,6 @@ before it has a conversation, so it has its own, and the first conversation that
 """
 
 import os
-import uuid
 from pathlib import Path
 from urllib.parse import quote
 
@@ -14,7 +13,7 @@ import psutil
 
 from duebook.agents.hosts.adapter import DEDICATED, HOMES, NEW, Adapter
 from duebook.agents.hosts.host import Call
-from duebook.agents.tools import DEDICATED_PREFIX, Caller
+from duebook.agents.tools import Caller, new_session_id
 from duebook.book import Book
 from duebook.errors import Refused
 from duebook.time.zones import host_zone
@@ -49,7 +48,7 @@ class Launch:
             )
 
         def open_session() -> str:
-            return self.describe(book, f"{DEDICATED_PREFIX}{uuid.uuid4()}", NEW)
+            return self.describe(book, new_session_id(), NEW)
 
         origin = call.permissions and {"host": current.host, **call.permissions}
         # A worker may have been started with fewer programs in reach than the user has.

@@ -11,14 +11,13 @@ from duebook import values
 from duebook.agents.tools.approval import checked_patterns
 from duebook.agents.tools.arguments import Arguments, spelled
 from duebook.agents.tools.catalogue import TOOLS, Tool, offered
-from duebook.agents.tools.request import DEDICATED_PREFIX, Caller, Reply, Request, new_session_id
+from duebook.agents.tools.request import Caller, Reply, Request, new_session_id
 from duebook.book import Book
 from duebook.errors import Error, Refused, quoted
 from duebook.process.paths import as_typed
 from duebook.time.zones import parse_zone
 
 __all__ = [
-    "DEDICATED_PREFIX",
     "TOOLS",
     "Caller",
     "Reply",

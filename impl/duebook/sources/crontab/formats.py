@@ -8,7 +8,6 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
 from functools import lru_cache
 
 from duebook.errors import quoted
@@ -74,7 +73,7 @@ def is_account(name: str) -> bool:
 
 
 def _seeming_user(entry: Entry) -> str | None:
-    words: Sequence[str] = entry.command.split(maxsplit=2)
+    words = entry.command.split(maxsplit=2)
     if len(words) < 2 or not _NAME.fullmatch(words[0]) or words[1][0] in "-<>|&;#'\"":
         return None
     first, second = words[:2]

@@ -106,7 +106,8 @@ class Import:
                 | job.command.env,
                 cwd=job.command.cwd if had.cwd == imported.get("HOME") else had.cwd,
                 sandbox=had.sandbox,
-                leave_running=had.leaves or "settings" not in old.terms.notes,  # it was no option then
+                # A schedule without the note is from 0.1.0, where its user could not have turned this off.
+                leave_running=had.leaves or "settings" not in old.terms.notes,
             )
         rule = {"kind": plan.terms.kind, "cron": plan.terms.cron, "at": plan.at, "zone": plan.terms.zone}
         notes = old.terms.notes | {"settings": plan.terms.notes["settings"]}

@@ -79,7 +79,8 @@ class Declaration:
             if shared := ", ".join(sorted({_parts(s)[1] for s in schedules} & self.folder.crons.keys())):
                 has = f"The folder {other} on this store also has {shared}"
                 join = f'If {self.folder.path} is a release or a copy of it, put name = "{other}" in its {SETTINGS}.'
-                if other[:-9] == self.id[:-9] and own == {_likeness(s.plan) for s in schedules}:
+                is_namesake = other[:-9] == self.id[:-9]  # less the dash and the digest of the path
+                if is_namesake and own == {_likeness(s.plan) for s in schedules}:
                     apart = "If it is another application, give it any other name there."
                     raise Refused(
                         "invalid_folder", f"{has}, just as here, and both would fire. {join} {apart}"
