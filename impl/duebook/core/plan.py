@@ -41,7 +41,7 @@ def _given(record: Action | Terms) -> dict[str, Any]:
 
 def search_key(name: str) -> int:
     """A short stand-in for the name of a task or a queue in an index. Two names may share one."""
-    return zlib.crc32(name.encode(errors="replace")) >> 1
+    return zlib.crc32(name.encode(errors="replace")) >> 17
 
 
 @attrs.frozen

@@ -108,12 +108,14 @@ def _fire_rows(
     dismissed, and `outstanding` the failures of one-shots that have not.
     """
     where = _Where()
-    where.add("schedule_id = ?", schedule)
-    where.add("schedule_id IN (SELECT id FROM schedules WHERE owner = ?)", owner)
-    where.add("state = ?", state)
+    # What `fires_for_search` holds comes first, since SQLite tests in order and fetches a row once it needs one.
+    where.add("substr(state, 1, 2) = ?", state and state[:2])
     where.add(f"coalesce(ended, {NEVER}) >= ?", since)
     where.add("task_key = ?", None if task is None else search_key(task))
     where.add("queue_key = ?", None if queue is None else search_key(queue))
+    where.add("schedule_id = ?", schedule)
+    where.add("schedule_id IN (SELECT id FROM schedules WHERE owner = ?)", owner)
+    where.add("state = ?", state)
     # Names may share a key, so the action has the last word.
     named = "" if queue in (None, "default") else f',"queue":{json.dumps(queue)}'
     if task is not None:  # an action's text starts with its kind, its target and any queue but the default

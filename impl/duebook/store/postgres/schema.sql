@@ -130,8 +130,8 @@ CREATE TABLE fires (
     handled text COLLATE "C",
     lock text COLLATE "C",
     freed bigint,
-    task_key integer,
-    queue_key integer
+    task_key smallint,
+    queue_key smallint
 ) WITH (fillfactor = 46, autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX fires_by_lane ON fires (lane, ready, id) WHERE lane IS NOT NULL;
 CREATE INDEX fires_by_schedule ON fires (schedule_id, id) WITH (fillfactor = 45) WHERE schedule_id IS NOT NULL;
@@ -143,7 +143,8 @@ CREATE INDEX fires_in_line ON fires (lock, (CASE WHEN ready < due THEN ready ELS
 CREATE INDEX fires_killed ON fires (killed, id) WHERE killed = 1 AND state = 'running';
 CREATE INDEX fires_outstanding ON fires (id) WHERE outstanding = 1;
 CREATE INDEX fires_unusual ON fires (state, id) WHERE state <> 'completed' AND lane IS NULL;
-CREATE INDEX fires_for_search ON fires ((id - 0), task_key, queue_key, coalesce(ended, 9007199254740991), state)
+CREATE INDEX fires_for_search ON fires
+    ((id - 0), coalesce(ended, 9007199254740991), task_key, queue_key, substr(state, 1, 2))
     WHERE id - 0 IS NOT NULL AND state <> 'running';
 CREATE INDEX fires_by_keep ON fires (keep, id) WHERE unlogged = 1 AND keep IS NOT NULL;
 CREATE INDEX fires_lingering ON fires ((schedule_id + 0), id) WHERE unlogged = 1 AND keep IS NULL;
