@@ -115,7 +115,7 @@ def _fire_rows(
     where.add("queue_key = ?", None if queue is None else search_key(queue))
     where.add("schedule_id = ?", schedule)
     where.add("schedule_id IN (SELECT id FROM schedules WHERE owner = ?)", owner)
-    where.add("state = ?", state)
+    where.add("state || '' = ?", state)  # a plain `=` would have SQLite drop the test above as already made
     # Names may share a key, so the action has the last word.
     named = "" if queue in (None, "default") else f',"queue":{json.dumps(queue)}'
     if task is not None:  # an action's text starts with its kind, its target and any queue but the default
@@ -129,10 +129,11 @@ def _fire_rows(
     if handled is not None:
         where.conditions.append(f"handled IS {'NOT NULL' if handled else 'NULL'}")
     where.values.append(EVERYTHING if before is None else before)
+    bound = len(where.values)
 
     def page(by: str, *conditions: str) -> list[rows.Row]:
         """How `by` spells the id decides, with the conditions, which index is read."""
-        select, older = f"SELECT {columns.listed} FROM fires", f"{by} < ?{len(where.values)}"
+        select, older = f"SELECT {columns.listed} FROM fires", f"{by} < ?{bound}"
         return where.page(transaction, select, f"{by} DESC", limit, older, *conditions)
 
     is_search = (task, queue, since) != (None, None, None)
@@ -143,6 +144,7 @@ def _fire_rows(
     if state == "waiting" and not transaction.query(_MANY_WAIT):
         return page("id + 0", "lane >= 'held'")
     if state not in ("waiting", "running", "completed") and not is_search:
+        where.add("state = ?", state)
         return page("id", "state <> 'completed' AND lane IS NULL")  # `fires_unusual`
     found = page("id + 0", "lane < 'held'") if state in (None, "running") else []
     if state != "running":

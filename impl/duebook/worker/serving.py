@@ -20,7 +20,6 @@ from duebook.worker.executors import Code, Executors
 from duebook.worker.loop import WhenIdle, Worker
 from duebook.worker.settings import ServeOptions as ServeOptions
 from duebook.worker.settings import Settings
-from duebook.worker.settings import parse_lease as parse_lease
 from duebook.worker.threads import Threads
 
 if TYPE_CHECKING:
