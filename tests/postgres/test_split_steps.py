@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import duebook
-from duebook.core.records import Holder, Offer, Outcome
+from duebook.core.records import Outcome
 from duebook.report.audit.whole import audit
 from duebook.worker import loop
 from support.stores import LEASE_MS, once, step
@@ -32,16 +32,6 @@ def test_a_settle_beside_a_step_does_not_wait_for_it_and_neither_undoes_the_othe
     [holder] = book.store.read(lambda transaction: transaction.holders)
     assert (holder.suspect, book.fire(fire).state) == (7, "completed")
     assert holder.until - holder.granted == LEASE_MS  # renewing is left to the step
-
-
-def test_a_settle_beside_a_step_prunes_in_its_place(book):
-    book.configure(keep_events=2, prune_batch=1)
-    book.add([once()])
-    offer = Offer({"work": 1}, None, 1, {}, 1)
-    (fire,) = book.step(Holder("worker"), LEASE_MS, probe=str, sweep=1, offer=offer, prune=False).started
-    assert len(book.events()) == 4
-    book.settle("worker", LEASE_MS, [Outcome(fire.id, 1, "ok")], beside=True)
-    assert [event.kind for event in book.events()] == ["ended", "completed"]
 
 
 @pytest.mark.parametrize("half", ["settle", "step"])

@@ -242,19 +242,16 @@ class Operations(Reading):
         boundary: Boundary | None = None,
         busy: Collection[str] = (),
         begun: Sequence[Begun] = (),
-        prune: bool = True,
     ) -> Stepped:
         """Settle, make and claim in one commit. `me` is the record that the holder joins with.
 
-        Settling them changes the fires that it returns, so take their ids and attempts first. `prune` is false only
-        if a settle runs beside it.
+        Settling them changes the fires that it returns, so take their ids and attempts first.
         """
 
         def command(transaction: Transaction, change: Change, sent: Sequence[Outcome]) -> Stepped:
             stepped = holders.step(change, me, lease_ms, begun, sent, probe, sweep, offer, boundary, busy)
             change.flush()
-            if prune:
-                holders.prune(change)
+            holders.prune(change)
             transaction.load_payloads(stepped.started)
             return stepped
 
@@ -348,15 +345,12 @@ class Operations(Reading):
     ) -> Settled:
         """Renew, settle, and perhaps leave. Returns which outcomes were accepted, and whether it was a holder.
 
-        With `beside`, it need not wait for a step of the same holder. It leaves the lease to that step and prunes in
-        its place, so that the two take about as long.
+        With `beside`, it need not wait for a step of the same holder.
         """
 
         def command(transaction: Transaction, change: Change, sent: Sequence[Outcome]) -> Settled:
             reply = holders.settle(change, holder_id, lease_ms, begun, sent, leave)
             change.flush()
-            if beside:
-                holders.prune(change)
             return reply
 
         def serves_many(holder: Holder | None) -> bool:

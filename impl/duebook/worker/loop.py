@@ -246,7 +246,7 @@ class Worker:
             stepped = step(outcomes=outcomes, begun=begun)
         else:
             settle = partial(engine.settle, self.holder.id, self.lease_ms, outcomes, beside=True)
-            stepped = side_by_side(lambda: settle().accepted, partial(step, prune=False))
+            stepped = side_by_side(lambda: settle().accepted, step)
         self._unsure = False
         if stepped.joined and self._joined:
             self._lost_the_lease()
