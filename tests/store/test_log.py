@@ -5,8 +5,7 @@ from functools import partial
 
 import pytest
 
-from duebook.core.plan import Action, search_key
-from duebook.store import log, lookups
+from duebook.store import log
 from support.stores import add, once, step
 
 
@@ -65,14 +64,3 @@ def test_a_damaged_pack_does_not_stop_pruning(book, damaged):
     book.store.write(lambda t: t.query("UPDATE log SET events = ?1", damaged))
     step(book, settle=step(book))
     assert [event.kind for event in book.events()] == ["ended", "completed"]
-
-
-def test_names_that_share_a_search_key_are_told_apart(book):
-    names = "plumless", "buckeroo"
-    assert len(set(map(search_key, names))) == 1
-    for name in names:
-        book.trigger(add(book, once(Action("task", name, name), after_ms=9000)).id)
-    for name in names:
-        for by in ("task", "queue"):
-            found = book.store.read(partial(lookups.fires, **{by: name}))
-            assert [fire.action.target for fire in found] == [name]

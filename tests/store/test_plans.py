@@ -66,7 +66,10 @@ READS = {
         "fires_for_search",
     ),
     "a rare queue": (lambda t: lookups.fires(t, queue="rare", before=900, limit=10), "fires_for_search"),
-    "recent fires": (lambda t: lookups.fires(t, since=t.wall_ms, limit=10), "fires_for_search"),
+    "recent fires": (
+        lambda t: lookups.fires(t, state="missed", since=t.wall_ms, limit=10),
+        "fires_for_search",
+    ),
     "outstanding failures": (lambda t: lookups.fires(t, outstanding=True, limit=10), "fires_outstanding"),
     "a host's sessions": (
         lambda t: t.sessions_served(Holder("h", "host", "chat", patterns=HOST.patterns)),

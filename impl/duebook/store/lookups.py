@@ -110,12 +110,13 @@ def _fire_rows(
     where = _Where()
     # What `fires_for_search` holds comes first, since SQLite tests in order and fetches a row once it needs one.
     where.add("substr(state, 1, 2) = ?", state and state[:2])
-    where.add(f"coalesce(ended, {NEVER}) >= ?", since)
+    where.add(f"coalesce(ended, {NEVER}) >> 8 >= ?", since and since >> 8)
     where.add("task_key = ?", None if task is None else search_key(task))
     where.add("queue_key = ?", None if queue is None else search_key(queue))
     where.add("schedule_id = ?", schedule)
     where.add("schedule_id IN (SELECT id FROM schedules WHERE owner = ?)", owner)
     where.add("state || '' = ?", state)  # a plain `=` would have SQLite drop the test above as already made
+    where.add("coalesce(ended, ?) >= ?", since)
     # Names may share a key, so the action has the last word.
     named = "" if queue in (None, "default") else f',"queue":{json.dumps(queue)}'
     if task is not None:  # an action's text starts with its kind, its target and any queue but the default
@@ -128,13 +129,13 @@ def _fire_rows(
         where.add("action NOT LIKE ?", '%,"queue":%')
     if handled is not None:
         where.conditions.append(f"handled IS {'NOT NULL' if handled else 'NULL'}")
-    where.values.append(EVERYTHING if before is None else before)
-    bound = len(where.values)
+    before = EVERYTHING if before is None else before
+    where.values.append(before)
+    select, bound = f"SELECT {columns.listed} FROM fires", f"?{len(where.values)}"
 
     def page(by: str, *conditions: str) -> list[rows.Row]:
         """How `by` spells the id decides, with the conditions, which index is read."""
-        select, older = f"SELECT {columns.listed} FROM fires", f"{by} < ?{bound}"
-        return where.page(transaction, select, f"{by} DESC", limit, older, *conditions)
+        return where.page(transaction, select, f"{by} DESC", limit, f"{by} < {bound}", *conditions)
 
     is_search = (task, queue, since) != (None, None, None)
     if outstanding:
@@ -148,7 +149,12 @@ def _fire_rows(
         return page("id", "state <> 'completed' AND lane IS NULL")  # `fires_unusual`
     found = page("id + 0", "lane < 'held'") if state in (None, "running") else []
     if state != "running":
-        found += page("id - 0", "state <> 'running'")  # `fires_for_search`
+        # `fires_for_search` is in order only by blocks of 256 ids, so the page's last block is read to its end.
+        where.add("id >> 8 <= ?", before >> 8)
+        enough = None if limit is None else limit + 256
+        found += where.page(
+            transaction, select, "id >> 8 DESC", enough, f"id + 0 < {bound}", "state <> 'running'"
+        )
     return sorted(found, key=itemgetter(columns.names.index("id")), reverse=True)[:limit]
 
 

@@ -242,7 +242,7 @@ INSERT INTO SCHEMA_NAME.marks VALUES (13, 0, 0, 0, NULL, NULL, 0);
 INSERT INTO SCHEMA_NAME.marks VALUES (14, 0, 0, 0, NULL, NULL, 0);
 INSERT INTO SCHEMA_NAME.marks VALUES (15, 0, 0, 0, NULL, NULL, 0);
 INSERT INTO SCHEMA_NAME.marks VALUES (16, 0, 0, 0, NULL, NULL, 0);
-INSERT INTO SCHEMA_NAME.marks VALUES (1, 1709424060000, 16512706, 0, NULL, NULL, 0);
+INSERT INTO SCHEMA_NAME.marks VALUES (1, 1709424060000, 17342816, 0, NULL, NULL, 0);
 INSERT INTO SCHEMA_NAME.output VALUES (6, 0, 4, 1, '\x6261636b65642075700a');
 INSERT INTO SCHEMA_NAME.output VALUES (8, 0, 4, 1, '\x6261636b65642075700a');
 INSERT INTO SCHEMA_NAME.payloads VALUES (9, '#762:467eef66dc8abba43abc107a6da1d8ba', '{"notes":"long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long "}');
@@ -303,7 +303,7 @@ CREATE INDEX fires_by_keep ON SCHEMA_NAME.fires USING btree (keep, id) WHERE ((u
 CREATE INDEX fires_by_lane ON SCHEMA_NAME.fires USING btree (lane, ready, id) WHERE (lane IS NOT NULL);
 CREATE UNIQUE INDEX fires_by_occurrence ON SCHEMA_NAME.fires USING btree (occurrence, schedule_id) WITH (fillfactor='45') WHERE (occurrence IS NOT NULL);
 CREATE INDEX fires_by_schedule ON SCHEMA_NAME.fires USING btree (schedule_id, id) WITH (fillfactor='45') WHERE (schedule_id IS NOT NULL);
-CREATE INDEX fires_for_search ON SCHEMA_NAME.fires USING btree (((id - 0)), COALESCE(ended, '9007199254740991'::bigint), task_key, queue_key, substr(state, 1, 2)) WHERE (((id - 0) IS NOT NULL) AND (state <> 'running'::text));
+CREATE INDEX fires_for_search ON SCHEMA_NAME.fires USING btree (((id >> 8)), ((COALESCE(ended, '9007199254740991'::bigint) >> 8)), task_key, queue_key, substr(state, 1, 2)) WHERE (((id >> 8) IS NOT NULL) AND (state <> 'running'::text));
 CREATE INDEX fires_in_line ON SCHEMA_NAME.fires USING btree (lock, (
 CASE
     WHEN (ready < due) THEN ready

@@ -143,9 +143,10 @@ CREATE INDEX fires_in_line ON fires (lock, (CASE WHEN ready < due THEN ready ELS
 CREATE INDEX fires_killed ON fires (killed, id) WHERE killed = 1 AND state = 'running';
 CREATE INDEX fires_outstanding ON fires (id) WHERE outstanding = 1;
 CREATE INDEX fires_unusual ON fires (state, id) WHERE state <> 'completed' AND lane IS NULL;
+-- With the id and the time rounded, the fires of a busy store share entries, which the server then keeps once.
 CREATE INDEX fires_for_search ON fires
-    ((id - 0), coalesce(ended, 9007199254740991), task_key, queue_key, substr(state, 1, 2))
-    WHERE id - 0 IS NOT NULL AND state <> 'running';
+    ((id >> 8), (coalesce(ended, 9007199254740991) >> 8), task_key, queue_key, substr(state, 1, 2))
+    WHERE id >> 8 IS NOT NULL AND state <> 'running';
 CREATE INDEX fires_by_keep ON fires (keep, id) WHERE unlogged = 1 AND keep IS NOT NULL;
 CREATE INDEX fires_lingering ON fires ((schedule_id + 0), id) WHERE unlogged = 1 AND keep IS NULL;
 

@@ -120,7 +120,7 @@ CREATE INDEX fires_unusual ON fires (state) WHERE state <> 'completed' AND lane 
 -- All that a search filters by, narrow enough to be read whole. The keys are checksums of the names.
 -- Running fires are few and are found by their lanes, so most fires enter it once, as they end.
 CREATE INDEX fires_for_search ON fires
-    (id - 0, coalesce(ended, 9007199254740991), task_key, queue_key, substr(state, 1, 2)) WHERE state <> 'running';
+    (id >> 8, coalesce(ended, 9007199254740991) >> 8, task_key, queue_key, substr(state, 1, 2)) WHERE state <> 'running';
 CREATE INDEX fires_by_keep ON fires (keep) WHERE unlogged = 1 AND keep IS NOT NULL;
 CREATE INDEX fires_lingering ON fires ((schedule_id + 0)) WHERE unlogged = 1 AND keep IS NULL;
 
