@@ -193,6 +193,7 @@ def soak(folder, seconds):
             "adder": psutil.Process(),
         }
         fetch("metrics")
+        subprocess.run(command(store, "session", "limit", "--per-hour", 0), check=True, stdout=log)
         add_recurring(book, folder)
         leaky.add("leak", every=max(1, seconds // 300))
         began, ticks = time.monotonic(), int(seconds / TICK_S)

@@ -122,6 +122,7 @@ def upgrade_in_use(folder: Path, location: str, old: dict[str, str], *, control:
             stack.enter_context(
                 patch.object(importlib.import_module(f"duebook.store.{kind}.upgrade"), "RENAME", harmless)
             )
+            stack.enter_context(patch("duebook.store.upgrading.DROP_EVENTS", "SELECT 1"))
         book = stack.enter_context(duebook.open(location))
         upgraded, deadline = contents(book._engine.store), time.monotonic() + (2 if control else 30)
         while (alive := sum(process.poll() is None for process in running)) and time.monotonic() < deadline:

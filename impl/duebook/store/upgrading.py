@@ -18,6 +18,7 @@ from duebook.store.transaction import Transaction
 
 RENAME = "ALTER TABLE store RENAME COLUMN limits TO settings"
 """Every transaction of format 1 begins by reading this column, so a process that is still running can do no harm."""
+DROP_EVENTS = "DROP TABLE events"
 
 _PAYLOAD = Columns("id payload")
 _KEYS_OF_FIRE = Columns("id task_key queue_key")
@@ -95,7 +96,7 @@ def _pack_events(transaction: Transaction) -> None:
             events = list(group)
             packs += log.packed([row[0] for row in events], at, [row[2:] for row in events])
         transaction.insert("log", log.PACK, packs)
-    transaction.execute("DROP TABLE events")
+    transaction.execute(DROP_EVENTS)
 
 
 def _refile(transaction: Transaction) -> None:
