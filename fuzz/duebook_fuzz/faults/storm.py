@@ -141,7 +141,8 @@ def _run(seed: int, signals: int, defect: str | None) -> Report:
     rng, calm = Random(seed), threading.Event()
     Path(NOTES).touch()
     with duebook.open(STORE) as book:
-        book._engine.configure(lone_losses=1000)  # so that every fire must finish, however unlucky
+        # So that every fire must finish, however unlucky it is and however often its session has been woken.
+        book._engine.configure(lone_losses=1000, wakes_per_hour=0)
         fleet = Fleet(ROLES, [_offset_s(rng) for _ in ROLES], faketime_library() or "", defect)
         adder = threading.Thread(target=_keep_adding, args=(book, Random(rng.random()), calm), daemon=True)
         adder.start()
