@@ -39,6 +39,7 @@ WRITES = {
     "prefixed": (lambda t: t.prefixed("owner7", "key"), "schedules_by_key"),
     "fires": (lambda t: t.fires([5, 900], {}), ""),
     "open fires": (lambda t: t.open_fires(t.schedules([900])[0], 0, 10), "fires_by_schedule"),
+    "fires by lateness": (lambda t: t.fires_by_lateness(t.schedules([900])[0], 4, 0), "fires_by_lateness"),
     "lanes": (lambda t: t.lanes(), "fires_by_lane"),
     "ready": (lambda t: next(t.ready(LANE, 10), None), "fires_by_lane"),
     "held by": (lambda t: t.held_by("nobody"), "fires_by_lane"),
@@ -117,7 +118,10 @@ def store(request, tmp_path_factory):
                 started = step(book, settle=started)
         if request.param.startswith("statistics of"):
             analyse(location)
-            book.store.write(lambda t: [ask(t) for name, (ask, _) in WRITES.items() if name != "open fires"])
+            asks = [
+                ask for name, (ask, _) in WRITES.items() if name not in ("open fires", "fires by lateness")
+            ]
+            book.store.write(lambda t: [ask(t) for ask in asks])
         fill(book)
         if request.param == "fresh statistics":
             analyse(location)

@@ -62,6 +62,7 @@ class Rows(Protocol):
     def bare_fires(self, ids: Collection[int], known: dict[int, Schedule]) -> list[Fire]: ...
     def open_fires(self, schedule: Schedule, first_id: int, limit: int) -> list[Fire]: ...
     def unattempted_fires(self, schedule: Schedule, limit: int) -> list[Fire]: ...
+    def fires_by_lateness(self, schedule: Schedule, limit: int, offset: int) -> list[Fire]: ...
     def missed_after(self, schedule: int, instant: int) -> list[int]: ...
     def fire_of(self, schedule: int, occurrence: int) -> list[int]: ...
     def lane_heads(self) -> list[tuple[str, int, int]]: ...
@@ -262,6 +263,16 @@ class Change:
                 self._spill(loaded)
             first_id, limit = page[-1].id + 1, min(8 * limit, PAGE)
         yield from (fire for fire in unsaved if fire.lane is not None)
+
+    def stored_by_lateness(self, schedule: Schedule) -> Iterator[Fire]:
+        """Its waiting fires of kind `occurrence` that are not in memory, most overdue first. Only to be read."""
+        offset, limit = 0, min(4, PAGE)
+        while len(schedule.fires) < schedule.open + schedule.asides:
+            page = self.rows.fires_by_lateness(schedule, limit, offset)
+            yield from (fire for fire in page if fire.id not in self.fires)
+            if len(page) < limit:
+                return
+            offset, limit = offset + limit, min(8 * limit, PAGE)
 
     def all_open(self, schedule: Schedule) -> list[Fire]:
         """Its open fires in order, all in memory at once."""

@@ -4,7 +4,8 @@ A schedule's *wake* is when time alone will next bring it something to do. A tra
 has begun to wait, and `restage` when it is done with the schedule.
 """
 
-from collections.abc import Callable
+import heapq
+from collections.abc import Callable, Iterator
 
 from duebook.core.change import Change
 from duebook.core.lanes import HELD, IN_LINE, INBOX, lane_for
@@ -37,16 +38,9 @@ def restage(change: Change, schedule: Schedule) -> None:
         )
 
 
-def is_spared(change: Change, schedule: Schedule) -> bool:
-    """Whether a hold keeps all its fires from turning late. They pile up meanwhile, so none is then looked at."""
-    return schedule.terms.max_late_ms is not None and change.is_held(schedule.terms.action.queue)
-
-
 def _wake_for_stale_fires(change: Change, schedule: Schedule) -> None:
     if schedule.wake is not None and not schedule.ended:
-        fires = () if is_spared(change, schedule) else change.each_open(schedule)
-        stale = min((stale_at(change, fire) for fire in fires), default=NEVER)
-        schedule.wake = min(schedule.wake, stale)
+        schedule.wake = min(schedule.wake, next(stale_times(change, schedule), NEVER))
         change.changed_schedules[schedule] = None
 
 
@@ -133,6 +127,18 @@ def stale_at(change: Change, fire: Fire) -> int:
     if terms.missed == "skip" and fire.action.session is not None and not _reachable(change, fire):
         return fire.due + change.limits.grace_ms + 1
     return NEVER
+
+
+def stale_times(change: Change, schedule: Schedule) -> Iterator[int]:
+    """`stale_at` for its fires, soonest first. Under a `max_late` they are read only as far as they are asked for."""
+    terms = schedule.terms
+    if terms.max_late_ms is None:
+        return iter(sorted(stale_at(change, fire) for fire in change.each_open(schedule)))
+    if change.is_held(terms.action.queue):  # none can turn late, and they pile up meanwhile
+        return iter(())
+    in_memory = sorted(stale_at(change, fire) for fire in schedule.fires)
+    stored = (late_at(change, fire) for fire in change.stored_by_lateness(schedule))
+    return heapq.merge(in_memory, (time for time in stored if time != NEVER))
 
 
 def _reachable(change: Change, fire: Fire) -> bool:

@@ -5,7 +5,7 @@ Every change of a schedule's or a fire's state is in this file. The hot paths ap
 """
 
 from collections.abc import Callable
-from itertools import islice
+from itertools import islice, takewhile
 
 import attrs
 
@@ -17,13 +17,13 @@ from duebook.core.records import Fire, Holder, Schedule, readings_text
 from duebook.core.staging import (
     cut_off,
     first_in_line,
-    is_spared,
     move_up,
     place,
     restage,
     restage_all,
     restage_prompts,
     stale_at,
+    stale_times,
 )
 from duebook.core.words import FireEnd, FireKind, ScheduleEnd, ScheduleState, Way
 
@@ -49,7 +49,7 @@ def advance(change: Change, schedule: Schedule) -> None:
     if terms.kind == UNREADABLE:
         _set_aside(change, schedule)
         return
-    if schedule.open and terms.perishable and not is_spared(change, schedule):
+    if schedule.open and terms.perishable:
         _drop_stale(change, schedule)
     offset = schedule.offset_ms if terms.jitter_ms else 0
     if schedule.next is not None and schedule.next + offset <= wall:
@@ -97,8 +97,10 @@ def expire(change: Change, schedule: Schedule) -> None:
 
 def _drop_stale(change: Change, schedule: Schedule) -> None:
     """A2: give up the waiting fires that are too late, or whose session cannot be reached."""
+    passed = takewhile(lambda time: change.wall >= time, stale_times(change, schedule))
+    count = len(list(islice(passed, change.limits.batch)))  # so that the search ends at the last of them
     stale = (fire for fire in change.each_open(schedule) if change.wall >= stale_at(change, fire))
-    for fire in islice(stale, change.limits.batch):
+    for fire in islice(stale, count):
         drop(change, fire)
 
 

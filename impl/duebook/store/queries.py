@@ -98,6 +98,8 @@ class Queries:
         ORDER BY id LIMIT ?3"""
     unattempted_fires = f"""{FIRES} WHERE schedule_id = ?1 AND id >= ?2
         AND state = 'waiting' AND kind = 'occurrence' AND attempt = 0 ORDER BY id DESC LIMIT ?3"""
+    fires_by_lateness = f"""{FIRES} WHERE schedule_id + 0 = ?1 AND state = 'waiting'
+        AND kind = 'occurrence' ORDER BY CASE WHEN freed > due THEN freed ELSE due END, id LIMIT ?2 OFFSET ?3"""
     missed_after = """SELECT id FROM fires WHERE schedule_id = ?1
         AND state = 'missed' AND attempt = 0 AND occurrence + 0 > ?2 ORDER BY id"""
     # One seek for each lane that a worker could serve, however long the lanes are.

@@ -235,6 +235,11 @@ class Transaction(ABC):
         found = self.query(self.sql.unattempted_fires, schedule.id, schedule.open_from, limit)
         return rows.fires_from(found, {schedule.id: schedule})
 
+    def fires_by_lateness(self, schedule: Schedule, limit: int, offset: int) -> list[Fire]:
+        """Its waiting fires of kind `occurrence`, in the order in which a `max_late` would end them."""
+        found = self.query(self.sql.fires_by_lateness, schedule.id, limit, offset)
+        return rows.fires_from(found, {schedule.id: schedule})
+
     def lanes(self) -> list[tuple[str, int]]:
         """Each lane that a worker could serve, and when its first fire is ready."""
         return [(lane, ready) for lane, ready, _ in self.lane_heads()]

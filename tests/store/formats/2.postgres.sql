@@ -309,6 +309,7 @@ CASE
     WHEN (ready < due) THEN ready
     ELSE due
 END), schedule_id, id) WHERE ((lock IS NOT NULL) AND ((lane || ''::text) = 'in line'::text));
+CREATE INDEX fires_by_lateness ON SCHEMA_NAME.fires USING btree ((schedule_id + 0), (CASE WHEN freed > due THEN freed ELSE due END), id) WHERE state = 'waiting' AND kind = 'occurrence';
 CREATE INDEX fires_killed ON SCHEMA_NAME.fires USING btree (killed, id) WHERE ((killed = 1) AND (state = 'running'::text));
 CREATE INDEX fires_lingering ON SCHEMA_NAME.fires USING btree (((schedule_id + 0)), id) WHERE ((unlogged = 1) AND (keep IS NULL));
 CREATE INDEX fires_outstanding ON SCHEMA_NAME.fires USING btree (id) WHERE (outstanding = 1);

@@ -140,6 +140,8 @@ CREATE UNIQUE INDEX fires_by_occurrence ON fires (occurrence, schedule_id) WITH 
 CREATE UNIQUE INDEX fires_at_front ON fires (lock) WHERE lock IS NOT NULL AND lane <> 'held' AND lane <> 'in line';
 CREATE INDEX fires_in_line ON fires (lock, (CASE WHEN ready < due THEN ready ELSE due END), schedule_id, id)
     WHERE lock IS NOT NULL AND lane || '' = 'in line';
+CREATE INDEX fires_by_lateness ON fires ((schedule_id + 0), (CASE WHEN freed > due THEN freed ELSE due END), id)
+    WHERE state = 'waiting' AND kind = 'occurrence';
 CREATE INDEX fires_killed ON fires (killed, id) WHERE killed = 1 AND state = 'running';
 CREATE INDEX fires_outstanding ON fires (id) WHERE outstanding = 1;
 CREATE INDEX fires_unusual ON fires (state, id) WHERE state <> 'completed' AND lane IS NULL;
