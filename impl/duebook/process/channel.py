@@ -5,12 +5,13 @@ import marshal
 import os
 import selectors
 import socket
+import struct
 import sys
 import threading
 import weakref
 from typing import Any
 
-_LENGTH_BYTES = 4
+_LENGTH = struct.Struct(">I")
 _READ_BYTES = 1 << 16
 _BUFFER_BYTES = 200_000
 _MOST_READ_BYTES = 4 * _BUFFER_BYTES
@@ -123,8 +124,9 @@ class Channel:
             if sockets or len(data) < _READ_BYTES:
                 break
         messages, position, size = [], 0, len(unread)
-        while (start := position + _LENGTH_BYTES) <= size:
-            if (end := start + int.from_bytes(unread[position:start])) > size:
+        head, length_at = _LENGTH.size, _LENGTH.unpack_from
+        while (start := position + head) <= size:
+            if (end := start + length_at(unread, position)[0]) > size:
                 break
             messages.append(marshal.loads(unread[start:end]))
             position = end
@@ -139,7 +141,7 @@ class Channel:
 
 def _framed(message: Any) -> bytes:
     data = marshal.dumps(message)
-    return len(data).to_bytes(_LENGTH_BYTES) + data
+    return _LENGTH.pack(len(data)) + data
 
 
 def _close_all() -> None:

@@ -61,7 +61,8 @@ def _shared_first(rows: list[Row]) -> tuple[tuple[bool, ...], list[Any]]:
 
     In a large batch most columns have one value. The first always counts as varying, to give the rows' number.
     """
-    first, *others = zip(*rows, strict=True)
+    cells, width = reduce(iadd, rows, list[Any]()), len(rows[0])
+    first, *others = [cells[number::width] for number in range(width)]  # `zip` would set off the collector
     varying = [values[0] != values[-1] or values.count(values[0]) < len(rows) for values in others]
     shared = [values[0] for values, varies in zip(others, varying, strict=True) if not varies]
     listed = [first, *compress(others, varying)]
