@@ -1,4 +1,4 @@
-"""Compares what the actions noted with what the store holds. It reads both itself, and imports none of the product.
+"""Compares what the actions noted with what the store holds. Of the product it uses only the log's format.
 
 A note is a line of words. `start`, `end`, `fail`, `beside`, `accepted` and `refused` are followed by a fire, an
 attempt and a pid. `asked` gives a schedule whose add was acknowledged and how many fires it is owed.
