@@ -1,5 +1,8 @@
 """The columns that the product derives for its indexes, held against the model's definitions."""
 
+from collections.abc import Callable
+from functools import cache, partial
+
 from duebook.core import records
 from duebook.core.lanes import HELD, IN_LINE, INBOX, lane_for
 from duebook.core.payloads import is_name
@@ -41,8 +44,9 @@ def check_derived(snapshot: Snapshot, state: State, whole: bool) -> None:
         or fire.action.lock in locks
         or (prompts and fire.action.kind == "prompt")
     }
+    first_for = cache(partial(_first_for_lock, d))
     for id in d.fires if whole else doubtful & d.fires.keys():
-        _same("lane of fire", id, snapshot.fires.records[id].lane, _lane(d, d.fires[id]))
+        _same("lane of fire", id, snapshot.fires.records[id].lane, _lane(d, d.fires[id], first_for))
     if whole or fires or snapshot.company_changed:
         _check_company(d, snapshot, state)
 
@@ -72,13 +76,13 @@ def _check_schedule(d: Draft, stored: records.Schedule, schedule: Schedule) -> N
         raise Failure("derived", f"open_from of schedule {stored.id} hides fire {fires[0].id}")
 
 
-def _lane(d: Draft, fire: Fire) -> str | None:
+def _lane(d: Draft, fire: Fire, first_for: Callable[[str], Fire]) -> str | None:
     if fire.state != "waiting":
         return f"@{fire.holder}" if fire.state == "running" else None
     if readiness.held_back(d, fire):
         return HELD
     action = fire.action
-    if action.lock is not None and _is_behind_for_its_lock(d, fire):
+    if action.lock is not None and first_for(action.lock) is not fire:
         return IN_LINE
     match readiness.way_in_worker(d, fire):
         case None:
@@ -90,14 +94,13 @@ def _lane(d: Draft, fire: Fire) -> str | None:
     return lane_for("job", action.queue, action.machine, action.priority)
 
 
-def _is_behind_for_its_lock(d: Draft, fire: Fire) -> bool:
+def _first_for_lock(d: Draft, lock: str) -> Fire:
     """Steps 1 and 2 of F9. The product tests step 3 when it chooses, so no lane shows that."""
-    rivals = [each for each in d.open.values() if each.action.lock == fire.action.lock]
+    rivals = [each for each in d.open.values() if each.action.lock == lock]
     line = [each for each in rivals if each.state == "running" or not readiness.held_back(d, each)]
-    first = min(
+    return min(
         line, key=lambda each: (each.state != "running", min(each.due, each.ready), each.schedule, each.id)
     )
-    return first is not fire
 
 
 def _check_payloads(snapshot: Snapshot, whole: bool) -> None:
