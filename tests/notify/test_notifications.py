@@ -112,6 +112,18 @@ def test_a_message_is_bounded_and_names_each_kind_of_trouble(book, hook):
     assert "Schedule 1 (Nightly, watched_broken) paused itself" in digest.body()
 
 
+def test_schedules_that_fail_alike_are_each_named(book, hook):
+    book.reader.targets().add(hook.url)
+    for key in ("backup", "payroll"):
+        book.add(broken, every=60, key=key)
+        book.add(duebook.Job(["false"]), after=60, key=f"{key} job")
+    book.add(duebook.Job([f"curl -H {SECRET}"]), after=60)
+    book.advance(60)
+    body = gathered(book).body()
+    assert all(f"({key}, " in body for key in ("backup", "payroll", "backup job", "payroll job"))
+    assert "Command not found: 'curl ...'" in body and SECRET not in body
+
+
 def test_only_findings_that_ask_for_it_are_told(book, hook):
     book.reader.targets().add(hook.url)
     for notify in (True, False, False):
@@ -139,6 +151,15 @@ def test_the_commands_never_show_a_secret(cli):
     assert [result.code for result in said] == [0, 0, 1, 0, 0, 0, 0, 2, 2, 0, 0, 2]
     assert "s3cr3t" not in repr(said) and "500" in said[2].out and "already" in said[1].out
     assert (hook.paths, len(hook.messages), cli.json("notify", "list")) == ([f"/hook/{SECRET}"] * 2, 1, [])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["URL"], ["add", "URL", "URL"], ["list", "URL"], ["add", f"mailto://ops:pass/{SECRET}@127.0.0.1:1"]],
+)
+def test_a_mistyped_command_shows_no_secret(cli, arguments):
+    result = cli.run("notify", *(each.replace("URL", f"json://127.0.0.1:1/{SECRET}") for each in arguments))
+    assert result.code == 2 and SECRET not in repr(result)
 
 
 def test_a_heartbeat_is_sent_once_a_minute_and_its_failure_is_logged_without_its_url(caplog):

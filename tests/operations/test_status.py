@@ -252,6 +252,70 @@ def test_failed_one_shots_fail_until_a_remedy_is_followed(cli, location, count, 
         assert len(book.fires(state="waiting")) == (count if remedy == 1 else 0)
 
 
+@duebook.task(max_retries=0)
+def fails_by_hand():
+    if duebook.current().due_at.minute == 0:
+        raise ValueError("too early")
+
+
+def paused(book):
+    schedule = book.add(fails_by_hand, after="10m")
+    book.trigger(schedule)
+    book.run_due()
+    book.pause(schedule)
+
+
+def succeeded_since(book):
+    book.trigger(book.add(fails_by_hand, after="10m"))
+    book.advance("10m")
+
+
+def all_deleted(book):
+    schedules = [book.add(fails_by_hand, after="10m") for _ in range(8)]
+    for schedule in schedules:
+        book.trigger(schedule)
+    book.run_due()
+    for schedule in schedules:
+        book.delete(schedule)
+
+
+@pytest.mark.parametrize(
+    ("scene", "commands"),
+    [
+        (paused, ["logs", "resume", "retry", "dismiss"]),
+        (succeeded_since, ["logs", "dismiss"]),
+        (all_deleted, ["fires", "dismiss"]),
+    ],
+)
+def test_a_retry_is_advised_only_if_it_is_owed_and_would_be_taken(book, clock, scene, commands):
+    clock.set("2031-01-01T00:00:00Z")
+    scene(book)
+    with idle_worker(book, tasks=[fails_by_hand.action.address]):
+        (problem,) = [each for each in problems(book) if each.code in ("failed", "failing")]
+    assert [remedy.command[0] for remedy in problem.remedies] == commands
+
+
+def test_an_ended_schedules_failure_is_news_until_it_is_dismissed(book):
+    book.add(broken, every="1h", times=1)
+    book.advance("1h")
+    with idle_worker(book):
+        assert codes(book) == [("ended_failing", "warning")]
+        book.dismiss(1)
+        assert codes(book) == []
+
+
+def test_a_one_shot_that_was_too_late_can_be_run_by_the_remedy(cli, location):
+    with duebook.open(location, clock=duebook.ManualClock("2020-01-01T00:00:00.250Z")) as book:
+        book.add(fine, after="1m", max_late="1m")
+    with duebook.open(location) as book:
+        book.run_due()
+        with idle_worker(book):
+            (problem,) = problems(book)
+        cli.ok(*map(str, problem.remedies[1].command), "--store", location)
+        book.run_due()
+        assert [fire.state for fire in book.fires()] == ["completed"]
+
+
 def test_work_that_waits_on_purpose_is_no_failure(book, clock):
     book.set_queue("api", rate="1/h")
     for queue in ("api", "api", "default"):

@@ -166,5 +166,10 @@ def backfill(schedule_id: str, start: str, until: str | None, tz: str | None) ->
             if len(made) == 1
             else f"Made {len(made):,} fires, for {first} to {last}."
         )
+        options = schedule.to_json()
+        if len(made) > 1 and options["overlap"] == "allow" and not options["lock"]:
+            say(
+                "They start in order and may run side by side, since the schedule allows overlap and has no lock."
+            )
         say(f"Follow with: duebook fires {schedule.id}")
     warn(absences([made[0].schedule]))

@@ -3,6 +3,7 @@
 import importlib
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
@@ -160,7 +161,8 @@ def _failure(problem: Exception) -> tuple[str, int]:
     if isinstance(problem, click.UsageError) and problem.ctx is not None:
         context = problem.ctx
         usage = " ".join([context.command_path, *context.command.collect_usage_pieces(context)])
-        return f"{' '.join(problem.format_message().split())} Usage: {usage} (see --help)", 2
+        said = re.sub(r"(?<=\w://)[^\s')]+", "...", problem.format_message())  # a URL may be a secret
+        return f"{' '.join(said.split())} Usage: {usage} (see --help)", 2
     if isinstance(problem, click.ClickException):
         return problem.format_message(), problem.exit_code
     if isinstance(problem, Error):

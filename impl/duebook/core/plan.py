@@ -40,8 +40,8 @@ def _given(record: Action | Terms) -> dict[str, Any]:
 
 
 def search_key(name: str) -> int:
-    """A short stand-in for the name of a task or a queue in an index. Two names may share one."""
-    return zlib.crc32(name.encode(errors="replace")) >> 17
+    """A short stand-in for the name of a queue, or of a task less its folder, in an index. Two may share one."""
+    return zlib.crc32(name.rpartition("/")[2].encode(errors="replace")) >> 17
 
 
 @attrs.frozen

@@ -83,7 +83,9 @@ def notice_of(kind: str, reason: str | None, schedule: Schedule, fire: Fire | No
     cause = _cause(fire)
     if kind == "failed":
         which = "" if fire is None else f" in fire {fire.id}"
-        return Notice(kind, f"{kind} {_work(schedule)} {cause}", f"{who} failed{which}: {cause}")
+        is_a_call = terms.kind == "once" and terms.action.kind == "task"  # which its task's name describes
+        same = f"of {terms.action.target}" if is_a_call else schedule.id
+        return Notice(kind, f"{kind} {same} {cause}", f"{who} failed{which}: {cause}")
     if kind == "paused":
         count, what = (
             ("several", "failed reports") if reason == "reports" else (terms.pause_after, "failures")

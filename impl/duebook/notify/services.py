@@ -26,6 +26,9 @@ def _service(url: str) -> Any:
         scheme = re.match(r"[a-zA-Z0-9]{1,20}://", url)
         what = f"this {scheme[0]} URL" if scheme else "this, as it is not a URL"
         raise Refused("invalid_target", f"Apprise cannot use {what}. Write one like {_EXAMPLES}.")
+    if _WITH_HOSTS.fullmatch(url.partition("://")[0].lower()) and not service.host:
+        advice = "In a password, write / as %2F and @ as %40."
+        raise Refused("invalid_target", f"Apprise finds no host in this URL. {advice}")
     if not service.enabled:
         details = service.requirements.get("details") or "It needs a package that is not installed."
         raise Refused("invalid_target", f"Apprise cannot reach {service.service_name} here. {details}")

@@ -90,8 +90,10 @@ class Start:
             return program
         if os.path.dirname(name) and os.path.exists(name):
             raise CannotStart(f"Command {quoted(name, 400)} is not an executable file.")
-        hint = " No shell reads a command: for a shell line, run sh -c 'LINE'." if " " in name else ""
-        raise CannotStart(f"Command not found: {quoted(name, 400)}.{hint}")
+        if " " in name:  # the rest is likely to be arguments, which may hold secrets
+            hint = "No shell reads a command: for a shell line, run sh -c 'LINE'."
+            raise CannotStart(f"Command not found: {quoted(name.partition(' ')[0] + ' ...', 400)}. {hint}")
+        raise CannotStart(f"Command not found: {quoted(name, 400)}.")
 
 
 @attrs.frozen

@@ -8,7 +8,7 @@ import attrs
 from duebook.core.records import Schedule
 from duebook.report.events import last_line
 from duebook.report.remedies import KEEP_WORKER, START_WORKER, Remedy, in_words, session_arguments
-from duebook.report.status import CAP, NAMED, Backlog, Failing, Hung, Status, counted
+from duebook.report.status import CAP, NAMED, Backlog, Failing, Hung, Status, counted, still_owed
 from duebook.report.waits import end_of_maintenance, queue_words
 from duebook.time.durations import SECOND_MS, format_duration, format_relative
 from duebook.time.instants import format_instant
@@ -190,13 +190,18 @@ def _one_shots(status: Status) -> Iterator[Problem]:
             count = counted(status.failed_count, status.cap)
             message = f"{count} one-shots have failed, and nobody has retried or dismissed them. {message}"
         which = "--outstanding" if many else fire.id
+        them = "them" if many else "it"
         remedies = [
-            Remedy("See them", ("fires", which)) if many else Remedy("Find the cause", ("logs", fire.id)),
-            Remedy(f"Run {'them' if many else 'it'} again", ("retry", which)),
-            Remedy(f"Or let {'them' if many else 'it'} go", ("dismiss", which)),
+            Remedy("See them", ("fires", which)) if many else Remedy("Find the cause", ("logs", fire.id))
         ]
-        if fire.schedule.sealed and not many:  # it has been deleted or replaced since
-            del remedies[1]
+        if status.can_retry if many else still_owed(fire):
+            if fire.schedule.state == "paused":
+                remedies.append(Remedy("Let its schedule go on", ("resume", fire.schedule.id)))
+            remedies.append(Remedy(f"Run {them} again", ("retry", which)))
+            remedies.append(Remedy(f"Or let {them} go", ("dismiss", which)))
+        else:
+            words = f"A later run has succeeded, or the schedule is gone, so let {them} go"
+            remedies.append(Remedy(words, ("dismiss", which)))
         yield Problem("failed", "failure", message, remedies, None if many else fire.schedule.id)
 
 
@@ -245,7 +250,7 @@ def _schedules(status: Status) -> Iterator[Problem]:
             ],
             schedule,
         )
-    told = {fire.schedule.id for fire in status.undelivered}
+    told = {fire.schedule.id for fire in status.undelivered + status.failed}
     yield from (_failing(status, each) for each in status.failing if each.schedule.id not in told)
     told |= {each.schedule.id for each in status.failing}
     for each in [each for each in status.silent if each.id not in told]:
@@ -364,12 +369,21 @@ def _mishaps(status: Status) -> Iterator[Problem]:
             lost.schedule,
         )
     if skip := next((event for event in status.mishaps if event.kind == "skipped"), None):
+        remedies = [Remedy("See its trail", ("show", skip.schedule or 0))]
+        if skip.id in status.can_backfill:
+            span = (
+                "--from",
+                format_instant(skip.first or 0),
+                "--until",
+                format_instant((skip.last or 0) + 1000),
+            )
+            remedies.append(Remedy("Run what was skipped", ("backfill", skip.schedule or 0, *span)))
         yield Problem(
             "missed",
             "warning",
             f"Schedule {skip.schedule} skipped {skip.occurrences or 1:,} of its occurrences "
             f"{_ago(status, skip.at)}, because it was too late for them.",
-            [Remedy("See its trail", ("show", skip.schedule or 0))],
+            remedies,
             skip.schedule,
         )
 

@@ -150,6 +150,7 @@ class Failing:
     fire: int | None = None
     at: int | None = None
     error: str | None = None
+    handled: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -188,6 +189,7 @@ class Status:
     queues: list[Queue]
     failed_count: int  # failures of one-shots that nobody has retried or dismissed
     failed: list[Fire]  # the newest of those
+    can_retry: bool  # whether any of them is `still_owed`
     silent: list[Schedule]
     halted: list[Schedule]
     targets: "list[Target]"
@@ -196,6 +198,7 @@ class Status:
     failing_count: int
     unreadable: list[int]
     mishaps: list[Event]
+    can_backfill: set[int]  # the skips among those that a backfill would make up for
     clock_behind_ms: int
     judged_only: int | None  # how many of the schedules, if not all
 
@@ -304,6 +307,10 @@ def status_in(store: Store, transaction: Transaction, census: Census, cap: int =
         queues=sorted(transaction.queues(), key=by_id),
         failed_count=failed_count,
         failed=failed,
+        can_retry=any(map(still_owed, failed))
+        or (
+            failed_count > len(failed) and any(map(still_owed, health.outstanding(transaction, cap, cap)[1]))
+        ),
         silent=census.silent(transaction)[:NAMED],
         halted=census.halted(transaction)[:NAMED],
         targets=_targets(transaction),
@@ -314,9 +321,23 @@ def status_in(store: Store, transaction: Transaction, census: Census, cap: int =
         failing_count=min(cap, sum(health.count_failing(transaction, s, cap) for s in ("active", "paused"))),
         unreadable=census.unreadable(transaction),
         mishaps=[event for event in mishaps if now - event.at < NEWS_MS],
+        can_backfill=_can_backfill(transaction, [event for event in mishaps if event.kind == "skipped"]),
         clock_behind_ms=behind_ms if behind_ms > CLOCK_SLACK_MS else 0,
         judged_only=census.stopped_at,
     )
+
+
+def still_owed(failed: Fire) -> bool:
+    """Whether a one-shot's work can be run again, and has not been done by a later fire."""
+    schedule = failed.schedule
+    return not schedule.sealed and (schedule.succeeded or 0) <= (failed.ended or 0)
+
+
+def _can_backfill(transaction: Transaction, skips: list[Event]) -> set[int]:
+    schedules = transaction.bare_schedules({skip.schedule or 0 for skip in skips}) if skips else []
+    willing = {each.id for each in schedules if not each.sealed and each.state != "paused"}
+    cap = transaction.limits.backfill_cap
+    return {skip.id for skip in skips if skip.schedule in willing and (skip.occurrences or 1) <= cap}
 
 
 def _worker(transaction: Transaction, holder: Holder, cap: int) -> Worker:
@@ -399,7 +420,7 @@ def _targets(transaction: Transaction) -> "list[Target]":
 def _failing(transaction: Transaction) -> list[Failing]:
     def in_state(state: str) -> list[Failing]:
         return [
-            Failing(schedule, *health.last_failure(transaction, schedule.id, NAMED) or ())
+            Failing(schedule, *health.last_failure(transaction, schedule.id, NAMED))
             for schedule in health.failing(transaction, state, NAMED)
         ]
 
@@ -407,7 +428,7 @@ def _failing(transaction: Transaction) -> list[Failing]:
         each
         for state in ("done", "expired")
         for each in in_state(state)
-        if each.schedule.terms.kind != "once"
+        if each.schedule.terms.kind != "once" and each.handled is None
     ]
     news = [each for each in ended if each.at is not None and transaction.wall_ms - each.at < NEWS_MS]
     return in_state("paused") + in_state("active") + sorted(news, key=lambda each: -(each.at or 0))[:NAMED]

@@ -161,16 +161,16 @@ def count_paused(transaction: Transaction, cap: int) -> int:
     return _count(transaction, f"schedules WHERE {IN_TROUBLE} AND state = 'paused'", cap)
 
 
-def last_failure(transaction: Transaction, schedule: int, depth: int) -> tuple[int, int, str | None] | None:
-    """The newest failed fire among the schedule's last `depth`: its id, when it ended, and its error."""
+def last_failure(transaction: Transaction, schedule: int, depth: int) -> rows.Row:
+    """The newest failed fire among the schedule's last `depth`, if any: its `id`, `ended`, `error` and `handled`."""
     found = transaction.query(
-        """SELECT id, ended, error FROM (
-            SELECT id, ended, error, state FROM fires WHERE schedule_id = ?1 ORDER BY id DESC LIMIT ?2) AS newest
+        """SELECT id, ended, error, handled FROM (SELECT id, ended, error, handled, state FROM fires
+            WHERE schedule_id = ?1 ORDER BY id DESC LIMIT ?2) AS newest
         WHERE state = 'failed' ORDER BY id DESC LIMIT 1""",
         schedule,
         depth,
     )
-    return (found[0][0], found[0][1], found[0][2]) if found else None
+    return found[0] if found else ()
 
 
 def recent_mishaps(transaction: Transaction, depth: int, limit: int) -> list[Event]:

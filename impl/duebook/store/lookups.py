@@ -120,9 +120,11 @@ def _fire_rows(
     # Names may share a key, so the action has the last word.
     named = "" if queue in (None, "default") else f',"queue":{json.dumps(queue)}'
     if task is not None:  # an action's text starts with its kind, its target and any queue but the default
-        start = f'{{"kind":"task","target":{json.dumps(task)}{named}'
-        where.add("action >= ?", start)
-        where.add("action < ?", start + "~")
+        end = json.dumps(task)[1:] + named
+        whole, in_a_folder = f'"target":"{end}', f"/{end}"
+        where.values += whole, in_a_folder
+        last = len(where.values)
+        where.conditions.append(f"replace(replace(action, ?{last - 1}, ''), ?{last}, '') <> action")
     elif named:
         where.add("replace(action, ?, '') <> action", named)
     if queue == "default":

@@ -60,7 +60,7 @@ class Renderer:
 def _control(remedy: Remedy) -> Control | None:
     """What destroys work, or acts on many fires, is a link, since its page asks first."""
     match remedy.command:
-        case ("show" | "delete", int(schedule)):
+        case ("show" | "delete" | "backfill", int(schedule), *_):
             return Control(f"/schedules/{schedule}")
         case ("logs" | "kill", int(fire)):
             return Control(f"/fires/{fire}")

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 
 MAX_ERROR = 16_000
+_CAUSE_CHARACTERS = 500
 
 log = logging.getLogger("duebook.task")
 current_attempt: ContextVar[Attempt | None] = ContextVar("duebook_attempt", default=None)
@@ -225,9 +226,7 @@ class Attempt:
         if isinstance(problem, Retry):
             why = f"The task asked to be run again. {problem}"
             return Finish("postponed", error=storable(why), after_ms=problem.after_ms)
-        finish = Finish(
-            "fatal" if isinstance(problem, Fail) else "failed", error=storable(_traceback(problem))
-        )
+        finish = Finish("fatal" if isinstance(problem, Fail) else "failed", error=_error_of(problem))
         asyncio = sys.modules.get("asyncio")
         cut_off = self.cancelled or (asyncio is not None and isinstance(problem, asyncio.CancelledError))
         if (self.is_last or finish.word == "fatal") and self.port is not None and not cut_off:
@@ -309,6 +308,26 @@ def call_directly(task: Task[..., Any], call: Callable[[], R]) -> R:
 def storable(error: str) -> str:
     """PostgreSQL's text holds no NUL, and neither store holds half of a surrogate pair."""
     return error[-MAX_ERROR:].replace("\0", "\\x00").encode(errors="backslashreplace").decode().rstrip()
+
+
+def _error_of(problem: BaseException) -> str:
+    """Its traceback. Lists and notifications show only the last line, so that is made to say what went wrong."""
+    text, cause = storable(_traceback(problem)), storable(_cause(problem)[:_CAUSE_CHARACTERS])
+    return text if text.rpartition("\n")[2].startswith(cause) else storable(f"{text}\n\n{cause}")
+
+
+def _cause(problem: BaseException) -> str:
+    """The type and the first line of an exception, or of the first in a group."""
+    import traceback
+
+    while isinstance(problem, BaseExceptionGroup):
+        problem = problem.exceptions[0]
+    try:
+        parts = traceback.format_exception_only(type(problem), problem)
+    except Exception:  # as in `_traceback`
+        return ""
+    head, _, rest = next(part for part in parts if not part.startswith(" ")).partition("\n")
+    return head + rest.strip().partition("\n")[0] if head.endswith(": ") else head
 
 
 def _traceback(problem: BaseException) -> str:
