@@ -7,6 +7,7 @@ import pickle
 import sys
 import threading
 from datetime import UTC, datetime
+from itertools import islice
 
 import pytest
 
@@ -180,3 +181,22 @@ def test_wrapped_and_partial_functions_are_tasks(book):
     handles = book.defer(wrapped, arguments={"n": 2}), book.defer(bound)
     book.run_due()
     assert [handle.result() for handle in handles] == [4, 6]
+
+
+def _numbers():
+    yield 1
+
+
+async def _later():
+    return 1
+
+
+@pytest.mark.parametrize("lazy", [_later, lambda: islice(_numbers(), 5), lambda: enumerate(_numbers())])
+def test_a_wrapper_that_returns_its_task_unrun_fails(book, lazy):
+    @duebook.task(name="unrun", max_retries=0)
+    async def wrapper():
+        return lazy()
+
+    handle = book.defer(wrapper)
+    book.run_due()
+    assert handle.status() == "failed" and "whose body did not run" in book.fires()[0].error

@@ -5,6 +5,7 @@ import enum
 import functools
 import subprocess
 import sys
+import tracemalloc
 from datetime import date, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -191,3 +192,23 @@ def test_a_generator_behind_a_decorator_fails_for_good(live):
     live.run_due()
     (fire,) = live.fires()
     assert fire.state == "failed" and "returned a generator" in fire.error
+
+
+@dataclasses.dataclass
+class Parcel:
+    contents: list[bytes]
+
+
+def test_typed_arguments_far_over_the_limit_are_refused_before_they_are_encoded(book):
+    @duebook.task
+    def post(parcel: Parcel): ...
+
+    book.defer(post, arguments={"parcel": Parcel([b"small"])})
+    huge = Parcel([bytes(500_000)] * 100)
+    tracemalloc.start()
+    try:
+        with pytest.raises(duebook.Refused, match="is over 1,048,576 bytes"):
+            book.defer(post, arguments={"parcel": huge})
+        assert tracemalloc.get_traced_memory()[1] < 1_000_000
+    finally:
+        tracemalloc.stop()

@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import psutil
 import pytest
 
 import duebook
+from duebook.report.problems import problems_of
 from support import postgres
 from support.cli import DUEBOOK
 from support.jobs import PATIENCE_S, is_running, until
@@ -136,6 +138,41 @@ def test_an_async_timeout_waits_for_the_tasks_threads_and_ends_its_processes(ser
     assert bystander.result(PATIENCE_S) and served.notes(bystander) == ["ran"]
 
 
+def test_no_retry_begins_beside_what_an_async_attempt_started(served):
+    bystander = served.defer("async_pid", {"seconds": 2.5})
+    ways = ("task", "fork", "shell", "thread pool", "process pool")
+    handles = [
+        served.defer("async_leaves", {"how": how}, timeout=0.7, max_retries=1, backoff=0) for how in ways
+    ]
+    assert [served.ended(handle).state for handle in handles] == ["completed"] * 5
+    assert bystander.result(PATIENCE_S) and served.notes(bystander) == ["ran"]
+    stopped, waited_for = ["began", "began"], ["began", "worked", "began"]
+    assert [served.notes(handle) for handle in handles] == [stopped] * 3 + [waited_for] * 2
+
+
+def test_an_async_task_that_returns_because_its_process_was_ended_has_timed_out(served):
+    assert "Timed out" in served.ended(served.defer("async_outlives_its_process", timeout=0.3)).error
+
+
+def test_a_wait_in_a_tasks_thread_lends_its_slot_too(served):
+    assert served.defer("waits_in_a_thread", queue="single").result(PATIENCE_S) == "a"
+
+
+def test_a_wait_that_blocks_the_loop_it_needs_fails_with_the_cause(served):
+    assert "Await result_async()" in served.ended(served.defer("waits_on_its_loop")).error
+
+
+def test_a_task_that_resets_stdout_costs_the_next_no_output(served):
+    plans = [duebook.Plan("resets_its_streams", after=0, queue="single")] * 3
+    fires = [served.ended(each) for each in served.book.add_many(plans)]
+    assert len({fire.result for fire in fires}) < 3
+    assert [served.book.output(fire) for fire in fires] == [b"heard\n"] * 3
+
+
+def test_what_converts_arguments_is_imported_before_any_timeout_runs(served):
+    assert served.defer("has_pydantic").result(PATIENCE_S) is True
+
+
 def test_a_blocked_loop_holds_up_no_task_that_had_not_begun(served):
     blocker = served.defer("blocks_its_loop", timeout=2.5)
     until(lambda: served.notes(blocker))
@@ -216,10 +253,44 @@ def test_at_the_end_of_the_grace_a_task_is_stopped_and_passes_on_with_no_failure
 
 def test_the_death_of_the_childrens_parent_is_outlived(serve):
     served = serve()
-    first = served.defer("pid").result(PATIENCE_S)
-    psutil.Process(first).parent().kill()
-    until(lambda: not is_running(first))
-    assert served.defer("pid").result(PATIENCE_S) != first
+    handle = served.defer("starts_processes")
+    first = [int(each) for each in until(lambda: served.notes(handle))]
+    psutil.Process(first[0]).parent().kill()
+    until(lambda: not any(map(is_running, first)))
+    assert served.defer("pid").result(PATIENCE_S) != first[0]
+
+
+@pytest.mark.parametrize(("name", "rest"), [("renamed", ""), ("greet", "import absent")])
+def test_code_that_changes_under_spawned_children_is_loaded_again(tmp_path, name, rest):
+    def deploy(name, rest=""):
+        (tmp_path / "app.py").write_text(f"import duebook\n@duebook.task\ndef {name}(): return 1\n{rest}")
+
+    deploy("greet")
+    command = [*DUEBOOK, "serve", "--import", "app", "--start-method", "spawn", "--store", "s.db"]
+    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
+    with open(tmp_path / "log", "w") as log, duebook.open(tmp_path / "s.db") as book:
+        worker = subprocess.Popen(command, cwd=tmp_path, env=env, stderr=log)
+        try:
+            until(lambda: "Serving" in (tmp_path / "log").read_text())
+            deploy(name, rest)
+            handle = book.defer("greet")
+            until(lambda: "unserved" in [each.code for each in problems_of(book.reader.status())])
+            until(lambda: "the code must have changed" in (tmp_path / "log").read_text())
+            deploy("greet") if rest else book.defer("renamed").result(PATIENCE_S)
+            assert handle.result(PATIENCE_S) if rest else book.fires(handle)[0].attempt < 10
+        finally:
+            worker.kill()
+            worker.wait()
+
+
+def test_a_fork_beside_another_thread_is_warned_of(tmp_path, caplog):
+    done = threading.Event()
+    threading.Thread(target=done.wait, name="refresher").start()
+    try:
+        with duebook.open(tmp_path / "s.db") as book, book.serving(processes=1):
+            assert "A lock that it holds now stays held" in caplog.text
+    finally:
+        done.set()
 
 
 def test_idle_children_leave(tmp_path, monkeypatch):

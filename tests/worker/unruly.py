@@ -3,11 +3,14 @@
 import asyncio
 import ctypes
 import logging
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from decimal import Decimal
 from pathlib import Path
 
 import duebook
@@ -151,3 +154,66 @@ def litters():
 @duebook.task
 def echo(text):
     return text
+
+
+def _work(path, seconds):
+    time.sleep(seconds)
+    with open(path, "a") as file:
+        file.write("worked\n")
+
+
+@duebook.task
+async def async_leaves(how):
+    """Its first attempt starts work that outlasts the timeout. Its second does nothing."""
+    path, loop = Path(os.environ["NOTES"], str(duebook.current().fire_id)), asyncio.get_running_loop()
+    note("began")
+    if duebook.current().attempt > 1:
+        return
+    if how == "task":
+        await asyncio.wait([asyncio.create_task(_work_later(path))])
+    elif how == "thread pool":
+        await asyncio.wrap_future(ThreadPoolExecutor(1).submit(_work, path, 1.5))
+    elif how == "process pool":
+        await loop.run_in_executor(ProcessPoolExecutor(1), _work, path, 1.5)
+    elif how == "fork":
+        multiprocessing.Process(target=_work, args=(path, 1.5)).start()
+    else:
+        await (await asyncio.create_subprocess_shell(f"(sleep 1.5; echo worked >> {path}) &")).wait()
+    await asyncio.sleep(600)
+
+
+async def _work_later(path):
+    await asyncio.sleep(1.5)
+    _work(path, 0)
+
+
+@duebook.task
+async def async_outlives_its_process():
+    process = subprocess.Popen(["sleep", "600"])
+    for _ in range(8):  # ending these takes the child long enough for the task to return meanwhile
+        subprocess.Popen(["sleep", "600"])
+    process.wait()
+
+
+@duebook.task
+def waits_in_a_thread():
+    with duebook.open() as book, ThreadPoolExecutor() as pool:
+        return pool.submit(book.defer(echo, arguments={"text": "a"}, queue="single").result).result()
+
+
+@duebook.task
+async def waits_on_its_loop():
+    with duebook.open() as book:
+        return book.defer(async_pid).result()
+
+
+@duebook.task
+def resets_its_streams():
+    print("heard")
+    sys.stdout = sys.__stdout__
+    return os.getpid()
+
+
+@duebook.task
+def has_pydantic(amount: Decimal = Decimal(1)):
+    return "pydantic" in sys.modules

@@ -85,6 +85,9 @@ class Executors:
         reports, self.reports = self.reports, []
         return reports
 
+    def outdated(self, executor: int, lacking: str | None) -> None:
+        raise AssertionError("simulated code never changes")
+
     def log_failures(self, failures: list[Failure]) -> None:
         pass
 

@@ -24,9 +24,9 @@ from duebook.process.kinship import adopt_orphans, die_with_parent
 from duebook.process.start import KILL_AFTER_S
 
 if sys.platform == "win32":
-    from duebook.process.strays_windows import Strays, kill_family
+    from duebook.process.strays_windows import Strays, kill_family, kill_orphans
 else:
-    from duebook.process.strays_posix import Strays, kill_family
+    from duebook.process.strays_posix import Strays, kill_family, kill_orphans
 
 _LOOK_AGAIN_S = 0.02
 
@@ -89,6 +89,8 @@ class Preloader:
                 if pid is not None:
                     kill_family(pid)
                 events.append(("gone", number, None))
+            if started := [pid for pid in self.children.values() if pid is not None]:
+                kill_orphans(started)
             self.children = {}
         return events
 

@@ -25,6 +25,15 @@ def kill_family(pid: int) -> None:
             return
 
 
+def kill_orphans(children: Collection[int]) -> None:
+    """What these children started in groups of their own, for when no parent is left to adopt it."""
+    import psutil
+
+    marks = {*map(str, children)}
+    for pid in _families([pid for pid in psutil.pids() if _mark_of(pid) in marks]):
+        _signal(pid, signal.SIGKILL)
+
+
 class Strays:
     """On Linux they have been adopted by this process. Elsewhere only a child's process group can be found."""
 
@@ -81,13 +90,17 @@ def _signal(target: int, number: int) -> bool:
 
 def _belongs(pid: int, living: Collection[int]) -> bool:
     """Whether it is a living child, or an orphan of one."""
-    if pid in living:
-        return True
+    with contextlib.suppress(OSError):
+        return pid in living or os.getpgid(pid) in living or _mark_of(pid) in {*map(str, living)}
+    return False
+
+
+def _mark_of(pid: int) -> str | None:
     import psutil
 
-    with contextlib.suppress(psutil.Error, OSError):
-        return os.getpgid(pid) in living or psutil.Process(pid).environ().get(_MARK) in {*map(str, living)}
-    return False
+    with contextlib.suppress(psutil.Error, OSError, SystemError):  # the last on macOS
+        return psutil.Process(pid).environ().get(_MARK)
+    return None
 
 
 def _families(roots: list[int]) -> list[int]:

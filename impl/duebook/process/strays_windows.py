@@ -22,6 +22,10 @@ def kill_family(pid: int) -> None:
         os.kill(pid, signal.SIGTERM)
 
 
+def kill_orphans(children: Collection[int]) -> None:
+    """Their job objects have ended them."""
+
+
 class Strays:
     @staticmethod
     def mark_this_process() -> None:

@@ -29,6 +29,7 @@ _CAUSE_CHARACTERS = 500
 log = logging.getLogger("duebook.task")
 current_attempt: ContextVar[Attempt | None] = ContextVar("duebook_attempt", default=None)
 
+_LAZY = (GeneratorType, AsyncGeneratorType, map, filter, zip, enumerate)
 _OUR_FILES = (__file__, call_within.__code__.co_filename)
 
 
@@ -88,6 +89,8 @@ class Port(Protocol):
     """An attempt's way to its worker."""
 
     def write(self, attempt: Attempt, data: bytes) -> None: ...
+
+    def is_async(self, address: str) -> bool: ...
 
     def note_waits(self, attempt: Attempt, queues: tuple[str, ...]) -> None: ...
 
@@ -207,7 +210,10 @@ class Attempt:
 
     def _success(self, result: object) -> Finish:
         """The work is done, so a result that cannot be kept does not fail the fire and run it again."""
-        if isinstance(result, GeneratorType | AsyncGeneratorType | map | filter):
+        if isinstance(result, CoroutineType):
+            result.close()
+            raise Fail(f"Task {self.task.name} returned a coroutine, whose body did not run. Await it.")
+        if isinstance(result, _LAZY) or type(result).__module__ == "itertools":
             kind = type(result).__name__
             raise Fail(f"Task {self.task.name} returned a {kind}, whose body did not run. Return a list.")
         try:

@@ -1,13 +1,21 @@
 """Values that JSON lacks, such as a `Decimal` or a dataclass, to and from JSON by their annotation."""
 
 import json
+from dataclasses import fields, is_dataclass
 from datetime import datetime
 from typing import Any
 
-from pydantic import ConfigDict, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    PydanticUndefinedAnnotation,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+)
 
 from duebook.errors import Refused, quoted
-from duebook.work.encoding import exact_text, wrong_type
+from duebook.work.encoding import MAX_BYTES, exact_text, too_large, wrong_type
 
 _CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -30,6 +38,8 @@ class Conversion:
 
     def to_json(self, value: object, path: str) -> object:
         """`value` is of the type, or is the JSON for one, as a command line gives it."""
+        if _is_plainly_too_large(value):
+            raise too_large(path.partition("[")[0])
         typed = self._typed(value, path)
         options: dict[str, Any] = {"by_alias": True, "round_trip": True, "warnings": "error"}
         try:
@@ -65,6 +75,22 @@ class Conversion:
         first = problem.errors(include_url=False)[0]
         where = ".".join(map(str, first["loc"][1:]))
         return wrong_type(path, value, self._wanted, f" {where + ': ' if where else ''}{first['msg']}.")
+
+
+def _is_plainly_too_large(value: object) -> bool:
+    """Each character and each element takes a byte at least, so this need not look at more than the limit."""
+    left, pending = MAX_BYTES, [value]
+    while pending:
+        if isinstance(each := pending.pop(), BaseModel):
+            each = vars(each)
+        elif is_dataclass(each) and not isinstance(each, type):
+            each = [getattr(each, field.name, None) for field in fields(each)]
+        if isinstance(each, str | bytes | bytearray | dict | list | tuple | set | frozenset):
+            if (left := left - len(each)) < 0:
+                return True
+            if not isinstance(each, str | bytes | bytearray):
+                pending += each.values() if isinstance(each, dict) else each
+    return False
 
 
 def _with_sets_sorted(plain: Any, rich: Any) -> Any:

@@ -73,7 +73,7 @@ def _text(value: object, field: str, encoders: tuple[Callable[[object], str], ..
     # An escape takes twice the room of its character. Half of a surrogate pair has no other form.
     data = encoders[1](value).encode(errors="backslashreplace")
     if len(data) > MAX_BYTES:
-        raise _too_large(field)
+        raise too_large(field)
     return data.decode()
 
 
@@ -108,7 +108,7 @@ def _inspect(value: Any, path: str, depth_left: int, room: list[int], exact: boo
                 left = room[0]
         room[0] = left
     if room[0] < 0:
-        raise _too_large(path.partition("[")[0])
+        raise too_large(path.partition("[")[0])
 
 
 def _other_key(key: object, holder: dict[Any, Any], path: str, exact: bool) -> str:
@@ -149,5 +149,5 @@ def wrong_type(path: str, value: object, wanted: object, detail: str = "") -> Re
     )
 
 
-def _too_large(field: str) -> Refused:
+def too_large(field: str) -> Refused:
     return Refused("too_large", f"{field} is over {MAX_BYTES:,} bytes. Pass a reference to the data.")

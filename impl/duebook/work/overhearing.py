@@ -79,12 +79,16 @@ def _overheard(stream: TextIO | None) -> Any:
     return stream if stream is None or isinstance(stream, _Overheard) else _Overheard(stream)
 
 
+def wrap_streams() -> None:
+    sys.stdout, sys.stderr = _overheard(sys.stdout), _overheard(sys.stderr)
+
+
 def start() -> None:
     """Each call is undone by one of `stop`."""
     global _users, _call_handlers, _is_installed
     with _lock:
         _users += 1
-        sys.stdout, sys.stderr = _overheard(sys.stdout), _overheard(sys.stderr)
+        wrap_streams()
         # A handler on the root logger would turn `basicConfig` off, and miss loggers that do not propagate.
         # Error trackers wrap the same method, so this stays once it is there.
         if not _is_installed:

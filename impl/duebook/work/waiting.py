@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from typing import TYPE_CHECKING, Self
 
-from duebook.work.attempt import current_attempt
+from duebook.work.attempt import Attempt, current_attempt
 
 if TYPE_CHECKING:
     from duebook.core.records import Fire
+
+only_running: dict[int, Attempt] = {}
+"""In a process that runs one attempt at a time, that one. A thread that it starts has no context to tell."""
 
 
 class Waiting:
     """One wait for a result, as a context manager. Outside a task it does nothing."""
 
     def __init__(self) -> None:
-        self._attempt = current_attempt.get()
+        self._attempt = current_attempt.get() or next(iter(only_running.copy().values()), None)
 
     def __enter__(self) -> Self:
         return self
@@ -26,10 +30,17 @@ class Waiting:
     def hopeless(self, awaited: Fire | None) -> str | None:
         """Call it at each look. It says why the wait would never end, if so."""
         attempt = self._attempt
-        if attempt is None or attempt.port is None:
+        if attempt is None or (port := attempt.port) is None:
             return None
         if attempt.cancelled:
             return "The task that waits for it has been asked to stop."
+        if (
+            awaited is not None
+            and attempt.task.is_async
+            and _is_on_a_loop()
+            and port.is_async(awaited.action.address)
+        ):
+            return "It needs the event loop, which this wait blocks. Await result_async() instead."
         if awaited is None or awaited.state != "waiting" or awaited.ready > time.time() * 1000 + 1000:
             self._note("")
             return None
@@ -55,3 +66,11 @@ class Waiting:
             else:
                 awaited[self] = queue
             port.note_waits(attempt, tuple(set(awaited.copy().values())))
+
+
+def _is_on_a_loop() -> bool:
+    try:
+        sys.modules["asyncio"].get_running_loop()
+    except (KeyError, RuntimeError):
+        return False
+    return True

@@ -23,12 +23,12 @@ from typing import TYPE_CHECKING, Any
 from duebook.process import channel
 from duebook.process.channel import Channel
 from duebook.process.turns import set_long_turns
-from duebook.work import overhearing
+from duebook.work import overhearing, waiting
 from duebook.work.attempt import Attempt, Call, current_attempt, log_failure
 from duebook.work.register import TaskSet
 from duebook.worker import messages
 from duebook.worker.cleaning_up import is_cleaning_up
-from duebook.worker.executor import Executor, Given, run_loop, track_threads
+from duebook.worker.executor import Executor, Given, run_loop
 from duebook.worker.messages import Report
 
 if TYPE_CHECKING:
@@ -54,7 +54,13 @@ def serve(
     load: Callable[[], TaskSet], max_memory_mb: int | None, end: socket.socket, bell: socket.socket
 ) -> None:
     global this_child
-    this_child = Child(load(), max_memory_mb, Channel(end), bell)
+    link = Channel(end)
+    try:
+        tasks = load()
+    except BaseException:
+        link.send((messages.OUTDATED, None))
+        raise
+    this_child = Child(tasks, max_memory_mb, link, bell)
     this_child.serve()
 
 
@@ -63,7 +69,7 @@ class Child:
 
     def __init__(self, tasks: TaskSet, max_memory_mb: int | None, link: Channel, bell: socket.socket) -> None:
         self._channel, self._bell, self._max_memory_mb = link, bell, max_memory_mb
-        self._executor = Executor(tasks, self)
+        self._executor, self._addresses = Executor(tasks, self), set(tasks.by_name())
         self._inbox: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
         self._hand_over: Callable[[tuple[Any, ...]], object] = self._inbox.put
         self._offshoots: Offshoots | None = None
@@ -101,6 +107,7 @@ class Child:
         _flush_telemetry()
 
     def _run(self, runs: list[Given]) -> None:
+        waiting.only_running = self._executor.running
         for given in runs:
             self._executor.run(given)
         self._long_at = inf
@@ -115,8 +122,7 @@ class Child:
         from duebook.worker.offshoots import Offshoots
 
         loop, closed = asyncio.new_event_loop(), asyncio.Event()
-        self._offshoots = Offshoots()
-        track_threads(loop)
+        self._offshoots = Offshoots(loop)
 
         def hand_over(order: tuple[Any, ...]) -> None:
             loop.call_soon_threadsafe(
@@ -159,6 +165,8 @@ class Child:
                 self._long_at = monotonic() + _ASK_AGAIN_S
             for given in order[1]:
                 given[2][:] = [tuple.__new__(Call, (*call, None)) for call in given[2]]
+                if lacking := {call.address for call in given[2]} - self._addresses:
+                    self.send((messages.OUTDATED, lacking.pop()))
             self._hand_over(order)
         elif order[0] == "cancel":
             self._cancel(*order[1:])
@@ -171,7 +179,9 @@ class Child:
         if (attempt := self._executor.running.get(run)) is None or attempt.fire_id != fire_id:
             return
         if self._offshoots is not None:
-            self._offshoots.terminate(attempt)
+            attempt.cancelled = True  # first, or it could see its process end, return, and count as done
+            if self._executor.running.get(run) is attempt:
+                self._offshoots.terminate(attempt)
             self._to_interrupt[attempt] = monotonic() + BLOCKED_S
             self._executor.cancel(run, fire_id, lambda: self._to_interrupt.pop(attempt, None))
         elif self._executor.cancel(run, fire_id):
@@ -235,7 +245,9 @@ class Child:
                 self.ring()
 
     def is_spent(self) -> bool:
-        """It also undoes what a sync task may have left that would harm the next: another folder, or an alarm."""
+        """It also undoes what a task may have left that would harm the next: a stream, a folder or an alarm."""
+        if sys.stdout is sys.__stdout__ or sys.stderr is sys.__stderr__:
+            overhearing.wrap_streams()
         if self._offshoots is None:
             if sys.platform != "win32":
                 signal.alarm(0)

@@ -18,7 +18,7 @@ from duebook.work.attempt import log_failure
 from duebook.work.register import TaskSet
 from duebook.work.task import Task
 from duebook.worker import messages
-from duebook.worker.code import Recipe, default_start_method, preload
+from duebook.worker.code import Recipe, application_threads, default_start_method, preload
 from duebook.worker.costs import Served
 from duebook.worker.executors import Code, Failure, Hookup
 from duebook.worker.messages import Cancel, Dismiss, Force, Give, Order, Report, Start, Starve
@@ -49,7 +49,7 @@ class Children:
         self._children: dict[int, tuple[Channel, Preloader]] = {}
         self._unsent: set[Channel] = set()
         self._reports: list[tuple[int, list[Report]]] = []
-        self._last_logger = 0
+        self._last_logger = self._last_started = self._last_before_load = 0  # executors' numbers
         self._selector = selectors.DefaultSelector()
 
     def open(self, hookup: Hookup) -> None:
@@ -70,6 +70,8 @@ class Children:
         if isinstance(tasks := code, TaskSet):
             self._loaded_from = tasks.by_name()
             code = Code((lambda: tasks) if fork else Recipe.of(tasks))
+            if fork and self._start_method is None and self._current is None:
+                _warn_of_threads()
         assert isinstance(code, Code)
         load = partial(preload, code, self._start_method if fork else "spawn", self._max_memory_mb)
         try:
@@ -109,6 +111,7 @@ class Children:
 
     def _carry_out(self, order: Order) -> None:
         if isinstance(order, Start):
+            self._last_started = order.executor
             self._start(order.executor, ("begin", order.is_async))
         elif isinstance(order, Cancel):
             self._post(order.executor, ("cancel", order.run, order.fire_id))
@@ -164,6 +167,7 @@ class Children:
             if event == "loaded":
                 earlier, self._current, self._loading, self._pause_s = self._current, preloader, None, 0.5
                 self._served = {address: Served(*each) for address, each in details[0].items()}
+                self._last_before_load = self._last_started
                 self._tell_of_the_missing()
                 if earlier is not None and not earlier.children:
                     self._close(earlier)
@@ -180,6 +184,14 @@ class Children:
             elif preloader is self._current:
                 self._current, self._served = None, {}
                 self._not_loaded(Error("cannot_start", f"The parent of the tasks' processes {how}."))
+
+    def outdated(self, executor: int, lacking: str | None) -> None:
+        """A spawned child imports what is on disk now, so a deploy can part it from its preloader."""
+        is_current = self._current is not None and executor > self._last_before_load
+        if is_current and (lacking is None or lacking in self._served):
+            what = "could not import the tasks" if lacking is None else f"has no task {lacking}"
+            self._current, self._served = None, {}
+            self._not_loaded(Error("cannot_start", f"A new process {what}, so the code must have changed."))
 
     def _tell_of_the_missing(self) -> None:
         loaded_from = self._loaded_from or {}
@@ -237,6 +249,15 @@ class Children:
             channel.close()
         self._children = {}
         self._selector.close()
+
+
+def _warn_of_threads() -> None:
+    if threads := application_threads():
+        log.warning(
+            "Tasks run in forks of this process, which has the thread %s. A lock that it holds now stays held in "
+            "them. If tasks share a lock with it, serve before it starts, or give start_method='spawn'.",
+            threads[0],
+        )
 
 
 def _plain(order: Give) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ import logging
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import attrs
@@ -29,19 +30,33 @@ def default_start_method() -> StartMethod:
     return "fork" if sys.platform == "linux" and asked != "spawn" else "spawn"
 
 
+def application_threads() -> list[str]:
+    """The names of those that a fork would lose."""
+    return [each.name for each in threading.enumerate()[1:] if not each.name.startswith("duebook")]
+
+
+def _prepared(tasks: TaskSet) -> TaskSet:
+    """Reading annotations can import pydantic, which must not count against a task's timeout."""
+    for task in tasks.by_name().values():
+        with suppress(Exception):  # it is raised again in the attempt, which can tell of it
+            _ = task.annotations
+    return tasks
+
+
 def preload(code: Code, start_method: StartMethod | None, max_memory_mb: int | None) -> Loaded:
     tasks = code.load()
     log_clashes(tasks)
     served = {address: tuple(each) for address, each in describe(tasks.by_name()).items()}
     if start_method is None:
         start_method = default_start_method()
-        threads = [t.name for t in threading.enumerate()[1:] if not t.name.startswith("duebook")]
+        threads = application_threads()
         if threads and start_method == "fork" and code.import_again is not None:
             log.info(
                 "Importing the tasks started the thread %s, so each child imports them anew.", threads[0]
             )
             start_method = "spawn"
     if start_method == "fork":
+        _prepared(tasks)
         if any(task.is_async for task in tasks.by_name().values()):
             importlib.import_module("duebook.worker.offshoots")  # or each child would import asyncio
         return Loaded(served, partial(child.serve, lambda: tasks, max_memory_mb), fork=True)
@@ -86,4 +101,4 @@ class Recipe:
         for folder, places in self.folders.items():
             tasks.include_folder(folder, [defined[place] for place in places if place in defined])
         tasks.around = pickle.loads(self.around)
-        return tasks
+        return _prepared(tasks)

@@ -52,7 +52,7 @@ class Crew:
         for executor, reports in collected:
             if executors.isolated:
                 for report in [each for each in reports if each[0] >= messages.OUTPUT]:
-                    self._hear(report, now)
+                    self._hear(executor, report, now)
             dispatcher.report(executor, reports, now)
         while self._runners_gone:
             dispatcher.runner_gone(*self._runners_gone.popleft())
@@ -71,11 +71,13 @@ class Crew:
             log.warning("%s", dispatcher.warnings.pop())
         return min(again, self._hear_more_at, self.outputs.due_at())
 
-    def _hear(self, report: Report, now: float) -> None:
+    def _hear(self, executor: int, report: Report, now: float) -> None:
         """A report that the dispatcher passes over."""
         if report[0] == messages.OUTPUT:
             self.outputs.write(*report[1:])
             self._hear_more_at = now + SAVE_EVERY_S  # a child does not ring for every line
+        elif report[0] == messages.OUTDATED:
+            self.executors.outdated(executor, report[1])
         else:
             self._hookup.stop()
 

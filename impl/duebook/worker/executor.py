@@ -174,6 +174,9 @@ class Executor:
         if (attempt := self.running.get(run)) is not None:
             attempt.starved = True
 
+    def is_async(self, address: str) -> bool:
+        return (task := self._tasks.by_name().get(address)) is not None and task.is_async
+
     def note_waits(self, attempt: Attempt, queues: tuple[str, ...]) -> None:
         for run, each in list(self.running.items()):
             if each is attempt:
@@ -183,15 +186,18 @@ class Executor:
 
 def track_threads(loop: asyncio.AbstractEventLoop) -> None:
     """Note each attempt's calls to `asyncio.to_thread` and the like, which go on when it is cancelled."""
-    from concurrent.futures import ThreadPoolExecutor
+    import asyncio
 
     run_in_executor = loop.run_in_executor
 
     def tracked(pool: Any, function: Callable[..., Any], *arguments: Any) -> Any:
-        attempt = current_attempt.get()
-        if attempt is None or not isinstance(pool, ThreadPoolExecutor | None):
+        if (attempt := current_attempt.get()) is None:
             return run_in_executor(pool, function, *arguments)
         threads = attempt.threads = attempt.threads if attempt.threads is not None else set()
+        if pool is not None:
+            threads.add(future := pool.submit(function, *arguments))
+            future.add_done_callback(threads.discard)
+            return asyncio.wrap_future(future, loop=loop)
 
         def call() -> Any:
             threads.add(call)

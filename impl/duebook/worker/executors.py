@@ -51,6 +51,9 @@ class Executors(Protocol):
     def collect(self) -> list[tuple[int, list[Report]]]:
         """Each executor's reports. None that was sent before the call is left for the next."""
 
+    def outdated(self, executor: int, lacking: str | None) -> None:
+        """An executor's code is not what `served` was taken from."""
+
     def log_failures(self, failures: list[Failure]) -> None:
         """Log them where the application's own logging is."""
 

@@ -80,5 +80,6 @@ BLOCKED: Final = 6  # the name of the task that is blocking the event loop
 SPENT: Final = 7  # it has outgrown its memory, and should be given no more
 UNSTARTED: Final = 8  # why it could not be started
 GONE: Final = 9  # how it ended, and whether that could be its tasks' doing. What it started is gone too
-OUTPUT: Final = 10  # fire, attempt, bytes. This and the next are for the worker, not for its dispatcher
+OUTPUT: Final = 10  # fire, attempt, bytes. This and those after it are for the worker, not for its dispatcher
 STOP_WORKER: Final = 11
+OUTDATED: Final = 12  # the address of a task that its code lacks, or None if that code did not import

@@ -136,6 +136,9 @@ class Threads:
                 del reports[: len(taken)]  # its thread may have added more
         return found
 
+    def outdated(self, executor: int, lacking: str | None) -> None:
+        pass  # threads share their code
+
     def log_failures(self, failures: list[Failure]) -> None:
         for failure in failures:
             log_failure(*failure)
