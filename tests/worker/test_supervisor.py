@@ -293,6 +293,18 @@ def test_a_fork_beside_another_thread_is_warned_of(tmp_path, caplog):
         done.set()
 
 
+def test_the_supervisor_does_not_hoard_the_arguments_of_fires_that_wait_again(serve):
+    served = serve()
+    supervisor = psutil.Process(served.process.pid)
+    served.defer("pid").result(PATIENCE_S)
+    before = supervisor.memory_info().rss
+    for _ in range(80):
+        plan = duebook.Plan("refuses", after=0, arguments={"text": "x" * 25_000}, backoff="1h")
+        last = served.book.add_many([plan] * 50)[-1]
+        until(lambda last=last: served.fire(last).error)
+    assert supervisor.memory_info().rss - before < 70_000_000  # of 100 MB
+
+
 def test_idle_children_leave(tmp_path, monkeypatch):
     monkeypatch.setattr("duebook.worker.roster.IDLE_S", 0.1)
     with duebook.open(tmp_path / "s.db") as book, book.serving(processes=2):

@@ -217,3 +217,8 @@ def resets_its_streams():
 @duebook.task
 def has_pydantic(amount: Decimal = Decimal(1)):
     return "pydantic" in sys.modules
+
+
+@duebook.task
+def refuses(text):
+    raise ValueError("not now")

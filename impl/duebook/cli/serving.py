@@ -28,8 +28,7 @@ from duebook.worker.settings import LEAST_PROCESSES, MAX_CONCURRENCY, ServeOptio
 _LEVELS = ("debug", "info", "warning", "error")
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _USUAL_THRESHOLD = gc.get_threshold()
-_SUPERVISORS_THRESHOLD = 50_000
-"""A step makes thousands of records that are freed together. Collecting among them took a sixth of a drain."""
+_OBJECTS_FOR_A_FIRE = 40
 
 WORKER_FLAGS = {
     "--import": ("MODULE", "Serve the tasks of this module, such as shop.tasks. May be repeated."),
@@ -127,11 +126,11 @@ def serve(folder: str | None, heartbeat: str | None, log_level: str, log_json: b
     serving = book.serving(**options)
     folder = folder and os.path.abspath(folder)
     application = _Application(store_option(), folder, modules, flags["--around"], set_up_log)
+    serving.on_step = _pace_the_collector
     serving.load_apart(application.load if folder or modules else None, application.import_again)
 
     def on_start() -> None:
         gc.freeze()
-        gc.set_threshold(_SUPERVISORS_THRESHOLD)
         queues: Any = options["queues"] or {}
         room = ", ".join(f"{n} at once in queue {q}" for q, n in queues.items())
         sources = " and ".join(filter(None, [folder, *modules]))
@@ -141,6 +140,13 @@ def serve(folder: str | None, heartbeat: str | None, log_level: str, log_json: b
 
     serving.run(on_start=on_start)
     log.info("Stopped.")
+
+
+def _pace_the_collector(started: int) -> None:
+    """A large step makes thousands of records that are freed together, and collecting among them took a sixth of a
+    drain. At other times it runs as usual, since the records of a fire that waits again are freed only by it.
+    """
+    gc.set_threshold(_USUAL_THRESHOLD[0] + _OBJECTS_FOR_A_FIRE * started)
 
 
 @attrs.define

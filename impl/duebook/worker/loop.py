@@ -46,7 +46,8 @@ log = logging.getLogger("duebook.worker")
 class Worker:
     """Serves a store. With `session` or `patterns` it is a host of sessions, and serves only commands in its scope.
 
-    `on_wake` is called each time that the loop wakes, and `on_step` after each commit. Both must be quick.
+    `on_wake` is called each time that the loop wakes, and `on_step` after each commit, with how many fires it started.
+    Both must be quick.
     """
 
     def __init__(
@@ -60,7 +61,7 @@ class Worker:
         session: str | None = None,
         patterns: Iterable[tuple[str, str]] = (),
         on_wake: Callable[[], None] = lambda: None,
-        on_step: Callable[[], None] = lambda: None,
+        on_step: Callable[[int], None] = lambda started: None,
     ) -> None:
         self.lease_ms = lease_ms
         self.probe = Prober(engine.store)
@@ -258,7 +259,7 @@ class Worker:
         self._rhythm.note(stepped, began, now)
         self._take(stepped.started)
         self._wait_ms = max(0, stepped.wait_ms - int(1000 * (now - began)))  # the reply may have been slow
-        self._on_step()
+        self._on_step(len(stepped.started))
         return stepped
 
     def _lost_the_lease(self) -> None:

@@ -61,6 +61,7 @@ class Serving:
             from duebook.notify.heartbeat import Heartbeat
 
             self._beat = Heartbeat(self._settings.heartbeat).beat
+        self.on_step: Callable[[int], None] = lambda started: None
         self._signals = 0
         self._active = active
         self._worker: Worker | None = None
@@ -83,6 +84,10 @@ class Serving:
 
         return Children(code, settings.start_method, settings.max_memory_mb)
 
+    def _after_step(self, started: int) -> None:
+        self._beat()
+        self.on_step(started)
+
     def _start(self, loop: asyncio.AbstractEventLoop | None) -> Worker:
         self._pid = os.getpid()
         self._needs += [] if loop is None else [loop]
@@ -94,7 +99,7 @@ class Serving:
                 settings.limits,
                 lease_ms=settings.lease_ms,
                 grace_s=settings.grace_s,
-                on_step=self._beat,
+                on_step=self._after_step,
             )
             if self._stop_asked:
                 worker.stop()
