@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from attrs import evolve
+
 from duebook_fuzz.generate.plans import LOCKS
 from duebook_fuzz.trace import Json, Move
 from duebook_model.occurrences import next_due
@@ -80,6 +82,64 @@ def line_up(world: World) -> Iterator[Move]:
             yield world.as_user(
                 {"command": "edit", "id": schedule.id, "changes": plans.one_part(schedule, "action")}
             )
+
+
+def _due_soon(world: World, actions: list[Json]) -> Move:
+    """One-shots, of which several fall due together, and not in the order of their ids."""
+    delays = [world.rng.choice((0, 1_000, 1_000, 2_000)) for _ in actions]
+    plans = [
+        {"rule": NOW | {"after_ms": delay}, "action": action}
+        for delay, action in zip(delays, actions, strict=True)
+    ]
+    return world.as_user({"command": "add", "plans": plans})
+
+
+def many_sessions(world: World) -> Iterator[Move]:
+    """More prompts fall due than one step of their host sweeps, among others that are not its own."""
+    rng, host = world.rng, world.start(world.hosts[0])
+    sessions = [rng.choice(("chat1", "chat2", "chat3", "other")) for _ in range(14)]
+    yield _due_soon(world, [{"kind": "prompt", "target": session} for session in sessions])
+    for _ in range(5):
+        world.pass_time(rng.choice((0, 1_000, 2_000)))
+        if host.holder is None:
+            world.start(host)
+        outcomes = [{"fire": work["fire"], "attempt": work["attempt"], "outcome": "ok"} for work in host.work]
+        host.work = []
+        fields = {"patterns": [{"prefix": "chat", "suffix": ""}], "boundary": "idle", "outcomes": outcomes}
+        yield world.as_holder(host, "step", fields)
+
+
+def _work_off(world: World, sweeps: list[int], waits_ms: tuple[int, ...]) -> Iterator[Move]:
+    worker = world.start(world.patient)
+    for sweep in sweeps:
+        world.pass_time(world.rng.choice(waits_ms))
+        if worker.holder is None:
+            world.start(worker)
+        outcomes = [
+            {"fire": work["fire"], "attempt": work["attempt"], "outcome": "ok"} for work in worker.work
+        ]
+        worker.work = []
+        offer = {"tasks": {"stubborn": 1}, "other_room": 3}
+        move = world.as_holder(worker, "step", {"sweep": sweep, "offer": offer, "outcomes": outcomes})
+        yield evolve(move, peek=not outcomes)
+
+
+def two_rates(world: World) -> Iterator[Move]:
+    """Two queues are both full to their rates, and their places come free at different times."""
+    rng, queues = world.rng, ("slow", "slower")
+    for queue in queues:
+        rate = {"rate": rng.choice((1, 2)), "per_ms": rng.choice((1_000, 3_000))}
+        yield world.as_user({"command": "limit", "queue": queue, **rate})
+    yield _due_soon(world, [{"kind": "task", "target": "stubborn", "queue": queue} for queue in queues * 4])
+    yield from _work_off(world, [50] * 10, (0, 0, 1, 500, 1_000))
+
+
+def one_line(world: World) -> Iterator[Move]:
+    """One queue has a backlog and others have little, so that its share of a sweep is read in several pages."""
+    queues = ["long"] * 14 + ["short", "shorter"]
+    yield _due_soon(world, [{"kind": "task", "target": "stubborn", "queue": queue} for queue in queues])
+    world.pass_time(2_000)
+    yield from _work_off(world, [world.rng.choice((1, 6, 9)) for _ in range(4)], (0,))
 
 
 class Rush:

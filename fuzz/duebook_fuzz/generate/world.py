@@ -117,7 +117,7 @@ class World:
         return move
 
     def rush(self) -> Iterator[Move]:
-        """The end of a run: the rest of an episode, and sometimes batches of a real size.
+        """The end of a run: the rest of an episode, and sometimes batches of a real size or another crowd.
 
         Each move is to be observed before the next is taken.
         """
@@ -125,6 +125,8 @@ class World:
         limits = self.state.limits
         if limits.batch >= 1_000 and self.rng.random() < (0.7 if limits.prune_batch >= 10 else 0.05):
             yield from episodes.Rush(self)
+        elif self.rng.random() < 0.3:
+            yield from self.rng.choice((episodes.many_sessions, episodes.two_rates, episodes.one_line))(self)
 
     def happen(self, name: str) -> Move | None:
         """Let one of `WEIGHTS` happen."""
