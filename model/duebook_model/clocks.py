@@ -70,6 +70,8 @@ def _rewind(d: Draft, id: int, revivable: bool) -> None:
                 give_up_occurrence(d, fire)
     noted = []
     for fire in d.open_fires(id):
+        if _has_absorbed_a_false_one_shot(d, fire):
+            d.change_schedule(id, cursor=-1)
         if _untried_and_ahead(d, fire):
             noted.append(_take_out_of_future(d, fire))
         else:
@@ -87,6 +89,12 @@ def _rewind(d: Draft, id: int, revivable: bool) -> None:
 
 def _untried_and_ahead(d: Draft, fire: Fire) -> bool:
     return fire.attempt == 0 and fire.occurrence is not None and fire.occurrence > d.wall
+
+
+def _has_absorbed_a_false_one_shot(d: Draft, fire: Fire) -> bool:
+    """C4, step 3: a fire of an earlier rule may stand for a `once` as well, and C5 or C6 is about to end that."""
+    schedule = d.schedules[fire.schedule]
+    return schedule.once and fire.attempt == 0 and fire.last == schedule.anchor and schedule.anchor > d.wall
 
 
 def _rewind_cursor(d: Draft, schedule: Schedule, noted: list[int], revived: bool) -> None:

@@ -136,3 +136,24 @@ def test_fewer_retries_strand_no_prompt_in_silence(book, clock, edited_while):
     assert step() == []
     assert [event["kind"] for event in book.events(limit=None)].count("stranded") == 1
     assert sorted(fire.kind for fire in book.fires()) == ["alarm", "occurrence"]
+
+
+@pytest.mark.parametrize("first_due", ["before the false future", "in it"])
+def test_a_one_shot_that_joined_an_earlier_fire_in_a_false_future_runs_at_its_time(book, clock, first_due):
+    right, false = book.now(), book.now() + timedelta(days=400)
+    schedule = book.add(on_time, every="1h")
+    book.pause_all()
+    if first_due == "in it":
+        clock.set(false)
+    else:
+        book.advance("1h")
+    book.run_due()
+    book.edit(schedule, at=false + timedelta(hours=1))
+    clock.set(false + timedelta(hours=2))
+    book.run_due()
+    clock.set(right + timedelta(minutes=1 if first_due == "in it" else 61))
+    book.resume_all()
+    book.run_due()
+    seen.clear()
+    book.advance("401d")
+    assert seen == [false + timedelta(hours=1)]

@@ -102,6 +102,8 @@ def _rewind_schedule(change: Change, schedule: Schedule, revive: bool, mark: int
             give_up_occurrence(change, fire)
     true_cursor = None
     for fire in change.each_open(schedule):
+        if once and not fire.attempt and fire.last == schedule.anchor and schedule.anchor > wall:
+            rewind(change, schedule, -1)  # a fire of an earlier rule may have absorbed it
         if (noted := _rewind_fire(change, fire)) is not None:
             true_cursor = noted if true_cursor is None else min(true_cursor, noted)
     if not schedule.ended and not once and schedule.cursor > wall:
