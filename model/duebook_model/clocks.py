@@ -101,7 +101,8 @@ def _rewind_cursor(d: Draft, schedule: Schedule, noted: list[int], revived: bool
     """C4, steps 4 and 5: occurrences after `wall` are owed again. The old cursor is remembered for C8."""
     if schedule.once:
         unused = all(fire.occurrence != schedule.anchor for fire in d.fires_of(schedule.id))
-        if revived and unused and schedule.outcome in (None, "missed"):
+        missed_early = schedule.outcome == "missed" and not schedule.ended and schedule.anchor > d.wall
+        if unused and (missed_early or (revived and schedule.outcome in (None, "missed"))):
             d.change_schedule(schedule.id, cursor=-1, outcome=None)
     elif not schedule.ended and schedule.cursor > d.wall:
         true_cursor = min([schedule.cursor, *(max(instant, schedule.began) for instant in noted)])

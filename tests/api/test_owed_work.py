@@ -157,3 +157,16 @@ def test_a_one_shot_that_joined_an_earlier_fire_in_a_false_future_runs_at_its_ti
     seen.clear()
     book.advance("401d")
     assert seen == [false + timedelta(hours=1)]
+
+
+def test_a_one_shot_that_a_false_future_missed_comes_back_though_a_triggered_fire_waited(book, clock):
+    right = book.now()
+    schedule = book.add(on_time, after="30d", max_late="1h")
+    book.pause_all()
+    book.trigger(schedule)
+    clock.set(right + timedelta(days=400))
+    book.run_due()
+    clock.set(right)
+    book.resume_all()
+    book.advance("31d")
+    assert seen == [right, right + timedelta(days=30)]

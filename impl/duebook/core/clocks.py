@@ -115,10 +115,10 @@ def _rewind_schedule(change: Change, schedule: Schedule, revive: bool, mark: int
                 schedule.former_text = readings_text(_put(_put(schedule.former, instant), min(instant, mark)))
         rewind(change, schedule, wall)
         schedule.began = min(schedule.began, wall)
+    missed_early = schedule.outcome == "missed" and not schedule.ended and schedule.anchor > wall
     if (
-        revive
-        and once
-        and schedule.outcome in (None, "missed")
+        once
+        and (missed_early or (revive and schedule.outcome in (None, "missed")))
         and not change.has_fired(schedule, schedule.anchor)
     ):
         rewind(change, schedule, -1)
