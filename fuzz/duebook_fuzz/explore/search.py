@@ -18,6 +18,7 @@ from duebook_fuzz.explore.worlds import LEASE_MS, LIMITS, MOST_TICKS, START_MS, 
 from duebook_fuzz.oracles import invariants
 from duebook_fuzz.oracles.change import OPEN
 from duebook_fuzz.oracles.liveness import run_without_faults
+from duebook_fuzz.oracles.true_time import BeginningWatch
 from duebook_fuzz.trace import Failure, Json, Move, Trace, require
 from duebook_model import Clocks, Limits, State, command_from_json
 from duebook_model.commands import Command
@@ -86,6 +87,7 @@ def _checked(state: State, move: Move, command: Command) -> tuple[State, Json]:
     try:
         after, reply = duebook_model.step(state, command, Clocks(move.wall, move.steady))
         invariants.check(state, move, reply, after)
+        BeginningWatch().check(state, move, reply, after)  # with no memory it only excuses less
     except Failure:
         raise
     except Exception as error:

@@ -2,7 +2,7 @@
 
 The invariants check that the rules do nothing forbidden. These check that the rules are any good: both the model
 and the product can keep every rule and still fail here. They keep no memory, so a search can call them on any
-edge. How long history is kept (P4) needs true time, and is in `true_time`.
+edge. Those that need a memory or true time are in `true_time`.
 """
 
 from collections import Counter
@@ -130,34 +130,6 @@ def _cost(change: Change, offer: Json, fire: Fire) -> int | None:
 
 
 # P3: nothing runs that nobody asked for, and a wrong clock takes nothing away
-
-
-def nothing_is_owed_from_before_its_schedule(change: Change) -> None:
-    """The clock was far behind, as in 1970, and now leaps back to where it was."""
-    before, move = change.before, change.move
-    awake_ms = (
-        change.limits.grace_ms if move.steady == move.wall else max(0, move.steady - before.steady_mark)
-    )
-    if move.wall - before.mark <= awake_ms + change.limits.correction_ms or len(before.peaks) != 1:
-        return
-    was_at = change.before.peaks[0]
-    if change.wall < was_at - change.limits.correction_ms:
-        return
-    for old in change.before.schedules:
-        new = change.schedules.get(old.id)
-        if (
-            new
-            and old.state == "active"
-            and old.plan.rule.kind != "once"
-            and change.before.mark < old.created <= was_at
-        ):
-            spans = [e for e in change.events if e.schedule == old.id and e.fire and e.first is not None]
-            owed_after = min([new.cursor] + [(span.first or 0) - 1 for span in spans])
-            unasked = occurrences.between(old, owed_after + 1, old.created)
-            # One that is used up owes nothing, and an edit that gives it more times begins it afresh.
-            is_over = new.state not in UNENDED or occurrences.used_up(new)
-            none = (unasked is not None and not unasked) or (is_over and not spans)
-            require(none, "P3", "a schedule owes fires from before it existed", new)
 
 
 def a_postponed_one_shot_does_not_run_at_its_old_time(change: Change) -> None:
@@ -323,7 +295,6 @@ CHECKS: tuple[Callable[[Change], None], ...] = (
     no_prompt_is_given_up_in_silence,
     a_hold_makes_no_fire_late,
     a_worker_with_room_takes_what_is_due,
-    nothing_is_owed_from_before_its_schedule,
     a_postponed_one_shot_does_not_run_at_its_old_time,
     a_correction_drops_no_real_occurrence,
     a_correction_brings_back_what_a_false_future_ended,

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from typing import Protocol
 
+from duebook_fuzz.oracles import occurrences
 from duebook_fuzz.oracles.change import OPEN, UNENDED, Change, settled_by
 from duebook_fuzz.trace import Json, Move, require
-from duebook_model.records import Fire, State
+from duebook_model.records import Fire, Schedule, State
 
 
 class Watch(Protocol):
@@ -14,7 +15,7 @@ class Watch(Protocol):
 
 
 def watches() -> list[Watch]:
-    return [LeaseWatch(), RateWatch(), WakeWatch(), WrongReadingWatch(), HistoryWatch()]
+    return [LeaseWatch(), RateWatch(), WakeWatch(), WrongReadingWatch(), BeginningWatch(), HistoryWatch()]
 
 
 class LeaseWatch:
@@ -144,6 +145,42 @@ class WrongReadingWatch:
             firsts = [e.first - 1 for e in change.events if e.schedule == was.id and e.first is not None]
             owed_after = min([change.schedules[was.id].cursor, *firsts])
             require(owed_after < fire.first, "P3", "a wrong reading took a waiting fire away", fire)
+
+
+class BeginningWatch:
+    """P3: when a clock that was far behind, as in 1970, leaps back, nothing is owed from before its schedule."""
+
+    def __init__(self) -> None:
+        # After a small step back, an edit or a resume asks for the occurrences from before a schedule was made.
+        self._asked_early: dict[int, int] = {}
+
+    def check(self, before: State, move: Move, reply: Json, after: State) -> None:
+        if "error" in reply:
+            return
+        limits = before.limits
+        awake_ms = limits.grace_ms if move.steady == move.wall else max(0, move.steady - before.steady_mark)
+        leapt = move.wall - before.mark > awake_ms + limits.correction_ms
+        if leapt and len(before.peaks) == 1 and move.wall >= before.peaks[0] - limits.correction_ms:
+            change = Change(before, move, reply, after)
+            for old in before.schedules:
+                if old.state == "active" and not old.once and before.mark < old.created <= before.peaks[0]:
+                    self._require_nothing_unasked(change, old)
+        logged = after.events[max(0, len(after.events) - after.last_event + before.last_event) :]
+        if begun := {event.schedule for event in logged if event.kind in ("edited", "resumed")}:
+            for each in after.schedules:
+                if each.id in begun and each.created - limits.correction_ms <= move.wall < each.created:
+                    self._asked_early[each.id] = min(move.wall, self._asked_early.get(each.id, move.wall))
+
+    def _require_nothing_unasked(self, change: Change, old: Schedule) -> None:
+        if (new := change.schedules.get(old.id)) is None:
+            return
+        spans = [e for e in change.events if e.schedule == old.id and e.fire and e.first is not None]
+        owed_after = min([new.cursor] + [(span.first or 0) - 1 for span in spans])
+        unasked = occurrences.between(old, owed_after + 1, self._asked_early.get(old.id, old.created))
+        # One that is used up owes nothing, and an edit that gives it more times begins it afresh.
+        is_over = new.state not in UNENDED or occurrences.used_up(new)
+        none = (unasked is not None and not unasked) or (is_over and not spans)
+        require(none, "P3", "a schedule owes fires from before it existed", new)
 
 
 class HistoryWatch:
