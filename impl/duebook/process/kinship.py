@@ -1,8 +1,9 @@
-"""Ties between a process and its parent that only Linux offers. Elsewhere these calls do nothing."""
+"""Ties between a process and its parent that few systems offer. Elsewhere these calls do nothing."""
 
 import ctypes
 import os
 import sys
+import threading
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _SIGKILL = 9
@@ -18,8 +19,18 @@ def adopt_orphans() -> None:
 
 
 def die_with_parent(whether: bool = True) -> None:
+    """On Windows it cannot be undone, nor need it be: a process's job object clears up after it."""
     if _prctl:
         _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(_SIGKILL if whether else 0))
+    if sys.platform == "win32" and whether:
+        import _winapi
+
+        def watch(parent: int) -> None:
+            _winapi.WaitForSingleObject(parent, _winapi.INFINITE)
+            os._exit(1)
+
+        parent = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, os.getppid())
+        threading.Thread(target=watch, args=(parent,), name="duebook-parent", daemon=True).start()
 
 
 def own_children() -> list[int]:
