@@ -116,6 +116,8 @@ def _serve(load: Callable[[], Loaded], kept: list[int], end: socket.socket, bell
         ring(bell)
         return
     die_with_parent(False)
+    if sys.platform == "win32":
+        Strays.mark_this_process()  # so that a child which is only half started ends with this process too
     _Parent(channel, bell, loaded, kept).serve()
 
 
