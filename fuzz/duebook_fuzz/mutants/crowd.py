@@ -16,7 +16,7 @@ CROWD = 150
 
 
 def crowds(mutants: list[Mutant], rng: Random) -> list[list[Mutant]]:
-    """One mutant can hide another, so they are drawn afresh each time. One that fits in none waits till then."""
+    """One mutant can hide another, so they are drawn afresh each time. One may fit in none."""
     drawn: list[list[Mutant]] = [[] for _ in range(0, len(mutants), CROWD)]
     for mutant in rng.sample(mutants, len(mutants)):
         if fitting := [crowd for crowd in drawn if not any(map(mutant.overlaps, crowd))]:

@@ -58,18 +58,18 @@ class Ledger:
 def hunt(mutants: list[Mutant], ledger: Ledger, rounds: int, say: Callable[[str], None]) -> None:
     for number, each in enumerate(ROUNDS[:rounds]):
         living = [mutant for mutant in mutants if ledger.awaits(mutant.name, number)]
-        crowded = [mutant for mutant in living if each.crowds and mutant.part != "model"]
-        # A reviewed mutant is tried alone in the first round only.
-        alone = [m for m in living if m not in crowded and (number == 0 or m.name not in reviews())]
-        if alone or crowded:
-            say(f"Round {number + 1}: {len(alone) + len(crowded):,} mutants, {len(each.seeds)} seeds.")
-        if alone:
-            found = survey(alone, each.seeds)
-            for mutant in alone:
-                chances = found[mutant.name]
-                ledger.record(mutant.name, number, trial(mutant, chances, each.steps) if chances else None)
-        if crowded:
+        if living:
+            say(f"Round {number + 1}: {len(living):,} mutants, {len(each.seeds)} seeds.")
+        if crowded := [mutant for mutant in living if each.crowds and mutant.part != "model"]:
             _in_crowds(crowded, ledger, number)
+        # The rest, and those that fitted in no crowd. A reviewed mutant is tried alone in the first round only.
+        alone = [
+            m for m in living if ledger.awaits(m.name, number) and (number == 0 or m.name not in reviews())
+        ]
+        found = survey(alone, each.seeds) if alone else {}
+        for mutant in alone:
+            chances = found[mutant.name]
+            ledger.record(mutant.name, number, trial(mutant, chances, each.steps) if chances else None)
 
 
 def _in_crowds(mutants: list[Mutant], ledger: Ledger, number: int) -> None:
@@ -83,6 +83,3 @@ def _in_crowds(mutants: list[Mutant], ledger: Ledger, number: int) -> None:
             oracles = dict(kills(crowd, runs))
             for mutant in crowd:
                 ledger.record(mutant.name, number, oracles.get(mutant))
-    for mutant in mutants:  # those that fitted in no crowd
-        if ledger.awaits(mutant.name, number):
-            ledger.record(mutant.name, number, None)
