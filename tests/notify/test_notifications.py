@@ -162,6 +162,19 @@ def test_a_mistyped_command_shows_no_secret(cli, arguments):
     assert result.code == 2 and SECRET not in repr(result)
 
 
+@pytest.mark.parametrize(
+    ("url", "code", "said"),
+    [
+        ("json://ops:p@s3cr3t/word@127.0.0.1:1/hook", 2, "write / as %2F"),
+        ("json://ops:p%40s3cr3t%2Fword@127.0.0.1:1/hook", 0, "json://127.0.0.1:1/..."),
+        ("mailto://ops:p@s3cr3t.example/word@example.com", 0, "mailto://... (E-Mail)"),
+    ],
+)
+def test_no_part_of_a_password_is_shown_as_the_host(cli, url, code, said):
+    result = cli.run("notify", "add", url)
+    assert result.code == code and said in repr(result) and "s3cr3t" not in repr(result)
+
+
 def test_a_heartbeat_is_sent_once_a_minute_and_its_failure_is_logged_without_its_url(caplog):
     with Webhook(503) as hook, caplog.at_level(logging.WARNING):
         heartbeat = Heartbeat(hook.url.replace("json:", "http:"))

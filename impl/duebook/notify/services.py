@@ -10,6 +10,8 @@ TIMEOUT_S = 20
 ERROR_CHARACTERS = 300
 # Other services put a token, or a topic that is as good as one, where these have a machine's name.
 _WITH_HOSTS = re.compile(r"(?:json|xml|form|mailto)s?")
+# A password with a bare "/" ends the host too early, and the "@" that follows it is then in the path.
+_HOST_IN_DOUBT = re.compile(r"\w+://[^/:]*:[^/]*/[^?@]*@")
 _EXAMPLES = (
     "mailtos://USER:PASSWORD@example.com, ntfy://TOPIC, slack://TOKENS or, for a webhook, jsons://HOST/PATH"
 )
@@ -26,9 +28,12 @@ def _service(url: str) -> Any:
         scheme = re.match(r"[a-zA-Z0-9]{1,20}://", url)
         what = f"this {scheme[0]} URL" if scheme else "this, as it is not a URL"
         raise Refused("invalid_target", f"Apprise cannot use {what}. Write one like {_EXAMPLES}.")
-    if _WITH_HOSTS.fullmatch(url.partition("://")[0].lower()) and not service.host:
-        advice = "In a password, write / as %2F and @ as %40."
-        raise Refused("invalid_target", f"Apprise finds no host in this URL. {advice}")
+    kind = url.partition("://")[0].lower()
+    # In a URL for mail, the path may rightly hold the addresses of recipients.
+    misread = service.user and _HOST_IN_DOUBT.match(url) and "mailto" not in kind
+    if _WITH_HOSTS.fullmatch(kind) and (misread or not service.host):
+        advice = "In a password write / as %2F, and in a password or a path write @ as %40."
+        raise Refused("invalid_target", f"The host in this URL is not clear. {advice}")
     if not service.enabled:
         details = service.requirements.get("details") or "It needs a package that is not installed."
         raise Refused("invalid_target", f"Apprise cannot reach {service.service_name} here. {details}")
@@ -40,7 +45,7 @@ def describe(url: str) -> str:
     service, scheme = _service(url), url.partition("://")[0].lower()
     place = (
         f"{service.host}{f':{service.port}' if service.port else ''}/"
-        if _WITH_HOSTS.fullmatch(scheme)
+        if _WITH_HOSTS.fullmatch(scheme) and not _HOST_IN_DOUBT.match(url)
         else ""
     )
     return f"{scheme}://{place}... ({service.service_name})"
