@@ -396,9 +396,13 @@ class Book:
         start_ms = parse_since(start, zone, "start", now_ms)
         until_ms = now_ms + 1 if values.is_blank(until) else parse_until(until, zone, "until", now_ms)
         if start_ms > now_ms or start_ms >= until_ms:
-            where = "in the future" if start_ms > now_ms else "not before the end"
-            message = f"The start, {format_human(start_ms, zone)}, is {where}. Give an earlier one."
-            raise Refused("empty_window", message)
+            why = "is in the future. Give an earlier one"
+            if start_ms <= now_ms:
+                why = (
+                    f"is not before the end, {format_human(until_ms, zone)}. A time without its full date is the "
+                    "last such that has passed, so give the end's date, or no end for now"
+                )
+            raise Refused("empty_window", f"The start, {format_human(start_ms, zone)}, {why}.")
         made = self._engine.backfill(self._id(schedule), start_ms, until_ms)
         return [Fire(record, self._engine) for record in made]
 

@@ -72,6 +72,40 @@ def test_filters_choose_the_failures_that_nobody_has_dealt_with(book, monkeypatc
     assert {refusal(book.retry), refusal(book.dismiss, 1, state="failed")} == {"invalid_selector"}
 
 
+class Billing:
+    @staticmethod
+    @duebook.task(max_retries=0)
+    def cleanup():
+        raise OSError
+
+
+class Users:
+    @staticmethod
+    @duebook.task(max_retries=0)
+    def cleanup():
+        raise OSError
+
+
+def test_a_task_is_not_taken_for_another_of_its_name(book):
+    for work in (Billing.cleanup, Users.cleanup, "cleanup", "clean"):
+        book.defer(work)
+    book.run_due()
+    dotted = f"{Users.cleanup.action.home}.cleanup"
+    for task, schedules in (
+        (Billing.cleanup, [3, 1]),
+        (dotted, [2]),
+        ("cleanup", [3, 2, 1]),
+        ("a.cleanup", []),
+    ):
+        assert [fire.schedule_id for fire in book.fires(task=task)] == schedules
+    assert [fire.schedule_id for fire in book.retry(task=Users.cleanup)] == [2]
+
+
+def test_an_end_that_is_read_as_before_the_start_is_shown(book):
+    with pytest.raises(duebook.Refused, match="not before the end, Sun 2030-03-03 18:00"):
+        book.backfill(book.add(send, every="1h", tz="UTC"), start="08:00", until="18:00")
+
+
 def test_an_owner_acts_only_on_their_own_fires(book):
     ann, bob = book.for_owner("ann"), book.for_owner("bob")
     hers = ann.defer(send)

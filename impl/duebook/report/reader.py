@@ -186,7 +186,7 @@ class Reader:
         dashes = "--" if flags else ""
         return Filters(
             parse_state(state, f"{dashes}state"),
-            parse_task(task, f"{dashes}task"),
+            *parse_task(task, f"{dashes}task"),
             parse_queue(queue, f"{dashes}queue"),
             None if is_blank(since) else parse_since(since, zone, f"{dashes}since", self._engine.now()),
             handled,

@@ -4,6 +4,7 @@ Each page costs the same at any size, but for a search among fires, which may re
 """
 
 import json
+from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -26,8 +27,11 @@ class _Where:
 
     def add(self, condition: str, value: Any) -> None:
         if value is not None:
-            self.values.append(value)
-            self.conditions.append(condition.replace("?", f"?{len(self.values)}"))
+            self.conditions.append(condition.replace("?", self.parameter(value)))
+
+    def parameter(self, value: Any) -> str:
+        self.values.append(value)
+        return f"?{len(self.values)}"
 
     def page(
         self, transaction: Transaction, select: str, order: str, limit: int | None, *more: str
@@ -95,6 +99,7 @@ def _fire_rows(
     owner: str | None = None,
     state: str | None = None,
     task: str | None = None,
+    addresses: Sequence[str] = (),
     queue: str | None = None,
     since: int | None = None,
     handled: bool | None = None,
@@ -111,35 +116,31 @@ def _fire_rows(
     # What `fires_for_search` holds comes first, since SQLite tests in order and fetches a row once it needs one.
     where.add("substr(state, 1, 2) = ?", state and state[:2])
     where.add(f"coalesce(ended, {NEVER}) >> 8 >= ?", since and since >> 8)
-    where.add("task_key = ?", None if task is None else search_key(task))
+    names = [address.partition(" in ")[0] for address in addresses] + ([task] if task else [])
+    if keys := sorted(set(map(search_key, names))):
+        where.conditions.append(f"task_key IN ({', '.join(map(where.parameter, keys))})")
     where.add("queue_key = ?", None if queue is None else search_key(queue))
     where.add("schedule_id = ?", schedule)
     where.add("schedule_id IN (SELECT id FROM schedules WHERE owner = ?)", owner)
     where.add("state || '' = ?", state)  # a plain `=` would have SQLite drop the test above as already made
     where.add("coalesce(ended, ?) >= ?", since)
     # Names may share a key, so the action has the last word.
-    named = "" if queue in (None, "default") else f',"queue":{json.dumps(queue)}'
-    if task is not None:  # an action's text starts with its kind, its target and any queue but the default
-        end = json.dumps(task)[1:] + named
-        whole, in_a_folder = f'"target":"{end}', f"/{end}"
-        where.values += whole, in_a_folder
-        last = len(where.values)
-        where.conditions.append(f"replace(replace(action, ?{last - 1}, ''), ?{last}, '') <> action")
-    elif named:
-        where.add("replace(action, ?, '') <> action", named)
+    if names:
+        where.conditions.append(_is_task(where, task, addresses))
+    if queue not in (None, "default"):
+        where.add("replace(action, ?, '') <> action", f',"queue":{json.dumps(queue)}')
     if queue == "default":
         where.add("action NOT LIKE ?", '%,"queue":%')
     if handled is not None:
         where.conditions.append(f"handled IS {'NOT NULL' if handled else 'NULL'}")
     before = EVERYTHING if before is None else before
-    where.values.append(before)
-    select, bound = f"SELECT {columns.listed} FROM fires", f"?{len(where.values)}"
+    select, bound = f"SELECT {columns.listed} FROM fires", where.parameter(before)
 
     def page(by: str, *conditions: str) -> list[rows.Row]:
         """How `by` spells the id decides, with the conditions, which index is read."""
         return where.page(transaction, select, f"{by} DESC", limit, f"{by} < {bound}", *conditions)
 
-    is_search = (task, queue, since) != (None, None, None)
+    is_search = bool(names) or (queue, since) != (None, None)
     if outstanding:
         return page("id", "outstanding = 1")
     if schedule is not None or owner is not None or not (state or is_search):
@@ -158,6 +159,20 @@ def _fire_rows(
             transaction, select, "id >> 8 DESC", enough, f"id + 0 < {bound}", "state <> 'running'"
         )
     return sorted(found, key=itemgetter(columns.names.index("id")), reverse=True)[:limit]
+
+
+def _is_task(where: _Where, name: str | None, addresses: Sequence[str]) -> str:
+    """A condition on the JSON of a fire's action: its task has this name in any folder, or one of these addresses."""
+
+    def has(text: str) -> str:
+        return f"replace(action, {where.parameter(text)}, '') <> action"
+
+    either = [has(f'"target":{json.dumps(name)}'), has(f"/{json.dumps(name)[1:]}")] if name else []
+    for address in addresses:
+        target, _, home = address.partition(" in ")
+        in_home = has(f',"home":{json.dumps(home)}') if home else "NOT " + has(',"home":')
+        either.append(has(f'"target":{json.dumps(target)}') + f" AND {in_home}")
+    return f"({' OR '.join(either)})"
 
 
 def events(transaction: Transaction, *, before: int | None = None, limit: int | None = None) -> list[Event]:
