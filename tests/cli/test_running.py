@@ -9,7 +9,7 @@ import duebook
 from support.jobs import until
 
 TASKS = {
-    "double": "def double(n):\n    return {'twice': 2 * n}",
+    "double": "def double(n):\n    print('50%', end='')\n    return {'twice': 2 * n}",
     "broken": "def broken():\n    raise ValueError('no\\x1b[2J good')",
     "suicidal": "def suicidal():\n    import os\n    os.kill(os.getpid(), 9)",
 }
@@ -55,7 +55,7 @@ def test_logs_give_a_tasks_result_or_traceback_and_the_worker_logs_json(cli, tmp
     cli.ok("add", "--in", "0", "--task", "broken", "--retries", "0", "--queue", "b")
     cli.ok("add", "--in", "0", "--task", "broken", "--queue", "unserved")
     worker = cli.serve(".", "--queue", "a", "--queue", "b=2", "--log-json")
-    assert json.loads(cli.ok("logs", ended(cli, 1)["id"])) == {"twice": 42}
+    assert cli.ok("logs", ended(cli, 1)["id"]).splitlines() == ["50%", "{", '  "twice": 42', "}"]
     traceback = cli.ok("logs", ended(cli, 2)["id"])
     assert "Traceback" in traceback and "ValueError: no\\x1b[2J good" in traceback
     assert "ValueError: no\\x1b" in cli.ok("fires") and cli.json("fires", 3)[0]["state"] == "waiting"

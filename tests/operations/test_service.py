@@ -122,6 +122,11 @@ def test_a_manager_that_fails_is_reported(cli):
     )
 
 
+def test_a_module_that_is_not_there_is_refused_and_not_restarted_for_ever(cli, calls):
+    assert "names no module" in cli.refused("service", "install", "--for", "systemd", "--import", "nosuch.a")
+    assert calls() == []
+
+
 def test_anothers_unit_is_left_alone(cli, calls):
     unit = Path(cli.json("service", "--for", "systemd")["path"])
     unit.parent.mkdir(parents=True)

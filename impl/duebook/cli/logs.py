@@ -45,19 +45,22 @@ def logs(fire_id: str, follow: bool) -> None:
     if wants_json():
         print_json(fire.to_json() | {"output": output.decode(errors="replace")})
     else:
-        _print_ending(fire, bool(output), lambda: book.reader.no_output(fire))
+        _print_ending(fire, output, lambda: book.reader.no_output(fire))
 
 
-def _print_ending(fire: Fire, had_output: bool, why_none: Callable[[], str]) -> None:
+def _print_ending(fire: Fire, output: bytearray, why_none: Callable[[], str]) -> None:
     is_task, is_done = fire.record.action.kind == "task", fire.state == "completed"
+    ending = []
     if is_task and fire.error:
-        say(fire.error.rstrip())
-    elif is_task and is_done and (fire.result is not None or not had_output):
-        say(json.dumps(fire.result, indent=2, ensure_ascii=False))
+        ending.append(fire.error.rstrip())
+    elif is_task and is_done and (fire.result is not None or not output):
+        ending.append(json.dumps(fire.result, indent=2, ensure_ascii=False))
     if fire.report is not None:
-        say(json.dumps(fire.report, indent=2, ensure_ascii=False))
+        ending.append(json.dumps(fire.report, indent=2, ensure_ascii=False))
+    if ending:
+        say("\n".join(ending if not output or output.endswith(b"\n") else ["", *ending]))
     reason = "" if is_task or not fire.error else f" {last_line(fire.error)}"
     if not is_done or reason:
         note(f"[duebook: fire {fire.id}, {fire.state}.{reason}]")
-    elif not is_task and not had_output:
+    elif not is_task and not output:
         note(f"[duebook: fire {fire.id}, completed. {why_none()}]")

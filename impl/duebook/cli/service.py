@@ -16,7 +16,7 @@ from duebook.cli.options import open_book, store_option, wants_json
 from duebook.cli.printing import note, print_json, say, warn
 from duebook.cli.service_files import MARK, Launchd, Service, Systemd
 from duebook.cli.service_windows import TaskScheduler
-from duebook.cli.serving import given_flags, serve_options, worker_flags
+from duebook.cli.serving import given_flags, require_module, serve_options, worker_flags
 from duebook.errors import Error, Refused, quoted
 from duebook.process.paths import as_typed
 from duebook.time.durations import parse_duration
@@ -72,6 +72,9 @@ def service(
         wanted = attrs.evolve(wanted, folder=as_typed())
     warn(system.warnings(wanted))
     if install:
+        if "PYTHONPATH" not in wanted.private:  # with which the worker could find what this process cannot
+            for module in flags["--import"]:
+                require_module(module)
         return _install(system, wanted, folder, no_start)
     text = system.printed(wanted)
     if wants_json():

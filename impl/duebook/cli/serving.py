@@ -1,13 +1,14 @@
 """`duebook serve`: a supervisor, whose child processes run the tasks."""
 
 import gc
-import importlib
+import importlib.util
 import json
 import logging
 import os
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib.machinery import PathFinder
 from typing import Any
 
 import attrs
@@ -191,12 +192,26 @@ class _Application:
             _imported(name, "--import")
 
 
-def _imported(name: str, flag: str) -> object:
+def require_module(name: str) -> None:
+    """Refuse an `--import` whose outermost package is nowhere to be found. None of the user's code is run."""
+    module, problem = _module_name(name, "--import")
+    top = module.partition(".")[0]
+    if not (PathFinder.find_spec(top, [os.getcwd()]) or importlib.util.find_spec(top)):
+        raise Refused("invalid_task", problem)
+
+
+def _module_name(name: str, flag: str) -> tuple[str, str]:
+    """The module that is meant, and what to say if there is none."""
     if name.endswith(".py") and os.path.isfile(name):
         name = os.path.relpath(name).removesuffix(".py").replace(os.sep, ".")
     problem = f"{flag} {quoted(name)} names no module here. Give one such as shop.tasks, from the folder above shop."
     if not all(part.replace("-", "_").isidentifier() for part in name.split(".")):
         raise Refused("invalid_task", problem)
+    return name, problem
+
+
+def _imported(name: str, flag: str) -> object:
+    name, problem = _module_name(name, flag)
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as missing:
