@@ -1,6 +1,7 @@
 import json
 import math
 import shlex
+import subprocess
 import sys
 from datetime import timedelta
 from types import SimpleNamespace
@@ -100,6 +101,17 @@ def test_fires_that_no_worker_can_take_are_named_by_task_and_queue(book):
         ("unserved", "failure", "has task unknown_task on queue default."),
         ("unserved", "failure", "has task watched_fine on queue reports."),
     }
+
+
+def test_the_remedy_for_a_modules_task_is_to_import_it(cli, tmp_path):
+    (tmp_path / "billing.py").write_text("import duebook\n@duebook.task\ndef cleanup(): return 7")
+    program = "import billing, duebook, sys; duebook.open(sys.argv[1]).defer(billing.cleanup)"
+    subprocess.run([sys.executable, "-c", program, str(cli.store)], cwd=tmp_path, check=True)
+    with duebook.open(cli.store) as book:
+        with idle_worker(book):
+            command, *arguments = problems(book)[0].remedies[0].command
+        cli.serve(*arguments)
+        assert (command, book.handle(1).result(timeout=60)) == ("serve", 7)
 
 
 def test_trouble_is_seen_behind_any_number_of_sooner_schedules(book, clock, monkeypatch):
@@ -314,6 +326,53 @@ def test_a_one_shot_that_was_too_late_can_be_run_by_the_remedy(cli, location):
         cli.ok(*map(str, problem.remedies[1].command), "--store", location)
         book.run_due()
         assert [fire.state for fire in book.fires()] == ["completed"]
+        with idle_worker(book):
+            assert problems(book) == []
+
+
+@pytest.mark.parametrize("limit", [{"max_late": "1m"}, {"duration": "5m"}])
+def test_missed_fires_are_a_warning_until_each_is_retried(book, clock, limit):
+    busy = book.add(fine, after=0, lock="payroll")
+    book.add_many(duebook.Plan(fine, after=0, lock="payroll", **limit) for _ in range(2))
+    with idle_worker(book) as sweep:
+        sweep(offer=Offer({"watched_fine": 1}, "*", 1, {}, 1))
+        clock.advance("10m")
+        sweep()
+        for others in (" 1 other schedule missed work too.", "."):
+            (problem,) = problems(book)
+            assert problem.code == "missed" and problem.message.endswith(others)
+            command, fire = problem.remedies[1].command
+            assert (command, book.retry(fire)[0].schedule_id) == ("retry", problem.schedule_id)
+        assert problems(book) == [] and book.fires(busy)[0].state == "running"
+
+
+def test_a_window_that_has_had_a_success_may_cut_off_its_last_fire(book):
+    book.add(fine, every="1m", duration="5m")
+    book.advance("1m")
+    book.pause_all()
+    book.advance("10m")
+    book.resume_all()
+    with idle_worker(book):
+        assert book.fires(state="missed") and problems(book) == []
+
+
+def test_dismissing_its_failure_clears_a_schedule_until_it_fails_again(book):
+    book.add_many(duebook.Plan(broken, every="1h") for _ in range(12))
+    for _ in range(2):
+        book.advance("1h")
+        with idle_worker(book):
+            assert codes(book) == [("failing", "failure")] * 11
+            assert problems(book)[0].remedies[-1].command[0] == "dismiss"
+            book.dismiss(state="failed")
+            assert codes(book) == []
+
+
+def test_a_backfill_that_fails_before_the_start_is_to_be_retried(book):
+    schedule = book.add(broken, cron="0 9 * * *", tz="UTC", start="2100-01-01")
+    (fire,) = book.backfill(schedule, start="23h59m59s")
+    book.run_due()
+    with idle_worker(book):
+        assert problems(book)[0].remedies[1].command == ("retry", fire.id)
 
 
 def test_work_that_waits_on_purpose_is_no_failure(book, clock):

@@ -148,6 +148,8 @@ def dismiss(fires: tuple[str, ...], **filters: Any) -> None:
 def backfill(schedule_id: str, start: str, until: str | None, tz: str | None) -> None:
     """Make a fire for each past occurrence of a schedule, in order, whether or not it has run before.
 
+    The schedule's own window does not limit it.
+
     \b
       duebook backfill 3 --from 2030-03-01 --until 2030-03-07
     """

@@ -1,6 +1,7 @@
 """Who would run this? The one answer, for a reply's warnings, for lists, for `status` and for the page."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
@@ -40,6 +41,13 @@ def about(holder: Holder) -> dict[str, Any]:
         return dict(json.loads(holder.about))
     except (ValueError, TypeError):
         return {}
+
+
+def _source(address: str) -> tuple[str, ...]:
+    """What `duebook serve` needs in order to find a task. A home may end in a class, or be a served folder's file."""
+    module = re.split(r"\.[A-Z]", address.partition(" in ")[2])[0]
+    in_folder = re.fullmatch(r"|__main__|[^.]+\.tasks\.[^.]+", module)
+    return ("FOLDER",) if in_folder else ("--import", module)
 
 
 class Coverage:
@@ -86,7 +94,7 @@ class Coverage:
             words = (
                 f"If it has a new name, give it @task(aliases=[{name!r}]). Or serve the code that defines it"
             )
-            remedy = Remedy(words, ("serve", "FOLDER", "--queue", queue))
+            remedy = Remedy(words, ("serve", *_source(where), "--queue", queue))
             return Gap("unserved", f"No running worker has task {where} on queue {queue}.", remedy)
         place = f" on {where}" if where and not self._single_machine else ""
         remedy = Remedy("Start one there" if place else "Start one", ("serve", "--queue", queue))

@@ -8,7 +8,7 @@ import attrs
 from duebook.core.records import Schedule
 from duebook.report.events import last_line
 from duebook.report.remedies import KEEP_WORKER, START_WORKER, Remedy, in_words, session_arguments
-from duebook.report.status import CAP, NAMED, Backlog, Failing, Hung, Status, counted, still_owed
+from duebook.report.status import CAP, NAMED, Backlog, Failing, Hung, Missed, Status, counted, still_owed
 from duebook.report.waits import end_of_maintenance, queue_words
 from duebook.time.durations import SECOND_MS, format_duration, format_relative
 from duebook.time.instants import format_instant
@@ -291,8 +291,12 @@ def _failing(status: Status, failing: Failing) -> Problem:
             "ended_failing", "warning", f"{name} has ended. It {failed}", [look, *retry], schedule.id
         )
     if schedule.state == "active":
-        again = Remedy("Try it again", ("trigger", schedule.id))
-        return Problem("failing", "failure", f"{name} {failed}", [look, again], schedule.id)
+        if failing.fire is not None and status.now < (terms.start or 0):  # too soon for a trigger
+            again = Remedy("Try it again", ("retry", failing.fire))
+        else:
+            again = Remedy("Try it again", ("trigger", schedule.id))
+        accept = [] if failing.fire is None else [Remedy("Or let that failure go", ("dismiss", failing.fire))]
+        return Problem("failing", "failure", f"{name} {failed}", [look, again, *accept], schedule.id)
     remedies = [look, Remedy("Let it go on", ("resume", schedule.id))]
     if terms.pause_after is not None and schedule.streak >= terms.pause_after:
         return Problem(
@@ -357,7 +361,7 @@ def _clock(status: Status) -> Iterator[Problem]:
 
 
 def _mishaps(status: Status) -> Iterator[Problem]:
-    if lost := next((event for event in status.mishaps if event.kind == "lost"), None):
+    if lost := status.lost:
         yield Problem(
             "lost_attempt",
             "warning",
@@ -368,24 +372,29 @@ def _mishaps(status: Status) -> Iterator[Problem]:
             ],
             lost.schedule,
         )
-    if skip := next((event for event in status.mishaps if event.kind == "skipped"), None):
-        remedies = [Remedy("See its trail", ("show", skip.schedule or 0))]
-        if skip.id in status.can_backfill:
-            span = (
-                "--from",
-                format_instant(skip.first or 0),
-                "--until",
-                format_instant((skip.last or 0) + 1000),
-            )
-            remedies.append(Remedy("Run what was skipped", ("backfill", skip.schedule or 0, *span)))
-        yield Problem(
-            "missed",
-            "warning",
-            f"Schedule {skip.schedule} skipped {skip.occurrences or 1:,} of its occurrences "
-            f"{_ago(status, skip.at)}, because it was too late for them.",
-            remedies,
-            skip.schedule,
+    if status.missed:
+        yield _missed(status, status.missed)
+
+
+def _missed(status: Status, missed: Missed) -> Problem:
+    event, schedule, when = missed.event, missed.event.schedule or 0, _ago(status, missed.event.at)
+    if event.kind == "skipped":
+        what = (
+            f"skipped {event.occurrences or 1:,} of its occurrences {when}, because it was too late for them"
         )
+        first, until = format_instant(event.first or 0), format_instant((event.last or 0) + SECOND_MS)
+        make_up = Remedy("Run what was skipped", ("backfill", schedule, "--from", first, "--until", until))
+    else:
+        cause = (
+            "its window ended while it waited" if event.reason == "window" else "it waited past its max-late"
+        )
+        what = f"missed fire {event.fire} {when}, because {cause}"
+        make_up = Remedy("Run it now", ("retry", event.fire or 0))
+    others = (
+        f" {_some(missed.others, 'other schedule', status.cap)} missed work too." if missed.others else ""
+    )
+    remedies = [Remedy("See its trail", ("show", schedule)), *([make_up] if missed.can_make_up else [])]
+    return Problem("missed", "warning", f"Schedule {schedule} {what}.{others}", remedies, schedule)
 
 
 def _unjudged(status: Status) -> Iterator[Problem]:

@@ -1,5 +1,6 @@
 """A store's state at a glance, read from one snapshot. Its cost is bounded, however large the store."""
 
+from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -165,6 +166,15 @@ class Failing:
 
 
 @attrs.frozen
+class Missed:
+    """A skip or a missed fire that nothing has made up for. `others` counts the other schedules that have one."""
+
+    event: Event
+    can_make_up: bool
+    others: int
+
+
+@attrs.frozen
 class Status:
     """Every count stops at `cap`."""
 
@@ -197,8 +207,9 @@ class Status:
     failing: list[Failing]
     failing_count: int
     unreadable: list[int]
-    mishaps: list[Event]
-    can_backfill: set[int]  # the skips among those that a backfill would make up for
+    corrections: list[Event]
+    lost: Event | None  # the latest loss of an attempt
+    missed: Missed | None
     clock_behind_ms: int
     judged_only: int | None  # how many of the schedules, if not all
 
@@ -215,10 +226,6 @@ class Status:
     @property
     def clock_step_ms(self) -> int:
         return max((worker.clock_step_ms for worker in self.workers), key=abs, default=0)
-
-    @property
-    def corrections(self) -> list[Event]:
-        return [event for event in self.mishaps if event.kind == "corrected"]
 
     def overdue(self, *, served_only: bool = False) -> Overdue | None:
         """The oldest work that is due and has not started, but for prompts that wait for a host, and maintenance.
@@ -281,7 +288,7 @@ def status_in(store: Store, transaction: Transaction, census: Census, cap: int =
         sessions[name] = Session(name, coverage.hosts(name), waiting, since)
     failed_count, failed = health.outstanding(transaction, cap, NAMED_ONE_SHOTS)
     behind_ms = transaction.mark_ms - now
-    mishaps = health.recent_mishaps(transaction, RECENT_EVENTS, NAMED)
+    mishaps = [e for e in health.recent_mishaps(transaction, RECENT_EVENTS, NAMED) if now - e.at < NEWS_MS]
     return Status(
         now,
         cap,
@@ -320,8 +327,9 @@ def status_in(store: Store, transaction: Transaction, census: Census, cap: int =
         failing=_failing(transaction),
         failing_count=min(cap, sum(health.count_failing(transaction, s, cap) for s in ("active", "paused"))),
         unreadable=census.unreadable(transaction),
-        mishaps=[event for event in mishaps if now - event.at < NEWS_MS],
-        can_backfill=_can_backfill(transaction, [event for event in mishaps if event.kind == "skipped"]),
+        corrections=[event for event in mishaps if event.kind == "corrected"],
+        lost=next((event for event in mishaps if event.kind == "lost"), None),
+        missed=_missed(transaction, mishaps),
         clock_behind_ms=behind_ms if behind_ms > CLOCK_SLACK_MS else 0,
         judged_only=census.stopped_at,
     )
@@ -333,11 +341,33 @@ def still_owed(failed: Fire) -> bool:
     return not schedule.sealed and (schedule.succeeded or 0) <= (failed.ended or 0)
 
 
-def _can_backfill(transaction: Transaction, skips: list[Event]) -> set[int]:
-    schedules = transaction.bare_schedules({skip.schedule or 0 for skip in skips}) if skips else []
-    willing = {each.id for each in schedules if not each.sealed and each.state != "paused"}
-    cap = transaction.limits.backfill_cap
-    return {skip.id for skip in skips if skip.schedule in willing and (skip.occurrences or 1) <= cap}
+def _missed(transaction: Transaction, mishaps: list[Event]) -> Missed | None:
+    """The latest that is still owed. A window that has had a success is expected to cut off its last fire."""
+    if not (events := [event for event in mishaps if event.kind in ("skipped", "missed")]):
+        return None
+    fires = {f.id: f for f in transaction.bare_fires({event.fire for event in mishaps if event.fire}, {})}
+    schedules = {each.id: each for each in transaction.bare_schedules({e.schedule or 0 for e in events})}
+    backfilled = defaultdict[int | None, set[int]](set)
+    for fire in fires.values():
+        if fire.kind == "backfill":
+            backfilled[fire.schedule.id].add(fire.due)
+
+    def is_owed(event: Event) -> bool:
+        if (schedule := schedules.get(event.schedule or 0)) is None or schedule.sealed:
+            return False
+        if event.kind == "skipped":
+            made_up = sum((event.first or 0) <= due <= (event.last or 0) for due in backfilled[schedule.id])
+            return made_up < (event.occurrences or 1)
+        fire = fires.get(event.fire or 0)
+        expected = event.reason == "window" and schedule.succeeded is not None
+        return fire is not None and not (fire.handled or fire.aside or expected)
+
+    if not (owed := list(filter(is_owed, events))):
+        return None
+    latest, cap = owed[0], transaction.limits.backfill_cap
+    fits = latest.kind == "missed" or (latest.occurrences or 1) <= cap
+    can_make_up = fits and schedules[latest.schedule or 0].state != "paused"
+    return Missed(latest, can_make_up, len({event.schedule for event in owed}) - 1)
 
 
 def _worker(transaction: Transaction, holder: Holder, cap: int) -> Worker:

@@ -18,9 +18,21 @@ from duebook.time.instants import AT_BOOT_MS
 
 # A query may use the index `schedules_in_trouble` only if it repeats the index's condition.
 IN_TROUBLE = "(streak > 0 OR state = 'paused')"
+_DISMISSED = """coalesce((SELECT handled FROM (
+    SELECT id, state, handled FROM fires WHERE schedule_id = schedules.id ORDER BY id DESC LIMIT 10) AS newest
+    WHERE newest.state = 'failed' ORDER BY newest.id DESC LIMIT 1), '') = 'dismissed'"""
 # One that has no next occurrence and an open fire is being retried, and is not judged until that has ended.
-FAILING = "streak > 0 AND (state <> 'active' OR next IS NOT NULL OR open = 0)"
+FAILING = f"streak > 0 AND (state <> 'active' OR ((next IS NOT NULL OR open = 0) AND NOT {_DISMISSED}))"
 _WORST_FIRST = "ORDER BY streak DESC, last_event DESC"
+
+# Kinds and reasons of events: work that lateness kept from running, and the backfills that may make up for it.
+_MISHAPS = {
+    ("skipped", "missed"),
+    ("skipped", "overflow"),
+    ("missed", "late"),
+    ("missed", "window"),
+    ("made", "backfill"),
+}
 
 UNCOMMITTED_MS = 60_000
 """How long a gap in event ids may be a transaction that has yet to commit."""
@@ -174,14 +186,11 @@ def last_failure(transaction: Transaction, schedule: int, depth: int) -> rows.Ro
 
 
 def recent_mishaps(transaction: Transaction, depth: int, limit: int) -> list[Event]:
-    """The newest corrections; then, among the last `depth` events, losses of attempts and skips for lateness."""
+    """The newest `limit` corrections; then, newest first, lost attempts and `_MISHAPS` in the last `depth` events."""
     _, last = transaction.event_range() or (0, 0)
-    mishaps = [
-        row
-        for row in log.between(transaction, max(0, last - depth))
-        if row[2] == "lost" or (row[2] == "skipped" and row[8] in ("missed", "overflow"))
-    ]
-    return list(map(rows.listed_event_from, log.corrections(transaction, limit) + mishaps[::-1][:limit]))
+    recent = log.between(transaction, max(0, last - depth))
+    mishaps = [row for row in recent if row[2] == "lost" or (row[2], row[8]) in _MISHAPS]
+    return list(map(rows.listed_event_from, log.corrections(transaction, limit) + mishaps[::-1]))
 
 
 def event_time(transaction: Transaction, event: int) -> int | None:
