@@ -174,6 +174,14 @@ def test_a_schedule_that_no_worker_would_run_fails_before_it_is_due(book):
     assert (prompt.level, "duebook serve --queue agents" in prompt.remedy) == ("failure", True)
 
 
+def test_a_known_task_on_a_queue_that_nobody_serves_is_not_taken_for_a_renamed_one(book):
+    book.add(fine, every=3600, queue="reports")
+    with idle_worker(book, queues=["default"]):
+        (problem,) = problems(book)
+    assert problem.remedy.startswith("Serve that queue with: duebook serve ")
+    assert "--queue reports" in problem.remedy
+
+
 def test_a_failed_resume_is_a_failure_at_once(book):
     book.add(duebook.Prompt("s1", "Look."), every=60, max_retries=0)
     book._engine.describe_session("s1", '{"argv": ["false"]}', "", False)

@@ -92,7 +92,9 @@ class Coverage:
         if kind == "task":
             name = ".".join(reversed(where.rpartition("/")[2].split(" in ", 1)))
             words = (
-                f"If it has a new name, give it @task(aliases=[{name!r}]). Or serve the code that defines it"
+                "Serve that queue"
+                if any(offer.price(lane) for offer in self._offers)
+                else f"If it has a new name, give it @task(aliases=[{name!r}]). Or serve the code that defines it"
             )
             remedy = Remedy(words, ("serve", *_source(where), "--queue", queue))
             return Gap("unserved", f"No running worker has task {where} on queue {queue}.", remedy)
