@@ -8,6 +8,7 @@ import pytest
 
 import duebook
 from duebook import values
+from duebook.process import paths
 from duebook.work import command, encoding
 from support.docs import ROOT, run_examples
 
@@ -48,6 +49,7 @@ def nested(depth):
         ("1 MiB as JSON", 2**20, lambda n: duebook.Plan("t", after=1, arguments={"a": "x" * (n - 8)})),
         ("500 characters", values.MAX_NAME, lambda n: duebook.Plan("t", after=1, key="k" * n)),
         ("input | 256 KiB", command.MAX_STDIN_BYTES, lambda n: duebook.Job("cat", stdin="x" * n)),
+        ("folder | 4,096 characters", paths.LONGEST_PATH, lambda n: duebook.Job("ls", cwd=("/a" * n)[:n])),
         ("at once | 10,000", 10_000, lambda n: duebook.upcoming("* * * * *", n=n)),
     ],
 )

@@ -13,6 +13,7 @@ import attrs
 from duebook import values
 from duebook.core import records
 from duebook.engine.operations import Operations
+from duebook.process.paths import bounded
 from duebook.report.views import Fire, Schedule
 
 _SEARCHED_SCHEDULES = 100
@@ -29,7 +30,7 @@ class Unread:
 
 def root_of(folder: str) -> Path:
     """The repository that a folder is in, or else the folder. One of settings in the home folder does not count."""
-    path = Path(folder).resolve()
+    path = Path(bounded(folder)).resolve()
     roots = (each for each in (path, *path.parents) if each != Path.home() and (each / ".git").exists())
     return next(roots, path)
 

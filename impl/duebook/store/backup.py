@@ -10,6 +10,7 @@ import apsw
 
 from duebook.core.records import Holder
 from duebook.errors import Refused, StoreError, quoted
+from duebook.process.paths import bounded
 from duebook.store import fresh_id, open_store
 from duebook.store.base import Store
 from duebook.store.copying import Progress, copy_store
@@ -23,7 +24,7 @@ _SIDE_FILES = ("-wal", "-shm", "-journal")
 
 def back_up(store: Store, file: str | os.PathLike[str], *, replace: bool = False) -> str:
     """Write the copy and return its path. It appears whole or not at all, and only its owner can read it."""
-    given = os.fspath(file)
+    given = bounded(file, "invalid_file", "FILE")
     if not given.strip() or given == "-" or "://" in given or "\0" in given or given.endswith(("/", os.sep)):
         raise Refused("invalid_file", "FILE must be the path of a file to write, such as backup.db.")
     target = os.path.realpath(os.path.expanduser(given))

@@ -4,10 +4,9 @@ import os
 import re
 
 from duebook.errors import Refused, StoreError, install_advice
+from duebook.process.paths import bounded
 
 Location = str | os.PathLike[str]
-
-_LONGEST_PATH = 4096
 
 # SQLAlchemy's URLs name a driver, as in postgresql+psycopg://, and are otherwise the same.
 _POSTGRES = r"(?i)\s*postgres(ql)?(\+\w+)?://"
@@ -44,9 +43,7 @@ def resolved(location: Location | None = None) -> str:
         scheme = re.match(r"[\w+]{1,30}://", given)
         what = f"a {scheme[0]} URL" if scheme else "not a file's path"
         raise Refused("invalid_store", f"The store is {what}. Give a file's path or a postgresql:// URL.")
-    if len(given) > _LONGEST_PATH:  # on Windows, `os` raises ValueError for a huge one
-        raise Refused("invalid_store", f"The store's path is over {_LONGEST_PATH:,} characters long.")
-    return os.path.realpath(os.path.expanduser(given))
+    return os.path.realpath(os.path.expanduser(bounded(given, "invalid_store", "The store's path")))
 
 
 def shown(location: str) -> str:

@@ -13,7 +13,7 @@ from duebook import values
 from duebook.core.plan import UNREADABLE, Action
 from duebook.engine.presence import machine_name
 from duebook.errors import Refused, quoted
-from duebook.process.paths import as_typed
+from duebook.process.paths import as_typed, bounded
 from duebook.work.command import Command
 
 JOB_TIMEOUT_MS = 86_400_000
@@ -113,4 +113,4 @@ def _words(command: Any) -> Any:
 def _folder(cwd: Path | None) -> str:
     if not isinstance(cwd, str | os.PathLike | None):
         raise Refused("invalid_command", f"cwd {quoted(cwd)} must be a folder's path, such as /srv/app.")
-    return as_typed(cwd or os.curdir)
+    return as_typed(bounded(cwd or os.curdir, "invalid_command", "cwd"))

@@ -14,7 +14,7 @@ from duebook.agents.tools.catalogue import TOOLS, Tool, offered
 from duebook.agents.tools.request import Caller, Reply, Request, new_session_id
 from duebook.book import Book
 from duebook.errors import Error, Refused, quoted
-from duebook.process.paths import as_typed
+from duebook.process.paths import as_typed, bounded
 from duebook.time.zones import parse_zone
 
 __all__ = [
@@ -120,7 +120,7 @@ class Tools:
             folder,
             open_session,
             zone,
-            project=None if project is None else os.path.abspath(project),
+            project=None if project is None else os.path.abspath(bounded(project)),
             allow_checks=patterns,
         )
 
