@@ -18,10 +18,10 @@ ENOUGH_STATES = 1_000_000
 BROKEN_MODELS = {
     "a lease never lapses": ("leases:holds", "holder.until", "steady_ms + 1", "retry", "I6"),
     "a correction leaves the cursor": (
-        "clocks:_correct", "min(schedule.cursor, d.wall)", "schedule.cursor", "alarm", "I10"
+        "clocks:_rewind_cursor", "not schedule.ended and schedule.cursor > d.wall", "False", "alarm", "I10"
     ),
     "no follow-up is ever handed over": (
-        "sessions:handed_over", "not fire.checking", "fire.action.delivery != 'followup'", "alarm", "I10"
+        "sessions:handed_over", "fire.checking", "fire.action.delivery == 'followup'", "alarm", "I10"
     ),
 }  # fmt: skip
 

@@ -1,4 +1,6 @@
+import runpy
 from collections import Counter
+from pkgutil import resolve_name
 
 import pytest
 from click.testing import CliRunner
@@ -8,8 +10,10 @@ from duebook_fuzz.campaign import replay
 from duebook_fuzz.cli import main
 from duebook_fuzz.explore.happenings import routine, upsets
 from duebook_fuzz.explore.search import Bounds, Search, identity, survey
+from duebook_fuzz.patching import Patch, patched
 from duebook_model import leases, sessions, users
 from duebook_model.machine import RULES
+from support.docs import ROOT
 
 
 def explore(*arguments):
@@ -73,6 +77,15 @@ def test_a_store_that_differs_is_caught_by_the_replay(monkeypatch):
     result = explore("resume", "--ticks", "0", "--jobs", "1")
     assert result.exit_code == 1
     assert "FAILED state" in result.output
+
+
+def test_the_broken_models_of_the_experiment_still_fit_the_model():
+    broken = runpy.run_path(str(ROOT / "experiments/exp10_exploration.py"))["BROKEN_MODELS"]
+    for function, old, new, _, _ in broken.values():
+        target = f"duebook_model.{function}"
+        sound = resolve_name(target).__code__
+        with patched(target, [Patch(target, old, new)]):
+            assert resolve_name(target).__code__ != sound
 
 
 @pytest.mark.parametrize("arguments", [["mars"], ["--ticks", "-1"], ["--upsets", "99"]])
