@@ -99,6 +99,15 @@ def test_each_keyed_schedule_has_its_last_success_however_late_it_is_added(book,
     assert found == [f'{name}{{key="n\\"ew",owner="ann"}} {clock.wall_ms / 1000}']
 
 
+def test_past_the_cap_a_deleted_schedule_gives_its_place_to_the_next(book, monkeypatch):
+    monkeypatch.setattr("duebook.report.metrics.GAUGE_CAP", 2)
+    meter, added = book.reader.meter(), [book.add(fine, every=60, key=key) for key in "abcdef"]
+    for gone, shown in (([], "ab"), ([0], "bc"), ([1, 3], "ce"), ([2, 4], "f")):
+        for index in gone:
+            book.delete(added[index])
+        assert re.findall(r'key="(.)"', meter.text()) == list(shown)
+
+
 def test_a_tally_of_another_log_is_not_continued(tmp_path, clock):
     for name, fires in (("old.db", 5), ("new.db", 7), ("newer.db", 2)):
         clock.advance(60)

@@ -15,6 +15,7 @@ def test_no_page_does_more_work_in_a_larger_store(page, monkeypatch):
         book.add_many(duebook.Plan(fine, after=0) for _ in range(count))
         while sweep().more:
             pass
+        book.add_many(duebook.Plan(fine, every="300d", key=f"{count}/{n}") for n in range(count))
         ids = book.add_many(duebook.Plan(fine, at="2099-01-01T00:00:00Z") for _ in range(4 * count))
         for third, change in enumerate(
             ("state = 'paused'", "streak = 1", "streak = 1, state = 'failed', wake = NULL")

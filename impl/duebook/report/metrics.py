@@ -71,9 +71,12 @@ class Meter:
 
     def _read(self, transaction: Transaction) -> tuple[Tally, list[Schedule], Status]:
         tally = self._counted(transaction)
-        found = transaction.bare_schedules(tally.keyed or ())
-        keyed = sorted((s for s in found if s.key and not s.ended and s.terms.kind != "once"), key=by_id)
-        tally.keyed = [schedule.id for schedule in keyed]
+        keyed: list[Schedule] = []
+        unread = tally.keyed or []
+        while unread and len(keyed) < GAUGE_CAP:
+            found, unread = transaction.bare_schedules(unread[:GAUGE_CAP]), unread[GAUGE_CAP:]
+            keyed += sorted((s for s in found if s.key and not s.ended and s.terms.kind != "once"), key=by_id)
+        tally.keyed = [schedule.id for schedule in keyed] + unread
         return tally, keyed[:GAUGE_CAP], status_in(self._store, transaction, self._census, GAUGE_CAP)
 
     def _counted(self, transaction: Transaction) -> Tally:
