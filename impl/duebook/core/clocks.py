@@ -25,13 +25,13 @@ def returns_at(change: Change) -> int:
     rows, margin_ms = change.rows, change.limits.correction_ms
     if not rows.peaks:
         return NEVER
-    if change.wall - rows.mark_ms > _surely_passed_ms(change) + margin_ms:
-        return rows.peaks[-1] - margin_ms
-    if change.steady == change.wall:
-        return max(
-            rows.peaks[-1] - margin_ms, change.wall + 1, rows.mark_ms + change.limits.grace_ms + margin_ms + 1
-        )
-    return NEVER
+    if (change.wall - rows.mark_ms) - (change.steady - rows.steady_mark_ms) > margin_ms:
+        vouched_ms = 0  # the clocks are too far apart already, and waiting keeps them so
+    elif change.steady == change.wall:
+        vouched_ms = change.limits.grace_ms
+    else:
+        return NEVER
+    return max(rows.peaks[-1] - margin_ms, rows.mark_ms + vouched_ms + margin_ms + 1)
 
 
 def read_clock(change: Change) -> None:
